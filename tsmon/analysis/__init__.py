@@ -1,0 +1,1 @@
+"""Pure judgements about runs: what a metric means, best, findings, comparison."""

@@ -1,0 +1,1 @@
+"""Pure drawing: curves in, rows of styled text out."""

@@ -1,0 +1,55 @@
+"""What a chart is asked to show, and what comes back."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from tsmon.runs.series import Series
+
+
+class Piece(NamedTuple):
+    """Text in one style. Names in it are already printable."""
+
+    text: str
+    colour: int | None = None  # an index into the 256-colour palette; None is the terminal's own
+    dim: bool = False
+    bold: bool = False
+
+
+Line = tuple[Piece, ...]
+
+
+class Mark(NamedTuple):
+    step: float
+    kind: Literal["best", "resume", "note", "warning", "error"]
+
+
+class Curve(NamedTuple):
+    label: str
+    series: Series
+    colour: int | None = None
+    symbol: str = ""  # one cell that tells this curve from the others without colour
+    axis: Series | None = None  # from step to x; None when x is the step
+    evaluation: bool = False  # a few points: drawn as symbols, and never smoothed
+    marks: tuple[Mark, ...] = ()
+
+
+class View(NamedTuple):
+    axis: str = "step"  # decides how x ticks read
+    log_y: bool = False
+    smoothing: float = 0.0  # 0 is none; below 1
+    clip: bool = False  # keep outliers from setting the y range
+    window: tuple[float, float] | None = None  # the x range when zoomed
+    growing: bool = False  # leave room on the right, so that new rows seldom move the axis
+    ascii: bool = False
+
+
+class Chart(NamedTuple):
+    """Exactly as many lines and cells as were asked for: axes and curves, with no title or legend."""
+
+    lines: tuple[Line, ...]
+    left: int  # the first cell of the plotting area
+    columns: int  # its width in cells
+    x_range: tuple[float, float]  # at its left and right edges
+    y_range: tuple[float, float]
+    clipped: bool = False  # some points lie beyond `y_range`, and are marked at the edge

@@ -1,0 +1,1 @@
+"""Pure parsers: bytes in, rows out."""

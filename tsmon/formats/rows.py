@@ -1,0 +1,74 @@
+"""What every log parser gives, and the rules for values that all formats share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+MAX_METRICS = 10_000
+MAX_DEPTH = 16  # of dicts inside a logged value
+_MAX_NUMBER_TEXT = 40
+
+
+class BadFile(Exception):
+    """The bytes are not what they should be. The text gives the cause; the caller names the file."""
+
+
+class Row(NamedTuple):
+    """Numbers logged together, under the Trainer's own names. `epoch` is among the values."""
+
+    step: int | None  # None: a console row whose step the log does not tell
+    values: dict[str, float]
+    time: float | None = None  # Unix time, where the log has it
+    elapsed: float | None = None  # seconds since this leg of training began, where the log has that
+    approximate: bool = False  # the step is an estimate
+    new_leg: bool = False  # the log shows that training was launched again before this row
+
+
+@dataclass
+class LogFacts:
+    """What a log has said so far, apart from its rows."""
+
+    max_steps: int | None = None
+    step: int | None = None  # progress seen with no row to go with it, such as a bar's
+    elapsed: float | None = None  # seconds into the leg at `step`
+    arguments: dict[str, object] = field(default_factory=dict)  # as logged: may hold secrets
+    model_config: dict[str, object] = field(default_factory=dict)
+    ending: str | None = None  # why the job died, if the log ends that way
+    damage: str | None = None  # the cause, if a part could not be read
+    foreign: bool = False  # the content is not a Trainer's log at all
+
+
+class LogParser(Protocol):
+    """Parses one growing file. How the bytes are cut into pieces makes no difference."""
+
+    facts: LogFacts
+
+    def feed(self, data: bytes) -> list[Row]:
+        """The rows that these next bytes complete. Never raises, and holds back little."""
+
+
+def number(value: object) -> float | None:
+    """A logged value as a number. Booleans, null and text are none, but text that spells one is."""
+    if isinstance(value, bool) or not isinstance(value, (int, float, str)):
+        return None
+    if isinstance(value, str) and (len(value) > _MAX_NUMBER_TEXT or "_" in value or not value.isascii()):
+        return None
+    try:
+        return float(value)
+    except (ValueError, OverflowError):
+        return None
+
+
+def numbers(row: Mapping[str, object], prefix: str = "", depth: int = 0) -> dict[str, float]:
+    """All the numbers of a row; one inside a dict is named `outer/inner`. Raises BadFile."""
+    if depth > MAX_DEPTH:
+        raise BadFile(f"a logged value is nested more than {MAX_DEPTH} deep")
+    found: dict[str, float] = {}
+    for key, value in row.items():
+        if isinstance(value, dict):
+            found.update(numbers(value, f"{prefix}{key}/", depth + 1))
+        elif (parsed := number(value)) is not None:
+            found[f"{prefix}{key}"] = parsed
+    return found

@@ -1,0 +1,55 @@
+"""The one interface through which all file access goes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from tsmon.sources.tree import Changes
+
+
+class Span(NamedTuple):
+    path: str
+    start: int
+    size: int
+
+
+class Unreachable(Exception):
+    """The source as a whole does not answer. The text is one clear line for the user."""
+
+
+class Source(Protocol):
+    """Files on one file system or host. Paths are the source's own, with no `host:` in front.
+
+    One thread calls `changes`; the other methods may be called from any. All that touch files may
+    raise `Unreachable`, after which the reader goes on calling `changes` until it succeeds. The
+    reports are then again right relative to everything reported before.
+    """
+
+    prefix: str  # put before paths that the user sees: "" or "host:"
+    parallel: int  # how many runs are worth reading at once
+    skew: float  # seconds by which the source's clock is ahead of ours
+
+    def follow(self, roots: Sequence[str]) -> None:
+        """Add files or trees to those that `changes` reports on."""
+
+    def changes(self, timeout: float) -> Changes:
+        """What is new since the last call, waiting up to `timeout` seconds for something to be."""
+
+    def pace(self, paces: Mapping[str, int]) -> None:
+        """Say how closely these run directories need polling, as in `Tree.pace`."""
+
+    def rescan(self) -> None:
+        """Look at everything again, now."""
+
+    def start_events(self) -> None:
+        """Begin to listen for file events, if the source has them. This may cost an import."""
+
+    def read(self, spans: Sequence[Span]) -> list[bytes | OSError]:
+        """The bytes of each span, fewer at the end of a file, or why it could not be read."""
+
+    def digest(self, span: Span) -> int:
+        """The CRC-32 of a span. Raises OSError."""
+
+    def close(self) -> None:
+        """Stop, without waiting for anything that may hang."""

@@ -1,0 +1,61 @@
+"""Text and figures as people read them."""
+
+from __future__ import annotations
+
+import math
+import re
+
+# Controls, line separators, the marks that reorder text, and bytes that were not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_DIGITS = re.compile(r"([0-9]{1,30})")
+
+
+def printable(text: str) -> str:
+    """The text with whatever a terminal would obey, or could not encode, spelt out."""
+    return text if text.isprintable() else _UNPRINTABLE.sub(_spell, text)
+
+
+def _spell(match: re.Match[str]) -> str:
+    code = ord(match[0])
+    if 0xDC80 <= code <= 0xDCFF:  # how Python carries a file name's undecodable byte
+        code -= 0xDC00
+    return f"\\x{code:02x}" if code < 0x100 else f"\\u{code:04x}"
+
+
+def natural_key(text: str) -> list[str | int]:
+    """Sorts `run-2` before `run-10`."""
+    return [int(part) if index % 2 else part for index, part in enumerate(_DIGITS.split(text))]
+
+
+def figure(value: float, digits: int = 4) -> str:
+    """A value to about `digits` significant digits: 1.912, 0.04310, 7.1e-5, 12345, 1.37e9."""
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "inf" if value > 0 else "-inf"
+    size = abs(value)
+    if size < 1e7 and value == int(value):
+        return str(int(value))
+    if size < 1e-2 or size >= 1e7:
+        mantissa, exponent = f"{value:.{max(digits - 2, 1)}e}".split("e")
+        return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
+    magnitude = int(f"{size:.{digits - 1}e}".split("e")[1])
+    return f"{value:.{max(digits - 1 - magnitude, 0)}f}"
+
+
+def duration(seconds: float) -> str:
+    """A span of time in at most two units: 45s, 4m, 2h05m, 3d4h."""
+    whole = max(round(seconds), 0)
+    if whole < 60:
+        return f"{whole}s"
+    hours, minutes = divmod(whole // 60, 60)
+    if not hours:
+        return f"{minutes}m"
+    days, hours = divmod(hours, 24)
+    if not days:
+        return f"{hours}h{minutes:02d}m" if minutes else f"{hours}h"
+    return f"{days}d{hours}h" if hours and days < 10 else f"{days}d"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
