@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 _DOUBLE = 8
 
@@ -16,13 +17,14 @@ class Series:
     nothing, and telling what a later version added is a memory comparison.
     """
 
-    __slots__ = ("__weakref__", "_steps", "_values", "steps", "values")
+    __slots__ = ("__weakref__", "_steps", "_values", "memo", "steps", "values")
 
     def __init__(self, steps: bytes = b"", values: bytes = b"") -> None:
         self._steps = steps
         self._values = values
         self.steps: Sequence[float] = memoryview(steps).cast("d")
         self.values: Sequence[float] = memoryview(values).cast("d")
+        self.memo: dict[object, Any] = {}  # results derived from these very points, freed with them
 
     @classmethod
     def of(cls, steps: Iterable[float], values: Iterable[float]) -> Series:

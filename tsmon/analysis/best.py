@@ -1,0 +1,127 @@
+"""Which point of a run is best, and which checkpoint on disk comes closest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+from tsmon.analysis.metrics import goal_of, is_evaluation, is_timing
+from tsmon.runs.model import Best, Goal, Run, Saved
+from tsmon.runs.series import Series
+
+_ROUNDING = 1e-8  # ms-swift writes `best_metric` to eight places
+
+
+def extreme(series: Series, goal: Goal) -> tuple[float, int] | None:
+    """The best finite value and its step; of equals, the earliest, as the Trainer has it."""
+    key = ("extreme", goal)
+    if key not in series.memo:
+        values = list(series.values)
+        finite = values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
+        value = (min if goal == "min" else max)(finite, default=None)
+        series.memo[key] = None if value is None else (value, int(series.steps[values.index(value)]))
+    found: tuple[float, int] | None = series.memo[key]
+    return found
+
+
+def goal_for(metric: str, runs: Iterable[Run]) -> Goal:
+    """Which way is good: what the runs themselves went by, else what the name suggests."""
+    stated = (run.best.goal for run in runs if run.best and run.best.metric == metric)
+    return next(stated, None) or goal_of(metric) or "min"
+
+
+def best_on_disk(run: Run, metric: str, goal: Goal) -> Saved | None:
+    """The best of the checkpoints that have a finite value of the metric at their own step."""
+    series = run.metrics.get(metric, Series())
+    scored = [
+        Saved(value, step, path)
+        for step, path in run.checkpoints
+        if (value := series.at(step)) is not None and math.isfinite(value)
+    ]
+    return (min if goal == "min" else max)(scored, key=lambda saved: saved.value, default=None)
+
+
+def find_best(run: Run, recorded: float | None, recorded_step: int | None, saved_step: int) -> Best | None:
+    """The Trainer's own best where it has one, else the lowest `eval_loss`.
+
+    `recorded` is the state file's `best_metric`, and `saved_step` the last step that it speaks for.
+    """
+    metric = _named_metric(run, recorded) or _matching_metric(run.metrics, recorded)
+    if metric is None:
+        found = extreme(run.metrics.get("eval_loss", Series()), "min")
+        return found and _located(run, Best("eval_loss", "min", "inferred", *found, None, None))
+
+    series = run.metrics[metric]
+    match = _match(series, recorded, recorded_step)
+    goal = _stated_goal(run, metric) or _evident_goal(series.before(saved_step + 1), match) or goal_of(metric)
+    goal = goal or "max"  # the Trainer's default for anything that is not a loss
+    # Old Trainers judge only at saves, so their choice stands against all but later rows.
+    later = extreme(series.after(saved_step) if match else series, goal)
+    candidates = [found for found in (match, later) if found]
+    if not candidates:
+        return None
+    value, step = (min if goal == "min" else max)(candidates, key=lambda found: found[0])
+    return _located(run, Best(metric, goal, "trainer", value, step, None, None))
+
+
+def _located(run: Run, best: Best) -> Best:
+    path = next((path for step, path in run.checkpoints if step == best.step), None)
+    on_disk = best_on_disk(run, best.metric, best.goal)
+    return best._replace(checkpoint=path, on_disk=on_disk)
+
+
+def _argument_metric(run: Run) -> str | None:
+    name = run.params.get("metric_for_best_model")
+    if not isinstance(name, str):
+        return None
+    return name if name.startswith("eval_") else f"eval_{name}"
+
+
+def _named_metric(run: Run, recorded: float | None) -> str | None:
+    """The metric that the arguments name, unless the recorded best is plainly of another."""
+    name = _argument_metric(run)
+    if name is None or name not in run.metrics:
+        return None
+    if _match(run.metrics[name], recorded) or not _matching_metric(run.metrics, recorded):
+        return name
+    return None
+
+
+def _matching_metric(metrics: Mapping[str, Series], recorded: float | None) -> str | None:
+    matches = [
+        name
+        for name, series in metrics.items()
+        if is_evaluation(name) and not is_timing(name) and _match(series, recorded)
+    ]
+    # Several can hold one value (accuracy and micro F1, say): prefer one for which it is the best.
+    return max(matches, key=lambda name: _is_peak(name, metrics[name], recorded), default=None)
+
+
+def _is_peak(name: str, series: Series, recorded: float | None) -> bool:
+    return extreme(series, goal_of(name) or "max") == _match(series, recorded)
+
+
+def _match(series: Series, recorded: float | None, step: int | None = None) -> tuple[float, int] | None:
+    """The logged point that the recorded value came from."""
+    if recorded is None:
+        return None
+    points = [
+        (value, int(its_step))
+        for its_step, value in zip(series.steps, series.values, strict=True)
+        if value == recorded or (abs(value - recorded) < _ROUNDING and round(value, 8) == recorded)
+    ]
+    return min(points, key=lambda point: point[1] != step, default=None)
+
+
+def _stated_goal(run: Run, metric: str) -> Goal | None:
+    greater = run.params.get("greater_is_better")
+    if metric != _argument_metric(run) or not isinstance(greater, bool):
+        return None
+    return "max" if greater else "min"
+
+
+def _evident_goal(series: Series, match: tuple[float, int] | None) -> Goal | None:
+    lowest, highest = extreme(series, "min"), extreme(series, "max")
+    if not (match and lowest and highest) or lowest[0] == highest[0]:
+        return None
+    return "min" if match[0] == lowest[0] else "max" if match[0] == highest[0] else None

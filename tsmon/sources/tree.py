@@ -1,0 +1,384 @@
+"""Finds the files that a Trainer writes, and notices when they change, by listing and `stat` alone.
+
+This module also runs on ssh servers, sent as text: it uses only the standard library of Python 3.8.
+"""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import stat
+import time
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+RUNNING, QUIET, ENDED = range(3)  # the paces of `Tree.pace`
+
+_POLL_SECONDS = 1.0  # leaves a second to read and draw, for a change to show within two
+_SLICE_SECONDS = 0.03  # a long scan reports this often, so that runs appear as they are found
+_STIRRED_POLLS = 120  # a directory that changed is watched closely for as long as a large save takes
+_SETTLE_POLLS = 2  # and listed again twice, as some file systems keep whole-second times
+_FRESH_SECONDS = 3600  # outside a run, only a console log this new is likely to be wanted
+_LOOSE_LOG_DEPTH = 2  # deeper than this, a `*.log` outside a run is another program's
+_LOOSE_LOGS = 16
+_DIGEST_BLOCK = 1 << 20
+
+_CHECKPOINT = re.compile(r"(tmp-)?checkpoint-([0-9]+|best|last|latest|final)|(last|best)-checkpoint")
+_SKIPPED = {"node_modules", "__pycache__", "site-packages", "wandb"}
+_ROLES = {
+    "trainer_state.json": "state",
+    "trainer_log.jsonl": "jsonl",
+    "logging.jsonl": "jsonl",
+    "training_args.bin": "params",
+    "args.json": "params",
+    "adapter_config.json": "params",
+    "config.json": "params",
+    "train_results.json": "results",
+    "checkpoint-is-incomplete.txt": "incomplete",
+}
+_GROWING = ("state", "events", "jsonl", "console")
+
+
+class Entry(NamedTuple):
+    """A file as `stat` saw it; or, with a `problem`, a file or directory that cannot be used."""
+
+    size: int
+    mtime: float
+    ctime: float  # moves when a copy keeps the mtime, or permissions change
+    inode: int
+    problem: str = ""
+
+
+class Root(NamedTuple):
+    path: str  # absolute
+    kind: str  # directory, file, missing or broken
+    problem: str = ""
+
+
+class Changes(NamedTuple):
+    roots: dict[str, Root]  # by the name given to `follow`; only those that changed
+    files: dict[str, Entry | None]  # None: gone
+    scanning: bool  # more directories wait to be listed
+
+
+def role(name: str) -> str:
+    """What a file of this name is to a run; empty if nothing."""
+    if name.startswith("events.out.tfevents."):
+        return "events"
+    return _ROLES.get(name) or ("console" if name.endswith((".out", ".log")) else "")
+
+
+def is_checkpoint(name: str) -> bool:
+    return _CHECKPOINT.fullmatch(name) is not None
+
+
+def read_span(path: str, start: int, size: int) -> bytes:
+    # Without O_NONBLOCK, a FIFO put in the file's place would block for ever.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        return os.pread(descriptor, size, start)
+    finally:
+        os.close(descriptor)
+
+
+def digest_span(path: str, start: int, size: int) -> int:
+    digest = 0
+    for offset in range(0, size, _DIGEST_BLOCK):
+        digest = zlib.crc32(read_span(path, start + offset, min(_DIGEST_BLOCK, size - offset)), digest)
+    return digest
+
+
+def _is_gone(error: OSError) -> bool:
+    return error.errno in (errno.ENOENT, errno.ENOTDIR)
+
+
+def _entry(path: str) -> Entry | None:
+    try:
+        info = os.stat(path)
+    except OSError as error:
+        return None if _is_gone(error) else Entry(0, 0.0, 0.0, 0, error.strerror or str(error))
+    problem = "" if stat.S_ISREG(info.st_mode) else "not a regular file"
+    return Entry(info.st_size, info.st_mtime, info.st_ctime, info.st_ino, problem)
+
+
+class _Folder:
+    __slots__ = ("children", "depth", "files", "identity", "stamp")
+
+    def __init__(self, identity: tuple[int, int], depth: int) -> None:
+        self.identity = identity
+        self.depth = depth
+        self.stamp = 0
+        self.files: tuple[str, ...] = ()
+        self.children: tuple[str, ...] = ()
+
+
+class _Rota:
+    """Hands out a few paths at each poll, so that the cost of a poll does not grow with the tree."""
+
+    def __init__(self, share: int, supply: Callable[[], Iterable[str]]) -> None:
+        self._share = share
+        self._supply = supply
+        self._left: list[str] = []
+
+    def take(self) -> list[str]:
+        if not self._left:
+            self._left = list(dict.fromkeys(self._supply()))[::-1]
+        taken = self._left[-self._share :]
+        del self._left[-self._share :]
+        return taken
+
+
+class Tree:
+    """The followed roots. Call `poll` again within `wait()` seconds. Not thread-safe."""
+
+    def __init__(self, interval: float | None = None) -> None:
+        self._interval = interval or _POLL_SECONDS
+        self._next_poll = time.monotonic() + self._interval
+        self._roots: dict[str, Root | None] = {}
+        self._folders: dict[str, _Folder] = {}
+        self._holders: dict[tuple[int, int], str] = {}
+        self._files: dict[str, Entry] = {}
+        self._waiting: deque[tuple[str, int]] = deque()
+        self._links: deque[tuple[str, int]] = deque()  # last, so that a real name wins over a link
+        self._stirred: dict[str, int] = {}
+        self._paces: dict[str, int] = {}
+        self._news = Changes({}, {}, False)
+        self._rotas = (
+            _Rota(300, self._urgent),
+            _Rota(60, lambda: self._paths_of_runs(QUIET)),
+            _Rota(20, lambda: self._runs(ENDED)),
+            _Rota(20, self._beside_runs),
+            _Rota(20, lambda: self._paths_in(self._folders)),
+        )
+
+    def follow(self, roots: Iterable[str]) -> None:
+        for root in roots:
+            self._roots.setdefault(root, None)
+
+    def pace(self, paces: Mapping[str, int]) -> None:
+        """Mark directories as those of RUNNING, QUIET or ENDED runs; the first are polled most."""
+        self._paces.update(paces)
+
+    def rescan(self) -> None:
+        self._waiting.extend((path, folder.depth) for path, folder in self._folders.items())
+        self.hurry()
+
+    def hurry(self) -> None:
+        """Make the next `poll` a full one."""
+        self._next_poll = 0.0
+
+    def wait(self) -> float:
+        if self._waiting or self._links or None in self._roots.values():
+            return 0.0
+        return max(self._next_poll - time.monotonic(), 0.0)
+
+    def poll(self, hints: Iterable[str] = ()) -> Changes:
+        """What changed. `hints` are files and directories that an event has named."""
+        hinted = set(hints)
+        due = time.monotonic() >= self._next_poll
+        for given, root in self._roots.items():
+            if root is None or ((due or hinted) and root.path not in self._folders):
+                self._check_root(given)
+        for path in hinted:
+            self._check(path, surely=True)
+        if due:
+            self._poll_known()
+            self._next_poll = time.monotonic() + self._interval
+        deadline = time.monotonic() + _SLICE_SECONDS
+        while (self._waiting or self._links) and time.monotonic() < deadline:
+            self._list(*(self._waiting or self._links).popleft())
+        news, self._news = self._news, Changes({}, {}, False)
+        return news._replace(scanning=bool(self._waiting or self._links))
+
+    def worth_watching(self) -> Iterator[str]:
+        """Directories in which a change is likely, the likeliest first. Some come twice."""
+        for root in self._roots.values():
+            if root and root.kind != "directory":
+                yield os.path.dirname(root.path)
+        for paths in (self._urgent(), self._paths_of_runs(QUIET), self._paths_of_runs(ENDED)):
+            yield from (path for path in paths if path in self._folders)
+        yield from self._beside_runs()
+
+    def _poll_known(self) -> None:
+        for path, age in list(self._stirred.items()):
+            self._stirred[path] = age + 1
+            if age >= _STIRRED_POLLS:
+                del self._stirred[path]
+            elif age < _SETTLE_POLLS and path in self._folders:
+                self._list(path, self._folders[path].depth)
+        for path in {path for rota in self._rotas for path in rota.take()}:
+            self._check(path)
+
+    def _runs(self, pace: int) -> list[str]:
+        return [path for path, its in self._paces.items() if its == pace and path in self._folders]
+
+    def _above_runs(self) -> list[str]:
+        found = dict.fromkeys(root.path for root in self._roots.values() if root)
+        for path in self._paces:
+            while (path := os.path.dirname(path)) in self._folders and path not in found:
+                found[path] = None
+        return [path for path in found if path in self._folders and path not in self._paces]
+
+    def _beside_runs(self) -> Iterator[str]:
+        for above in self._above_runs():
+            for path in self._folders[above].children:
+                if path in self._folders and path not in self._paces:
+                    yield path
+
+    def _urgent(self) -> Iterator[str]:
+        yield from self._above_runs()
+        yield from self._paths_of_runs(RUNNING)
+        yield from self._paths_in(self._stirred)
+
+    def _paths_of_runs(self, pace: int) -> Iterator[str]:
+        runs = self._runs(pace)
+        yield from self._paths_in(runs)
+        for run in runs:
+            for child in self._folders[run].children:
+                if child in self._folders and _is_part_of_run(child):
+                    yield from self._paths_in((child, *self._folders[child].children[-2:]))
+
+    def _paths_in(self, folders: Iterable[str]) -> Iterator[str]:
+        for path in folders:
+            if path in self._folders:
+                yield path
+                yield from (file for file in self._folders[path].files if _grows(file))
+
+    def _check_root(self, given: str) -> None:
+        before = self._roots[given]
+        path = before.path if before else os.path.abspath(os.path.expanduser(given))
+        try:
+            info = os.stat(path)
+        except OSError as error:
+            root = Root(path, "missing" if _is_gone(error) else "broken", error.strerror or str(error))
+        else:
+            root = Root(path, "directory" if stat.S_ISDIR(info.st_mode) else "file")
+        if root.kind == "directory":
+            self._list(path, 0)
+            root = root._replace(path=self._holders.get((info.st_dev, info.st_ino), path))
+        elif root.kind != "broken":
+            self._report(path, _entry(path))
+        if root != before:
+            self._roots[given] = self._news.roots[given] = root
+
+    def _check(self, path: str, surely: bool = False) -> None:
+        folder = self._folders.get(path)
+        if folder is not None:
+            try:
+                changed = surely or os.stat(path).st_ctime_ns != folder.stamp
+            except OSError:
+                changed = True
+            if changed:
+                self._stirred[path] = 0
+                self._list(path, folder.depth)
+        elif path in self._files and (entry := _entry(path)) != self._files[path]:
+            self._report(path, entry)
+            if role(os.path.basename(path)) == "state":  # a save has rewritten its neighbours too
+                self._check(os.path.dirname(path), surely=True)
+
+    def _report(self, path: str, entry: Entry | None) -> None:
+        if self._files.get(path) != entry:
+            self._news.files[path] = entry
+            if entry is None:
+                del self._files[path]
+            else:
+                self._files[path] = entry
+
+    def _list(self, path: str, depth: int) -> None:
+        try:
+            info = os.stat(path)
+            if not self._claim(path, (info.st_dev, info.st_ino), depth):
+                return
+            with os.scandir(path) as listing:
+                items = list(listing)
+        except OSError as error:
+            if _is_gone(error) or error.errno == errno.ELOOP:
+                self._drop(path)
+            else:  # what was found here stays, as the fault may pass
+                self._report(path, Entry(0, 0.0, 0.0, 0, error.strerror or str(error)))
+            return
+        self._report(path, None)
+        folder = self._folders[path]
+        folder.stamp = info.st_ctime_ns
+        children = {item.path: item for item in items if _is_searched(item)}
+        files = self._wanted_files(folder, [item for item in items if item.path not in children], children)
+        for file in {*folder.files, *files}:
+            self._report(file, files.get(file))
+        for gone in set(folder.children).difference(children):
+            self._drop(gone)
+        folder.files, folder.children = tuple(files), tuple(sorted(children))
+        for child in folder.children:
+            if child in self._folders:
+                continue
+            if path in self._stirred:
+                self._stirred[child] = 0
+            if children[child].is_symlink():
+                if not (path + "/").startswith(os.path.realpath(child).rstrip("/") + "/"):
+                    self._links.append((child, depth + 1))
+            elif is_checkpoint(children[child].name):  # at once, so that a run is reported whole
+                self._list(child, depth + 1)
+            elif _is_part_of_run(child) or _is_part_of_run(path):
+                self._waiting.appendleft((child, depth + 1))
+            else:
+                self._waiting.append((child, depth + 1))
+
+    def _claim(self, path: str, identity: tuple[int, int], depth: int) -> bool:
+        """Register a directory, unless it is known under another name."""
+        holder = self._holders.get(identity, path)
+        if holder != path:
+            if os.path.exists(holder) and os.path.samefile(holder, path):
+                return False
+            self._drop(holder)
+        if path in self._folders and self._folders[path].identity != identity:
+            self._drop(path)
+        self._holders[identity] = path
+        self._folders.setdefault(path, _Folder(identity, depth))
+        return True
+
+    def _wanted_files(
+        self, folder: _Folder, items: list[os.DirEntry[str]], children: Iterable[str]
+    ) -> dict[str, Entry]:
+        roles = {item.path: its_role for item in items if (its_role := role(item.name))}
+        in_run = bool(roles) and (
+            not {"state", "events", "jsonl"}.isdisjoint(roles.values()) or any(map(_is_part_of_run, children))
+        )
+        if not in_run:
+            near = folder.depth <= _LOOSE_LOG_DEPTH
+            roles = {path: its_role for path, its_role in roles.items() if near and its_role == "console"}
+        files = {path: entry for path in roles if (entry := _entry(path))}
+        if in_run or len(files) == 1:
+            return files
+        newest = sorted(files, key=lambda path: files[path].mtime)[-_LOOSE_LOGS:]
+        fresh = time.time() - _FRESH_SECONDS
+        return {path: files[path] for path in newest if files[path].mtime > fresh or path in folder.files}
+
+    def _drop(self, path: str) -> None:
+        self._report(path, None)
+        self._paces.pop(path, None)
+        folder = self._folders.pop(path, None)
+        if folder is not None:
+            self._holders.pop(folder.identity, None)
+            for below in (*folder.files, *folder.children):
+                self._drop(below)
+            for given, root in self._roots.items():
+                if root and root.path == path:
+                    self._check_root(given)
+
+
+def _grows(path: str) -> bool:
+    return role(os.path.basename(path)) in _GROWING
+
+
+def _is_part_of_run(path: str) -> bool:
+    name = os.path.basename(path)
+    return name in ("runs", "logs") or is_checkpoint(name)
+
+
+def _is_searched(item: os.DirEntry[str]) -> bool:
+    try:
+        return item.is_dir() and not item.name.startswith(".") and item.name not in _SKIPPED
+    except OSError:  # a link that loops, or leads where we may not look
+        return False
