@@ -1,0 +1,5 @@
+import sys
+
+from tsmon.cli import main
+
+sys.exit(main())

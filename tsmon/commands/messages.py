@@ -1,0 +1,48 @@
+"""The two streams: data on stdout, and lines for people on stderr."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from tsmon.text import printable
+
+
+class UsageError(Exception):
+    """The command cannot be carried out: exit code 2. The text, if any, is one line for the user."""
+
+
+def say(message: str) -> None:
+    """One line on stderr. Names in it may be raw."""
+    write_stderr(f"tsmon: {printable(message)}\n")
+
+
+def write_stderr(text: str) -> None:
+    try:
+        sys.stderr.write(text)
+        sys.stderr.flush()
+    except OSError:
+        _silence(sys.stderr.fileno())
+
+
+def emit(data: str | bytes) -> bool:
+    """Write to stdout now. False if nobody reads it any more, which is no error."""
+    try:
+        if isinstance(data, str):
+            sys.stdout.write(data)
+        else:
+            sys.stdout.buffer.write(data)
+        sys.stdout.flush()
+    except OSError as error:
+        _silence(sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return False
+        raise UsageError(f"cannot write the output: {error.strerror}") from None
+    return True
+
+
+def _silence(descriptor: int) -> None:
+    """Otherwise Python tries what is buffered again as it exits, and changes the exit code."""
+    null = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(null, descriptor)
+    os.close(null)
