@@ -1,0 +1,328 @@
+"""TensorBoard event files: checksummed records, each holding one protobuf `Event`."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from array import array
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from tsmon.formats.json_text import loads
+from tsmon.formats.rows import MAX_METRICS, BadFile, LogFacts, Row
+
+_HEADER = 12  # the payload's length, and a checksum of that
+_FOOTER = 4  # the payload's checksum
+_LARGEST_READ = 4 << 20  # larger records are pictures or graphs, and are passed over unread
+_LARGEST_RECORD = 2 << 30  # protobuf's own limit
+_MAX_CACHED = 4 * MAX_METRICS  # so that an odd file cannot fill the memory
+_MAX_STEP = 2**63 - 1
+
+# The wall time's field number, where a record's header could precede it.
+_PAYLOAD_START = re.compile(rb"\x09(?<=\x00{5}....\x09)", re.DOTALL)
+_NO_CHECKSUM = bytes(_FOOTER)
+_double = struct.Struct("<d").unpack_from
+_float = struct.Struct("<f").unpack_from
+
+_PREFIXES = {"train": "", "eval": "eval_", "test": "test_"}
+_TRAINER_TAGS = ("train/epoch", "train/total_flos", "eval/runtime", "test/runtime")
+_SUMMARY_OPENERS = ("train_runtime", "train_samples_per_second", "total_flos")
+_TEXTS = ("args/text_summary", "model_config/text_summary")
+# A tensor's dtype: the field that lists such values, and how one is packed.
+_REAL_TENSORS = {1: (5, "<f"), 2: (6, "<d")}
+_WHOLE_TENSORS = {3: (7, "<i"), 9: (10, "<q")}
+
+
+class _Metric(NamedTuple):
+    name: str
+    opens_row: bool  # after an `epoch`, it belongs to the next row
+
+
+def recognises(head: bytes) -> bool:
+    """Whether an event file, from whichever writer, can start with these bytes."""
+    return len(head) < _HEADER or _length(head[:_HEADER]) is not None
+
+
+class EventParser:
+    """Rows are the Trainer's own, but for one that the end of a piece cuts in two.
+
+    Checksumming every payload in Python would triple the time. A payload is checked when it has a
+    new tag, an unusual step or a blank checksum, so damage never invents a metric or a step.
+    """
+
+    def __init__(self) -> None:
+        self.facts = LogFacts()
+        self._pending = bytearray()
+        self._wanted = 0  # the size at which `_pending` is worth another look
+        self._offset = 0  # of `_pending` in the file
+        self._to_skip = 0
+        self._lost = False
+        self._from_trainer = False
+        self._lengths: dict[bytes, int] = {}  # by header
+        self._layouts: dict[bytes, _Metric] = {}  # by the bytes between the step and a float32
+        self._strides: set[int] = {0}  # differences seen between neighbouring steps
+        self._step = -1
+        self._time: float | None = None
+        self._in_row: set[str] = set()
+        # What the current piece has given. Values are made decimal all at once, which is faster.
+        self._names: list[str] = []
+        self._values: list[float] = []
+        self._exact: dict[int, float] = {}  # values that never were float32, by index
+        self._starts: list[tuple[int, int, float | None]] = []  # index, step and time of each row
+
+    def feed(self, data: bytes) -> list[Row]:
+        skipped = min(self._to_skip, len(data))
+        self._to_skip -= skipped
+        self._pending += data[skipped:]
+        if len(self._pending) < self._wanted:
+            return []
+        data = bytes(self._pending)
+        self._starts = [(0, self._step, self._time)]
+        used = self._read(data)
+        self._pending = bytearray(data[used:])
+        self._to_skip += max(used - len(data), 0)
+        self._offset += used
+        return self._take_rows()
+
+    def _read(self, data: bytes) -> int:
+        """Read whole records, and return the position of the first byte still needed."""
+        size, at = len(data), 0
+        lengths, layouts, strides = self._lengths, self._layouts, self._strides
+        names, values = self._names, self._values
+        self._wanted = 0
+        while at + _HEADER <= size:
+            length = None if self._lost else lengths.get(data[at : at + _HEADER])
+            if length is None:
+                at, length = self._find_record(data, at)
+                if length is None:
+                    break
+            start = at + _HEADER
+            end = start + length
+            if length > _LARGEST_READ:
+                at = end + _FOOTER
+                continue
+            if end + _FOOTER > size:
+                self._wanted = end + _FOOTER - at
+                break
+            at = end + _FOOTER
+            # Nearly every record is a time, a step, a known tag and a float32, in that order.
+            if length > 20 and data[start + 9] == 0x10:
+                step = data[start + 10]
+                rest = start + 11
+                if step > 0x7F:
+                    step &= 0x7F
+                    for shift in (7, 14, 21, 28):
+                        byte = data[rest]
+                        rest += 1
+                        step |= (byte & 0x7F) << shift
+                        if byte < 0x80:
+                            break
+                metric = layouts.get(data[rest : end - 4])
+                if metric and step - self._step in strides and data[end:at] != _NO_CHECKSUM:
+                    name, opens_row = metric
+                    if opens_row or step != self._step or name in self._in_row:
+                        self._place(metric, step, _double(data, start + 1)[0])
+                    self._in_row.add(name)
+                    names.append(name)
+                    values.append(_float(data, end - 4)[0])
+                    continue
+            try:
+                self._read_event(data[start:end], data[end:at])
+            except (ValueError, struct.error):
+                self._damage("an unreadable record", start - _HEADER)
+                at, self._lost = start, True  # it may have been cut short, with good ones inside it
+        return at
+
+    def _find_record(self, data: bytes, at: int) -> tuple[int, int | None]:
+        """The position and length of the next record, or else where to go on looking."""
+        if not self._lost:
+            header = data[at : at + _HEADER]
+            length = _length(header)
+            if length is not None and length <= _LARGEST_RECORD:
+                if len(self._lengths) < _MAX_CACHED:
+                    self._lengths[header] = length
+                return at, length
+            if not self._offset + at and header == b"version http":
+                self.facts.damage = "a Git LFS pointer, not the file itself (run `git lfs pull`)"
+            elif length is not None:
+                self._damage("a record of absurd length", at)
+            else:
+                self._damage("a bad checksum" if any(header) else "zero bytes in place of records", at)
+            self._lost = True
+        for match in _PAYLOAD_START.finditer(data, at + _HEADER):
+            found = match.start() - _HEADER
+            if (length := _length(data[found : match.start()])) is not None:
+                self._lost = False
+                return found, length
+        return max(at, len(data) - _HEADER), None
+
+    def _damage(self, cause: str, at: int) -> None:
+        self.facts.damage = self.facts.damage or f"{cause} at byte {self._offset + at:,}"
+
+    def _read_event(self, payload: bytes, checksum: bytes) -> None:
+        """Any record at all. Raises ValueError or struct.error if it is damaged."""
+        event = dict(_fields(payload))
+        step, summary = event.get(2, 0), _bytes(event.get(5))
+        if not isinstance(step, int) or step > _MAX_STEP:
+            raise ValueError
+        items = [dict(_fields(_bytes(item))) for number, item in _fields(summary) if number == 1]
+        tagged = [(_bytes(item.get(1)).decode("utf-8", "replace"), item) for item in items]
+        if self.facts.foreign and not any(tag in _TEXTS for tag, _ in tagged):
+            return
+        wanted = not items or any(2 in item or 8 in item for item in items)
+        if wanted and len(payload) < 1 << 16 and _checksum(payload) != checksum:
+            raise ValueError
+        for tag, item in tagged:
+            self._judge(tag, step)
+            if tag in _TEXTS:
+                self._read_text(tag, _bytes(dict(_fields(_bytes(item.get(8)))).get(8)))
+            elif not self.facts.foreign and (scalar := _scalar(item)):
+                metric = _metric(tag)
+                self._add(metric, step, _double(_bytes(event.get(1)) or bytes(8))[0], *scalar)
+                simple = list(event) in ([1, 2, 5], [1, 5]) and len(items) == 1 and list(item) == [1, 2]
+                if simple and self._from_trainer and len(self._layouts) < _MAX_CACHED:
+                    field_head = 2 if len(summary) < 0x80 else 3
+                    self._layouts[payload[-len(summary) - field_head : -4]] = metric
+
+    def _judge(self, tag: str, step: int) -> None:
+        """The Trainer starts with its arguments, or at least shows its hand within the first row."""
+        if tag == _TEXTS[0] or (tag in _TRAINER_TAGS and not self.facts.foreign):
+            self._from_trainer, self.facts.foreign = True, False
+        elif not self._from_trainer and (tag.split("/")[0] not in _PREFIXES or self._step not in (-1, step)):
+            self.facts.foreign = True
+
+    def _read_text(self, tag: str, text: bytes) -> None:
+        try:
+            content = loads(text)
+        except BadFile:
+            return
+        if not isinstance(content, dict):
+            return
+        if tag == _TEXTS[0]:
+            self.facts.arguments = content
+            limit = content.get("max_steps")
+            self.facts.max_steps = limit if type(limit) is int and 0 < limit <= _MAX_STEP else None
+        else:
+            self.facts.model_config = content
+
+    def _add(self, metric: _Metric, step: int, time: float, value: float, narrow: bool) -> None:
+        if len(self._strides) < _MAX_CACHED:
+            self._strides.add(step - self._step)
+        self._place(metric, step, time)
+        self._in_row.add(metric.name)
+        if not narrow:
+            self._exact[len(self._values)] = value
+        self._names.append(metric.name)
+        self._values.append(value if narrow else 0.0)
+
+    def _place(self, metric: _Metric, step: int, time: float) -> None:
+        """Start a new row if this metric is no part of the current one."""
+        row = self._in_row
+        if step == self._step and metric.name not in row:
+            if not metric.opens_row or "epoch" not in row:
+                return
+            if metric.name == "train_runtime" and "num_input_tokens_seen" in row and "loss" in row:
+                return  # training rows have a clock when tokens are counted
+        row.clear()
+        self._step, self._time = step, time if 0 < time < math.inf else None
+        self._starts.append((len(self._names), step, self._time))
+
+    def _take_rows(self) -> list[Row]:
+        names, values = self._names, _shortest(self._values)
+        for index, value in self._exact.items():
+            values[index] = value
+        ends = [start for start, _, _ in self._starts[1:]] + [len(names)]
+        self._names, self._values, self._exact = [], [], {}
+        return [
+            Row(step, dict(zip(names[start:end], values[start:end], strict=True)), time)
+            for (start, step, time), end in zip(self._starts, ends, strict=True)
+            if start < end
+        ]
+
+
+def _metric(tag: str) -> _Metric:
+    group, _, rest = tag.partition("/")
+    name = _PREFIXES[group] + rest if rest and group in _PREFIXES else tag
+    return _Metric(name, name.startswith(("eval_", "test_")) or name in _SUMMARY_OPENERS)
+
+
+def _scalar(item: dict[int, int | bytes]) -> tuple[float, bool] | None:
+    """A summary value's number, if it is one, and whether it was stored as a float32."""
+    if 2 in item:
+        return _float(_bytes(item[2]))[0], True
+    tensor = dict(_fields(_bytes(item.get(8))))
+    dtype = tensor.get(1)
+    if not isinstance(dtype, int) or not (kind := _REAL_TENSORS.get(dtype) or _WHOLE_TENSORS.get(dtype)):
+        return None
+    field, packing = kind
+    listed = tensor.get(field, b"")
+    if dtype in _WHOLE_TENSORS and listed != b"":
+        whole, end = (listed, 0) if isinstance(listed, int) else _varint(listed, 0)
+        return None if end < len(_bytes(listed)) else (float(whole - (whole >> 63 << 64)), False)
+    content = _bytes(tensor.get(4) or listed)
+    if len(content) != struct.calcsize(packing):
+        return None
+    return float(struct.unpack(packing, content)[0]), packing == "<f"
+
+
+def _shortest(values: list[float]) -> list[float]:
+    """Each float32 as the shortest decimal that gives it back: 0.003, not 0.003000000026077032."""
+    known = {value: value for value in values if value and math.isfinite(value)}
+    left = list(known)
+    for digits in (6, 7, 8, 9):  # fewer than 6 come out of 6 by themselves, and 9 always suffice
+        decimals = list(map(float, (f"%.{digits}g " * len(left) % tuple(left)).split()))
+        known.update(zip(left, decimals, strict=True))
+        left = [value for value, back in zip(left, array("f", decimals), strict=True) if value != back]
+    return list(map(known.get, values, values))
+
+
+def _fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:
+    """A protobuf message's fields by number. Raises ValueError."""
+    at = 0
+    while at < len(message):
+        key, at = _varint(message, at)
+        if key & 7 == 0:
+            value, at = _varint(message, at)
+            yield key >> 3, value
+            continue
+        size, at = _varint(message, at) if key & 7 == 2 else ({1: 8, 5: 4}.get(key & 7, -1), at)
+        if size < 0 or at + size > len(message):
+            raise ValueError
+        yield key >> 3, message[at : at + size]
+        at += size
+
+
+def _varint(data: bytes, at: int) -> tuple[int, int]:
+    value = 0
+    for index, byte in enumerate(data[at : at + 10]):
+        value |= (byte & 0x7F) << 7 * index
+        if byte < 0x80:
+            return value, at + index + 1
+    raise ValueError
+
+
+def _bytes(value: int | bytes | None) -> bytes:
+    return value if isinstance(value, bytes) else b""
+
+
+def _length(header: bytes) -> int | None:
+    return int.from_bytes(header[:8], "little") if _checksum(header[:8]) == header[8:] else None
+
+
+def _checksum(data: bytes) -> bytes:
+    """CRC-32C, rotated and offset as TensorFlow does it."""
+    table, crc = _crc_table(), 0xFFFFFFFF
+    for byte in data:
+        crc = table[(crc ^ byte) & 0xFF] ^ crc >> 8
+    crc ^= 0xFFFFFFFF
+    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(4, "little")
+
+
+@cache
+def _crc_table() -> list[int]:
+    table = list(range(256))
+    for _ in range(8):
+        table = [crc >> 1 ^ (0x82F63B78 if crc & 1 else 0) for crc in table]
+    return table
