@@ -1,0 +1,79 @@
+"""Plays the Trainer for one run: logs rows and saves checkpoints when told to."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import textwrap
+import time
+from pathlib import Path
+
+STATE_FILE = "trainer_state.json"
+
+Row = dict[str, float]
+
+_HISTORY_END = b"\n  ]"
+_TAIL_BYTES = 20_000  # holds a state's last few rows, and all that follows them
+
+
+class Rows:
+    """The rows that come after a given step."""
+
+    def __init__(self, step: int, epoch: float, every: int, loss: float) -> None:
+        self.step, self.epoch, self._every, self._loss = step, epoch, every, loss
+        self._epochs_a_step = epoch / step
+        self._spike = 50.0
+
+    def ordinary(self) -> Row:
+        """A row like the last, which moves no axis."""
+        return self._row(round(self._loss * (1 + (self.step // self._every % 7 - 3) / 100), 4))
+
+    def spike(self) -> Row:
+        """A row far above all before it, so that any chart of the loss must change."""
+        self._spike *= 2
+        return self._row(self._spike)
+
+    def _row(self, loss: float) -> Row:
+        self.step += self._every
+        self.epoch = self.step * self._epochs_a_step
+        return {"epoch": self.epoch, "loss": loss, "step": self.step}
+
+
+class LiveRun(Rows):
+    """A run directory with one checkpoint. Its text is spliced, as a million rows are slow to dump."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+        (path,) = directory.rglob(STATE_FILE)
+        self._checkpoints = [path.parent]
+        text = path.read_bytes()
+        start = text.index(b'\n  "log_history"')
+        end = text.index(_HISTORY_END, max(start, len(text) - _TAIL_BYTES))
+        self._head, self._history, self._tail = text[:start], [text[start:end]], text[end:]
+        fields = json.loads(self._head + b'"log_history": [' + self._tail)
+        loss = float(re.findall(rb'"loss": ([^,\n]+)', text[-_TAIL_BYTES:])[-1])
+        super().__init__(fields["global_step"], fields["epoch"], int(fields.get("logging_steps", 10)), loss)
+
+    def save_checkpoint(self, *rows: Row) -> float:
+        """Save with these rows added, keeping two checkpoints. Gives the time when it was on disk."""
+        for row in rows:
+            text = textwrap.indent(json.dumps(row, indent=2, sort_keys=True), " " * 4)
+            self._history.append(f",\n{text}".encode())
+        head = self._head
+        for key, value in (("epoch", self.epoch), ("global_step", self.step)):
+            head = re.sub(rf'(?m)^  "{key}": .*,'.encode(), f'  "{key}": {value},'.encode(), head)
+        if len(self._checkpoints) > 1:
+            shutil.rmtree(self._checkpoints.pop(0))
+        self._checkpoints.append(self.directory / f"checkpoint-{self.step}")
+        self._checkpoints[-1].mkdir()
+        with open(self._checkpoints[-1] / STATE_FILE, "wb") as file:
+            file.writelines([head, *self._history, self._tail])
+        return time.monotonic()
+
+
+def append(path: Path, data: bytes) -> float:
+    """Add to a log. Gives the time when it was on disk."""
+    with open(path, "ab") as file:
+        file.write(data)
+    return time.monotonic()
