@@ -1,0 +1,64 @@
+"""Telling credentials from settings, by their name and by their look."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+
+HIDDEN = "***"
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_ALWAYS = re.compile(
+    r"secret|passw(?:or)?d|passphrase|credential|authorization|api_?key|access_?key|private_?key"
+    r"|webhook|cookie|connection_string|(?:^|_)(?:auth|pwd)$"
+)
+# Any other `*_token` or `*_key` is taken for a credential: to hide a setting is the smaller harm.
+_PLAIN_TOKENS = frozenset(
+    {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "stop", "start", "end", "eot", "eod", "special"}
+    | {"image", "video", "audio", "patch", "per", "first", "last", "next", "truncate"}
+)
+_PLAIN_KEYS = frozenset(
+    {"text", "prompt", "input", "output", "label", "target", "answer", "response", "chosen", "rejected"}
+    | {"messages", "image", "layer", "prng", "sort", "metric", "query"}
+)
+_SERVICES = frozenset({"api", "access", "auth", "hub", "hf", "wandb"})  # whose plural is secret too
+
+_CREDENTIAL = re.compile(
+    r"(?<=://)[^/\s]+(?=@)|(?<=://)[^/\s:@]+:(?!\d+/)[^\s@]+(?=@)"  # a URL's user and password
+    r"|(?<![A-Za-z0-9])(?:"
+    r"(?:hf|api_org|gh[pousr])_[A-Za-z0-9]{16,}|(?:github_pat_|glpat-|xox[a-z]-|sk-|wandb_v1_|AIza)[\w-]{20,}"
+    r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]{8,})"
+    r"|(?<=Bearer )[\w.~+/=-]{8,}|(?<=hooks\.slack\.com/)\S+|(?<=/api/webhooks/)\S+"
+    r"|-----BEGIN [A-Z ]*PRIVATE KEY[\s\S]*"
+)
+# A name about to get a value, in a repr, JSON text, a query string or a command line.
+_NAMING = re.compile(r"(?<![\w-])(?:(--[\w-]+)\s+|([\w-]+)\\?[\"']?\s*[=:]\s*)")
+_VALUE = re.compile(r"\\?\"[^\"]*\"?|'[^']*'?|\[[^\]]*\]?|\{[^}]*\}?|(?:Basic |Bearer )?[^\s,&]+")
+
+
+@lru_cache(maxsize=4096)  # every run has much the same names
+def is_secret_name(name: str) -> bool:
+    return any(_names_secret([word.lower() for word in _WORD.findall(part)]) for part in name.split("."))
+
+
+def _names_secret(words: list[str]) -> bool:
+    before, last = ["", "", *words][-2:]
+    if _ALWAYS.search("_".join(words)) or last in ("sig", "signature"):
+        return True
+    if last.endswith("token"):
+        return before not in _PLAIN_TOKENS
+    if last == "key":
+        return before not in _PLAIN_KEYS
+    return before in _SERVICES and last in ("tokens", "keys")
+
+
+def hide_credentials(text: str) -> str:
+    text = _CREDENTIAL.sub(HIDDEN, text)
+    pieces, position = [], 0
+    for naming in _NAMING.finditer(text):
+        if naming.start() < position or not is_secret_name(naming[1] or naming[2]):
+            continue
+        if value := _VALUE.match(text, naming.end()):
+            pieces += [text[position : value.start()], HIDDEN]
+            position = value.end()
+    return "".join(pieces) + text[position:]
