@@ -20,6 +20,7 @@ MAX_BYTES = 2 * 2**20  # real files are 3 to 8 kB; a few carry a prompt or a wor
 MAX_OPCODES = 200_000  # real files hold about 1,000; this many take a fraction of a second
 MAX_VALUES = 100_000  # a value that is referred to twice counts twice, as it does in the result
 MAX_DEPTH = 12  # a DeepSpeed configuration, the deepest seen, takes 6
+_MAX_NAME = 200  # of a class or a member; bounds the copies that a shared name can cause
 
 _ZIP_START = b"PK\x03\x04"
 _OLD_START = b"\x8a\x0al\xfc\x9cF\xf9 j\xa8P\x19"  # the number that torch before 1.6 pickled first
@@ -135,7 +136,7 @@ def _replay(stream: io.BytesIO) -> Any:
         elif name == "GLOBAL":
             stack.append(_Record(str(argument).replace(" ", ".")))
         elif name == "STACK_GLOBAL":
-            stack.append(_Record(".".join(part[:200] for part in take(2))))
+            stack.append(_Record(".".join(part[:_MAX_NAME] for part in take(2))))
         elif name in ("REDUCE", "NEWOBJ", "NEWOBJ_EX"):
             callee, arguments, *_keywords = take(3 if name == "NEWOBJ_EX" else 2)
             if not isinstance(arguments, list):
@@ -199,8 +200,8 @@ class _Expansion:
             return self.value(record.content.get("_value_", record.content), parents)  # an enum has _value_
         if record.content is not None or not record.arguments:
             return record.name
-        if record.name.endswith(".getattr"):  # an enum member, pickled by its name
-            return self.value(record.arguments[-1], parents)
+        if record.name.endswith(".getattr") and isinstance(member := record.arguments[-1], str):
+            return member[:_MAX_NAME].lower()  # some Pythons pickle an enum by name: STEPS is "steps"
         arguments = [self.value(argument, parents) for argument in record.arguments]
         if record.name.endswith("Path"):
             return self._path([part for part in arguments if isinstance(part, str)])

@@ -24,7 +24,7 @@ _PLAIN_KEYS = frozenset(
 _SERVICES = frozenset({"api", "access", "auth", "hub", "hf", "wandb"})  # whose plural is secret too
 
 _CREDENTIAL = re.compile(
-    r"(?<=://)[^/\s]+(?=@)|(?<=://)[^/\s:@]+:(?!\d+/)[^\s@]+(?=@)"  # a URL's user and password
+    r"(?<=://)(?:[^/\s:@]+:(?!\d+/)\S+|[^/\s]+)(?=@)"  # a URL's user and password
     r"|(?<![A-Za-z0-9])(?:"
     r"(?:hf|api_org|gh[pousr])_[A-Za-z0-9]{16,}|(?:github_pat_|glpat-|xox[a-z]-|sk-|wandb_v1_|AIza)[\w-]{20,}"
     r"|A[KS]IA[A-Z0-9]{16}|eyJ[\w-]{8,}\.[\w.-]{8,})"
