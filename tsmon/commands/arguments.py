@@ -126,7 +126,7 @@ COMMANDS = {
         "nothing else. Exits 1 if there is none.",
         (
             *_metric("judge by this (default: the Trainer's best metric, else eval_loss)"),
-            _switch("--exact", "fail if the best step itself is not on disk"),
+            _switch("--exact", "accept no second best: fail if the best is not on disk"),
             _STALE_AFTER,
         ),
         ('python evaluate.py --model "$(tsmon best runs/)"', "tsmon best out/ -m eval_f1 --max --exact"),
@@ -165,8 +165,9 @@ COMMANDS = {
             Option(
                 "--hook-timeout",
                 type=values.duration,
+                default=60.0,  # ample for a notice or a cancellation, and no great delay to a job's end
                 metavar="TIME",
-                help="end a COMMAND that takes longer than this (default: report it, and let it run)",
+                help="end and report a COMMAND that takes longer than this (default: 60s)",
             ),
             _switch(
                 "--until-done", "exit once the runs seen running have ended: 0 if all ended well, else 1"

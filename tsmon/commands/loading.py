@@ -13,7 +13,7 @@ from tsmon.runs.model import Run, Snapshot
 from tsmon.runs.monitor import read_once
 from tsmon.text import count
 
-__all__ = ["UsageError", "check_metrics", "load"]
+__all__ = ["UsageError", "check_metrics", "load", "report_unreadable"]
 
 _QUIET = 1.0  # seconds of loading that need no explanation
 _LOG_EVERY = 10.0  # seconds between lines of progress in a log; cron mails whatever is printed
@@ -42,6 +42,14 @@ def load(args: argparse.Namespace) -> tuple[Run, ...]:
         raise UsageError
     where = ", ".join(searched) if len(searched) <= 3 else count(len(searched), "PATH")
     raise UsageError(f"no runs in {where} (looked for trainer_state.json, event files and training logs)")
+
+
+def report_unreadable(runs: Iterable[Run]) -> None:
+    """Name each file that could not be read, for commands whose output has no place for that."""
+    for run in runs:
+        for finding in run.findings:
+            if finding.kind == "unreadable":
+                say(f"{run.name}: {finding.message}")
 
 
 def check_metrics(wanted: Iterable[str], runs: Sequence[Run], asides: bool = False) -> None:

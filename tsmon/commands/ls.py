@@ -7,8 +7,8 @@ import time
 from collections.abc import Sequence
 
 from tsmon.analysis.metrics import lead_metric
-from tsmon.commands.loading import load
-from tsmon.commands.messages import emit, say
+from tsmon.commands.loading import load, report_unreadable
+from tsmon.commands.messages import emit
 from tsmon.commands.table import Cell, table
 from tsmon.runs.model import Run
 from tsmon.text import duration, figure
@@ -22,10 +22,7 @@ def run(args: argparse.Namespace) -> int:
         emit(runs_json(runs))
         return 0
     emit("\n".join(_lines(runs, time.time())) + "\n")
-    for one in runs:
-        for finding in one.findings:
-            if finding.kind == "unreadable":
-                say(f"{one.name}: {finding.message}")
+    report_unreadable(runs)
     return 0
 
 

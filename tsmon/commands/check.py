@@ -1,0 +1,61 @@
+"""`tsmon check`: states and findings, and an exit code for cron and CI."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from collections.abc import Collection, Iterator, Sequence
+
+from tsmon.commands.loading import load
+from tsmon.commands.ls import progress, state_cell
+from tsmon.commands.messages import emit
+from tsmon.commands.table import Cell, align, shown, styled
+from tsmon.runs.model import SEVERITIES, Run, Severity
+from tsmon.text import count, duration
+
+DEFAULT_FAIL_ON = ("error", "stale")
+
+
+def run(args: argparse.Namespace) -> int:
+    runs = load(args)
+    fail_on = list(dict.fromkeys(args.fail_on or DEFAULT_FAIL_ON))
+    failing = {one for one in runs if fails(one, fail_on)}
+    if args.json:
+        from tsmon.commands.records import runs_json
+
+        emit(runs_json(runs))
+    else:
+        verdict = f"{len(failing) or 'none'} failing (--fail-on {','.join(fail_on)})"
+        emit("\n".join([*_lines(runs, failing, time.time()), "", f"{count(len(runs), 'run')}, {verdict}\n"]))
+    return 1 if failing else 0
+
+
+def fails(one: Run, words: Collection[str]) -> bool:
+    return one.state in words or any(
+        finding.kind in words or severity_named(finding.severity, words) for finding in one.findings
+    )
+
+
+def severity_named(severity: Severity, words: Collection[str]) -> bool:
+    """A severity among the words stands for itself and anything worse."""
+    return any(milder in words for milder in SEVERITIES[: SEVERITIES.index(severity) + 1])
+
+
+def _lines(runs: Sequence[Run], failing: Collection[Run], now: float) -> Iterator[str]:
+    rows = [
+        (
+            Cell("FAIL", "error") if one in failing else "ok  ",
+            Cell(one.name, "head"),
+            state_cell(one),
+            progress(one),
+            f"no update for {duration(now - one.updated)}" if one.state == "stale" and one.updated else "",
+        )
+        for one in runs
+    ]
+    for one, line in zip(runs, align(rows, right=(3,)), strict=True):
+        yield line
+        for finding in one.findings:
+            label = styled(f"{finding.severity} {finding.kind}", finding.severity)
+            yield f"        {label}: {shown(finding.message)}"
+        if one.ending:
+            yield f"        the log ends with: {shown(one.ending)}"
