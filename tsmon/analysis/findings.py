@@ -1,22 +1,140 @@
-"""What is wrong with a run."""
+"""What is wrong with a run. The rules are in the modules named below; this one runs them in order."""
 
 from __future__ import annotations
 
 import math
+import re
+from bisect import bisect_left
 
+from tsmon.analysis import rises
+from tsmon.analysis.breakdown import breakdown
+from tsmon.analysis.curve import Marks, directory_name
+from tsmon.analysis.metrics import is_evaluation, is_evaluation_loss, is_loss, reward_metric
+from tsmon.analysis.scan import Leap, Scan
+from tsmon.analysis.trends import not_learning, overfit
 from tsmon.runs.model import Finding, Run
+from tsmon.runs.series import Series
+from tsmon.text import figure
+
+MEMORY_SHARE = 0.95  # above it, one long batch is enough to run out
+LISTED_OVERFITS = 3  # a run may have dozens of evaluation sets
+_PEAK_MEMORY = re.compile(r"(max|peak).*mem|mem.*(max|peak)", re.IGNORECASE)
+_MEMORY_CAPACITY = re.compile(r"total.*mem|mem.*(total|capacity)", re.IGNORECASE)
+_MEMORY_UNIT = re.compile(r"(?<![a-z])[kmgt]i?b(?![a-z])", re.IGNORECASE)
 
 
 class Diagnosis:
-    """Judges the successive versions of one run."""
+    """Judges the successive versions of one run.
+
+    What it remembers only saves work: the findings depend on nothing but the run that is given.
+    """
+
+    def __init__(self) -> None:
+        self._finite: dict[str, Marks] = {}
+        self._nonzero = Marks(bool)
+        self._scans = {"loss": Scan(rises.LOSS), "grad_norm": Scan(rises.GRAD_NORM)}
+        self._memory: tuple[float, Marks] | None = None  # the limit, and the peaks above it
 
     def update(self, run: Run) -> tuple[Finding, ...]:
-        for name in ("grad_norm", "loss"):
-            series = run.metrics.get(name)
-            if series and math.isnan(series.values[-1]):
-                first = len(series) - 1
-                while first and math.isnan(series.values[first - 1]):
-                    first -= 1
-                step = int(series.steps[first])
-                return (Finding("nonfinite", "error", name, step, f"{name} has been NaN since step {step}."),)
-        return ()
+        self._catch_up(run)
+        others = (self._short_of_memory(run), _best_missing(run))
+        return (*self._curve_findings(run), *filter(None, others))
+
+    def _catch_up(self, run: Run) -> None:
+        names = [*self._scans, *filter(is_loss, run.metrics)]
+        self._finite = {name: self._finite.get(name) or Marks(math.isfinite) for name in names}
+        for name, marks in self._finite.items():
+            series = run.metrics.get(name) or Series()
+            if series is marks.series:
+                continue
+            kept = marks.update(series)
+            if name in self._scans:
+                self._scans[name].update(series, kept)
+            if name == "loss":
+                self._nonzero.update(series, kept)
+
+    def _curve_findings(self, run: Run) -> list[Finding]:
+        # A policy loss may be zero, negative or rising while the reward improves.
+        judge_loss = "loss" in run.metrics and reward_metric(run.metrics) is None
+        broken = breakdown(run, self._finite, self._nonzero if judge_loss else None)
+        findings = [broken] if broken else []
+        onset = _onset(broken)
+        leaps: list[Leap] = []
+        if judge_loss:
+            scan = self._scans["loss"]
+            if diverged := rises.diverged(run, scan, bisect_left(scan.series.steps, onset)):
+                # A NaN that follows is an error of its own, which a hook may be waiting for.
+                findings.append(diverged)
+                onset = _onset(diverged)
+            leaps = _before(onset, scan, rises.incidents(run, scan))
+            findings += rises.spikes(run, "loss", leaps)
+            overfits = (overfit(run, name, onset) for name in run.metrics if is_evaluation_loss(name))
+            findings += list(filter(None, overfits))[:LISTED_OVERFITS]
+            if onset == math.inf and (flat := not_learning(run, 1 not in self._nonzero.passed)):
+                findings.append(flat)
+        if "grad_norm" in run.metrics:
+            findings += rises.spikes(run, "grad_norm", self._gradient_leaps(run, onset, leaps))
+        return [f for f in findings if f.severity == "error" or (f.step or 0) < onset]
+
+    def _gradient_leaps(self, run: Run, onset: float, loss_leaps: list[Leap]) -> list[Leap]:
+        """Those that are not part of a spike of the loss."""
+        scan, loss_steps = self._scans["grad_norm"], self._scans["loss"].series.steps
+        ends = [leap.stop for leap in loss_leaps]
+
+        def is_apart(leap: Leap) -> bool:
+            start, stop = (
+                bisect_left(loss_steps, scan.series.steps[row]) for row in (leap.start, leap.stop - 1)
+            )
+            nearest = bisect_left(ends, start)
+            return nearest == len(ends) or loss_leaps[nearest].start > stop + 1
+
+        return list(filter(is_apart, _before(onset, scan, rises.incidents(run, scan))))
+
+    def _short_of_memory(self, run: Run) -> Finding | None:
+        names = [name for name in run.metrics if "mem" in name.lower() and not is_evaluation(name)]
+        peak = next(filter(_PEAK_MEMORY.search, names), None)
+        total = next((name for name in names if name != peak and _MEMORY_CAPACITY.search(name)), None)
+        if not peak or not total or _unit(peak) != _unit(total):
+            return None
+        series, capacity = run.metrics[peak], run.metrics[total].values[-1]
+        if not capacity > 0:
+            return None
+        limit = MEMORY_SHARE * capacity
+        if not self._memory or self._memory[0] != limit:
+            self._memory = limit, Marks(limit.__lt__)
+        marks = self._memory[1]
+        marks.update(series)
+        if 1 not in marks.passed:
+            return None
+        step, used = int(series.steps[marks.passed.find(1)]), series.values[marks.passed.rfind(1)]
+        message = (
+            f"peak memory is {figure(used)} of {f'{figure(capacity)} {_unit(total)}'.strip()}, and passed"
+            f" {MEMORY_SHARE:.0%} at step {step}; a longer batch may run out."
+        )
+        return Finding("memory", "note", peak, step, message)
+
+
+def _onset(finding: Finding | None) -> float:
+    """The step from which an error silences the other findings."""
+    return finding.step if finding and finding.severity == "error" and finding.step is not None else math.inf
+
+
+def _before(onset: float, scan: Scan, leaps: list[Leap]) -> list[Leap]:
+    return [leap for leap in leaps if scan.series.steps[leap.stop - 1] < onset]
+
+
+def _unit(name: str) -> str:
+    match = _MEMORY_UNIT.search(name)
+    return match[0] if match else ""
+
+
+def _best_missing(run: Run) -> Finding | None:
+    best = run.best
+    if not best or best.step is None or best.checkpoint or not run.checkpoints:
+        return None
+    if run.state == "running" and best.step > run.checkpoints[-1].step:
+        return None  # a step is evaluated before it is saved
+    message = f"the best {best.metric}, {figure(best.value)} at step {best.step}, has no checkpoint on disk"
+    if best.on_disk:
+        message += f"; the best that has is {directory_name(best.on_disk.checkpoint)}, with {figure(best.on_disk.value)}"
+    return Finding("best_missing", "note", best.metric, best.step, f"{message}.")
