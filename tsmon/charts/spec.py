@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from tsmon.runs.model import Goal
 from tsmon.runs.series import Series
 
 
@@ -32,6 +33,7 @@ class Curve(NamedTuple):
     axis: Series | None = None  # from step to x; None when x is the step
     evaluation: bool = False  # a few points: drawn as symbols, and never smoothed
     marks: tuple[Mark, ...] = ()
+    goal: Goal | None = None  # a run is never taken for an outlier by being good
 
 
 class View(NamedTuple):
@@ -53,3 +55,4 @@ class Chart(NamedTuple):
     x_range: tuple[float, float]  # at its left and right edges
     y_range: tuple[float, float]
     clipped: bool = False  # some points lie beyond `y_range`, and are marked at the edge
+    scale: Literal["linear", "log", "symlog"] = "linear"  # what `View.log_y` came to on these values

@@ -1,0 +1,146 @@
+"""Summaries of a long series by blocks, so that drawing it costs its new rows and not its length."""
+
+from __future__ import annotations
+
+import math
+import threading
+import zlib
+from array import array
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+from tsmon.runs.series import Series
+
+T = TypeVar("T")
+
+BLOCK = 64  # a column reads its two part blocks point by point, and all between from summaries
+LONG = 8192  # below this, reading every point takes under a millisecond
+_CHUNK = 64 * BLOCK  # the unit that is cached; a growing series has at most this much to read again
+_CHUNKS_KEPT = 4096  # 16 million points, in about 8 MB
+_VERSIONS_KEPT = 4  # of one kind on one series: the main chart and the grid, each at two gutter widths
+
+
+class Summary(NamedTuple):
+    """The finite values of some points. With none, `low` is above `high` and `mean` is NaN."""
+
+    low: float
+    high: float
+    mean: float
+    broken: bool  # one of the points is NaN or infinite
+
+
+class Blocks(NamedTuple):
+    """The fields of a `Summary` for each whole block."""
+
+    lows: array[float]
+    highs: array[float]
+    means: array[float]
+    broken: bytearray
+
+
+# Keyed by content, so the next version of a series finds them, and no series is kept alive.
+_chunks: dict[tuple[int, bytes], Blocks] = {}
+_chunks_lock = threading.Lock()
+
+
+def remembered(series: Series, kind: str, key: Hashable, make: Callable[[], T]) -> T:
+    """`make()`, kept on the series among the last few results of its kind."""
+    kept: dict[Hashable, Any] = series.memo.setdefault(kind, {})
+    found: T = kept.pop(key) if key in kept else make()
+    kept[key] = found
+    if len(kept) > _VERSIONS_KEPT:
+        del kept[next(iter(kept))]
+    return found
+
+
+def summarise(values: list[float]) -> Summary:
+    total = sum(values)
+    if values and math.isfinite(total):
+        return Summary(min(values), max(values), total / len(values), False)
+    finite = list(filter(math.isfinite, values))
+    low, high = min(finite, default=math.inf), max(finite, default=-math.inf)
+    return Summary(low, high, mean_of(finite), len(finite) < len(values))
+
+
+def mean_of(values: Sequence[float]) -> float:
+    """Of the finite values; NaN if there are none."""
+    total = sum(values)
+    if values and math.isfinite(total):
+        return total / len(values)
+    finite = list(filter(math.isfinite, values))
+    if not finite:
+        return math.nan
+    return min(max(sum(value / len(finite) for value in finite), min(finite)), max(finite))
+
+
+def listed(values: Sequence[float], start: int, stop: int) -> list[float]:
+    """A slice of a series' column, as a list: several times faster to go through."""
+    return cast("list[float]", cast(memoryview, values)[start:stop].tolist())
+
+
+def summary_of(series: Series, start: int, stop: int) -> Summary:
+    """Of the points from index `start` up to `stop`. Over whole blocks, `mean` leaves out the ragged ends."""
+    first, last = -(-start // BLOCK), stop // BLOCK
+    if len(series) < LONG or last - first < 2:
+        return summarise(listed(series.values, start, stop))
+    blocks = blocks_of(series)
+    ends = summarise(listed(series.values, start, first * BLOCK) + listed(series.values, last * BLOCK, stop))
+    mean = mean_of(blocks.means[first:last])
+    return Summary(
+        min(ends.low, min(blocks.lows[first:last])),
+        max(ends.high, max(blocks.highs[first:last])),
+        ends.mean if math.isnan(mean) else mean,
+        ends.broken or blocks.broken.find(1, first, last) >= 0,
+    )
+
+
+def index_of(series: Series, value: float, start: int, stop: int) -> int:
+    """Where `value`, the lowest or highest from `start` up to `stop`, first occurs there."""
+    if len(series) >= LONG:
+        blocks = blocks_of(series)
+        for block in range(start // BLOCK, stop // BLOCK):
+            if blocks.lows[block] <= value <= blocks.highs[block] and value in listed(
+                series.values, max(start, block * BLOCK), (block + 1) * BLOCK
+            ):
+                stop = (block + 1) * BLOCK
+                break
+        start = max(start, (stop - 1) // BLOCK * BLOCK)
+    return start + listed(series.values, start, stop).index(value)
+
+
+def blocks_of(series: Series) -> Blocks:
+    """Safe to call from any thread."""
+    blocks: Blocks | None = series.memo.get("blocks")
+    if blocks is None:
+        blocks = Blocks(array("d"), array("d"), array("d"), bytearray())
+        values = cast(memoryview, series.values)
+        for start in range(0, len(series), _CHUNK):
+            chunk = values[start : start + _CHUNK]
+            part = _cached(chunk) if len(chunk) == _CHUNK else _read(chunk)
+            blocks.lows.extend(part.lows)
+            blocks.highs.extend(part.highs)
+            blocks.means.extend(part.means)
+            blocks.broken.extend(part.broken)
+        series.memo["blocks"] = blocks
+    return blocks
+
+
+def _cached(chunk: memoryview) -> Blocks:
+    key = zlib.crc32(chunk), chunk[:: _CHUNK // 4].tobytes()
+    with _chunks_lock:
+        found = _chunks.pop(key, None) or _read(chunk)
+        _chunks[key] = found
+        if len(_chunks) > _CHUNKS_KEPT:
+            del _chunks[next(iter(_chunks))]
+    return found
+
+
+def _read(chunk: memoryview) -> Blocks:
+    values = cast("list[float]", chunk.tolist())
+    parts = [values[start : start + BLOCK] for start in range(0, len(values) - BLOCK + 1, BLOCK)]
+    totals = list(map(sum, parts))
+    if math.isfinite(sum(totals)):
+        means = array("d", [total / BLOCK for total in totals])
+        return Blocks(array("d", map(min, parts)), array("d", map(max, parts)), means, bytearray(len(parts)))
+    lows, highs, averages, broken = zip(*map(summarise, parts), strict=True)
+    return Blocks(array("d", lows), array("d", highs), array("d", averages), bytearray(broken))

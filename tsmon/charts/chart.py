@@ -1,0 +1,130 @@
+"""Draws a chart: lays it out, has a back end put down the dots, and adds axes and symbols."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+
+from tsmon.charts import palette, raster
+from tsmon.charts.blocks import LONG, blocks_of
+from tsmon.charts.layout import Layout, Stroke, lay_out
+from tsmon.charts.outliers import would_flatten
+from tsmon.charts.spec import Chart, Curve, Line, Piece, View
+from tsmon.charts.trace import Cells, Trace
+from tsmon.runs.model import Run
+
+__all__ = ["draw", "prepare", "warm_up", "would_flatten"]
+
+_PLOTEXT_CURVES = 2  # it takes 5-10 ms a curve, and a key should be answered in about 25
+_INKS = 255  # a cell's style is one byte
+_SAME_INK = re.compile(rb"\0*([^\0])(?:\1|\0)*", re.DOTALL)  # blank cells take their neighbour's
+_INKED = re.compile("[^ ]+")
+
+_plotext_paint: Callable[[Sequence[tuple[Trace, int]], int, int], Cells] | None = None
+
+
+def warm_up() -> None:
+    """Import plotext, which takes 0.2 s. Until then, or if it cannot load, our own rasteriser draws."""
+    global _plotext_paint
+    with suppress(ImportError, OSError):  # its compiled kernel is missing, or is not for this machine
+        from tsmon.charts.plotext_backend import paint
+
+        _plotext_paint = paint
+
+
+def prepare(runs: Iterable[Run]) -> None:
+    """Summarise very long curves ahead of their first drawing. Meant for a reader thread."""
+    for run in runs:
+        for series in run.metrics.values():
+            if len(series) >= LONG:
+                blocks_of(series)
+
+
+def draw(curves: Sequence[Curve], view: View, width: int, height: int, small: bool = False) -> Chart:
+    """Call from one thread only. A `small` chart has fewer ticks, and never waits for plotext."""
+    if width < 1 or height < 1:
+        return Chart(((),) * max(height, 0), 0, 0, (0.0, 1.0), (0.0, 1.0))
+    layout = lay_out(curves, view, width, height, small)
+    glyphs = palette.glyphs(view.ascii)
+    inks = _Inks()
+    strokes, size = inks.of_strokes(layout.strokes), (layout.columns, layout.rows)
+    if _plotext_paint and not small and not view.ascii and 0 < len(strokes) <= _PLOTEXT_CURVES:
+        cells = _plotext_paint(strokes, *size)
+    else:
+        cells = raster.paint(strokes, *size, view.ascii)
+    if layout.behind:
+        _put_behind(cells, raster.paint(inks.of_strokes(layout.behind), *size, view.ascii), view.ascii)
+
+    frame = bytes([inks.of(Piece("", dim=True))])
+    has_axis = height - layout.rows > 1
+    if has_axis:
+        ticked = {column for column, _ in layout.x_ticks}
+        cells.glyphs.append("".join(glyphs.x_tick if n in ticked else glyphs.level for n in range(size[0])))
+        cells.owners.append(frame * layout.columns)
+    for (row, column), piece in layout.symbols.items():
+        row = min(row, len(cells.glyphs) - 1)
+        _put(cells, row, column, piece.text, bytes([inks.of(piece)]))
+
+    lines = []
+    for row, (text, owners) in enumerate(zip(*cells, strict=True)):
+        gutter = _gutter(layout, row, glyphs)
+        lines.append(inks.line(gutter + text, frame * len(gutter) + owners))
+    if height > layout.rows:
+        lines.append((Piece(_x_labels(layout, width), dim=True),))
+    limits, kind = layout.scale.limits(), layout.scale.warp.kind
+    return Chart(tuple(lines), layout.left, layout.columns, layout.x_range, limits, layout.clipped, kind)
+
+
+class _Inks:
+    """Numbers the styles of one chart from 1."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int | None, bool, bool], int] = {}
+
+    def of(self, piece: Piece) -> int:
+        return min(self._numbers.setdefault(piece[1:], len(self._numbers) + 1), _INKS)
+
+    def of_strokes(self, strokes: Sequence[Stroke]) -> list[tuple[Trace, int]]:
+        return [(trace, self.of(style)) for trace, style in strokes]
+
+    def line(self, text: str, owners: bytes) -> Line:
+        """As few pieces as can be: each costs a colour code on the wire."""
+        styles = list(self._numbers)
+        found = _SAME_INK.finditer(owners)
+        pieces = [Piece(text[run.start() : run.end()], *styles[run[1][0] - 1]) for run in found]
+        return tuple(pieces) or (Piece(text),)
+
+
+def _put(cells: Cells, row: int, column: int, text: str, owners: bytes) -> None:
+    end = column + len(text)
+    cells.glyphs[row] = cells.glyphs[row][:column] + text + cells.glyphs[row][end:]
+    cells.owners[row] = cells.owners[row][:column] + owners + cells.owners[row][end:]
+
+
+def _put_behind(cells: Cells, behind: Cells, ascii: bool) -> None:
+    """A cell has one colour, so where the smooth line passes, the raw curve gives way."""
+    for row, (text, owners) in enumerate(zip(*cells, strict=True)):
+        # Without colour or braille, only a fainter glyph sets the raw curve back.
+        faint = _INKED.sub(lambda run: ":" * len(run[0]), behind.glyphs[row]) if ascii else behind.glyphs[row]
+        cells.glyphs[row], cells.owners[row] = faint, behind.owners[row]
+        for run in _INKED.finditer(text):
+            _put(cells, row, run.start(), run[0], owners[run.start() : run.end()])
+
+
+def _gutter(layout: Layout, row: int, glyphs: palette.Glyphs) -> str:
+    if not layout.left:
+        return ""
+    if row == layout.rows:
+        return glyphs.corner.rjust(layout.left)
+    label = layout.y_ticks.get(row)
+    return (label + glyphs.y_tick if label else glyphs.upright).rjust(layout.left)
+
+
+def _x_labels(layout: Layout, width: int) -> str:
+    text = ""
+    for column, label in layout.x_ticks:
+        start = max(min(layout.left + column - (len(label) - 1) // 2, width - len(label)), 0)
+        if (start > len(text) or not text) and len(label) <= width:
+            text = text.ljust(start) + label
+    return text.ljust(width)

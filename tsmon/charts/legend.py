@@ -1,0 +1,66 @@
+"""Which curve is which."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from tsmon.charts.names import shorten
+from tsmon.charts.palette import glyphs
+from tsmon.charts.spec import Curve, Line, Piece
+
+_GAP = "  "
+_SHORTEST_NAME = 10  # cells: below this a name says too little, and fewer names are better
+
+
+def legend(curves: Sequence[Curve], width: int, ascii: bool = False) -> Line:
+    """One line of at most `width` cells. Curves that find no room are counted at its end."""
+    labels = [curve.label for curve in curves]
+    keys = [_key(curve, ascii) for curve in curves]
+    for count in range(min(len(curves), max(width // 4, 1)), 0, -1):
+        more = f"{_GAP}+{len(curves) - count} more" if count < len(curves) else ""
+        room = width - len(more) - sum(map(len, keys[:count])) - len(_GAP) * (count - 1)
+        longest = _longest_name([cell_len(label) for label in labels[:count]], room)
+        if longest >= (_SHORTEST_NAME if count > 1 else 1):
+            entries = _entries(curves[:count], shorten(labels, longest, ascii)[:count], ascii)
+            if sum(cell_len(piece.text) for piece in entries) + len(more) <= width:
+                return (*entries, Piece(more, dim=True)) if more else entries
+    return ()
+
+
+def legend_lines(curves: Sequence[Curve], width: int, ascii: bool = False) -> list[Line]:
+    """Every curve, on as many lines as that takes."""
+    names = shorten([curve.label for curve in curves], width - len("── "), ascii)
+    rows: list[tuple[list[Curve], list[str]]] = []
+    used = width
+    for curve, name in zip(curves, names, strict=True):
+        size = len(_GAP + _key(curve, ascii)) + cell_len(name)
+        if used + size > width:
+            rows.append(([], []))
+            used = -len(_GAP)
+        rows[-1][0].append(curve)
+        rows[-1][1].append(name)
+        used += size
+    return [_entries(*row, ascii) for row in rows]
+
+
+def _key(curve: Curve, ascii: bool) -> str:
+    return f"{curve.symbol or glyphs(ascii).level * 2} "
+
+
+def _entries(curves: Sequence[Curve], names: Sequence[str], ascii: bool) -> Line:
+    return tuple(
+        Piece((_GAP if place else "") + _key(curve, ascii) + name, curve.colour)
+        for place, (curve, name) in enumerate(zip(curves, names, strict=True))
+    )
+
+
+def _longest_name(sizes: list[int], room: int) -> int:
+    """The limit on each name that makes all fit: short names leave their share to long ones."""
+    for place, size in enumerate(sorted(sizes)):
+        share = room // (len(sizes) - place)
+        if size > share:
+            return share
+        room -= size
+    return max(*sizes, _SHORTEST_NAME) + room

@@ -1,0 +1,85 @@
+"""Shortening names so that they can still be told apart."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from rich.cells import cell_len
+
+from tsmon.charts.palette import glyphs
+from tsmon.text import printable
+
+# A number stays whole with its exponent, so that `1e-3` and `1e-4` do not become `3` and `4`.
+_WORD = re.compile(r"(?:[0-9.]+e[-+][0-9]+|[^-_/ ,=:])+[-_/ ,=:]*|[-_/ ,=:]+")
+
+
+def shorten(names: Sequence[str], width: int, ascii: bool = False) -> list[str]:
+    """The names, printable and at most `width` cells each. What they share goes first."""
+    names = [printable(name) for name in names]
+    if ascii:
+        names = [name.encode("ascii", "backslashreplace").decode() for name in names]
+    if all(cell_len(name) <= width for name in names):
+        return names
+    if width < 1:
+        return [""] * len(names)
+    ellipsis = glyphs(ascii).ellipsis
+    words = {name: _WORD.findall(name) for name in names}
+    uses = Counter(word for its in words.values() for word in set(its))
+    short = {name: _drop_words(its, uses, width, ellipsis) for name, its in words.items()}
+    clashes: dict[str, list[str]] = {}
+    for name, text in short.items():
+        clashes.setdefault(text, []).append(name)
+    for alike in clashes.values():
+        if len(alike) > 1:
+            short.update(_from_difference(alike, width, ellipsis))
+    return [short[name] for name in names]
+
+
+def _drop_words(words: list[str], uses: Counter[str], width: int, ellipsis: str) -> str:
+    """Leave out words until it fits: those in most names first, and of those the earliest."""
+    kept: list[str | None] = list(words)
+    text = "".join(words)
+    for place in sorted(range(len(words)), key=lambda place: -uses[words[place]])[:-1]:
+        if cell_len(text) <= width or uses[words[place]] == 1:
+            break
+        kept[place] = None
+        text = "".join(word or (ellipsis if i == 0 or kept[i - 1] else "") for i, word in enumerate(kept))
+    return _cut_middle(text, width, ellipsis)
+
+
+def _from_difference(names: list[str], width: int, ellipsis: str) -> dict[str, str]:
+    """For names that still look the same: show each around the place where it parts from its nearest."""
+    ordered = sorted(names)
+    short = {}
+    for place, name in enumerate(ordered):
+        neighbours = ordered[max(place - 1, 0) : place] + ordered[place + 1 : place + 2]
+        parting = max(_shared_start(name, other) for other in neighbours)
+        start = next((i for i in range(parting) if cell_len(name[i:]) + (i > 0) <= width), parting)
+        text = name if cell_len(name) <= width else (ellipsis if start and width > 1 else "") + name[start:]
+        short[name] = text if cell_len(text) <= width else _cut_end(text, width, ellipsis)
+    return short
+
+
+def _shared_start(name: str, other: str) -> int:
+    pairs = enumerate(zip(name, other, strict=False))
+    return next((place for place, (one, two) in pairs if one != two), min(len(name), len(other)))
+
+
+def _start(text: str, width: int) -> str:
+    while cell_len(text) > width:
+        text = text[: min(len(text) - 1, width * 4)]  # a cell seldom holds more than a few code points
+    return text
+
+
+def _cut_end(text: str, width: int, ellipsis: str) -> str:
+    return _start(text, width - 1) + ellipsis if width > 2 else _start(text, width)
+
+
+def _cut_middle(text: str, width: int, ellipsis: str) -> str:
+    if cell_len(text) <= width:
+        return text
+    head = _start(text, (width - 1) // 2).rstrip(ellipsis)
+    tail = _start(text[::-1], width - 1 - cell_len(head))[::-1].lstrip(ellipsis)
+    return _start(head + ellipsis + tail, width)

@@ -1,0 +1,179 @@
+"""A curve cut down to the lowest and highest value in each column of dots, so that no spike is lost."""
+
+from __future__ import annotations
+
+import math
+from array import array
+from bisect import bisect_left, bisect_right
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import NamedTuple
+
+from tsmon.charts.blocks import LONG, listed, remembered, summarise, summary_of
+from tsmon.charts.smoothing import smoothed
+from tsmon.charts.spec import Curve
+from tsmon.runs.series import Series
+
+
+class Grid(NamedTuple):
+    """Equal columns from `start` to `end`. Each holds its left edge, and the last its right edge too."""
+
+    start: float
+    end: float
+    count: int
+
+    def column(self, x: float) -> int:
+        """The column that holds `x`, or the nearest."""
+        if x >= self.end or x <= self.start:
+            return max(self.count - 1, 0) if x >= self.end else 0
+        return min(int((x - self.start) / (self.end - self.start) * self.count + 1e-9), self.count - 1)
+
+    def edge(self, column: int) -> float:
+        # A hair early, like `column`, so that rounding never decides where a point on an edge falls.
+        if column <= 0 or column >= self.count:
+            return self.start if column <= 0 else self.end
+        return self.start + (self.end - self.start) / self.count * (column - 1e-9)
+
+
+@dataclass(eq=False)
+class Envelope:
+    """`columns` are those that hold a finite value; `lows` and `highs` go with them."""
+
+    points: range  # the indices of the series that are in view
+    columns: array[int] = field(default_factory=lambda: array("i"))
+    lows: array[float] = field(default_factory=lambda: array("d"))
+    highs: array[float] = field(default_factory=lambda: array("d"))
+    low: float = math.inf
+    high: float = -math.inf
+    broken: list[int] = field(default_factory=list)  # columns that hold NaN or an infinity
+    stretches: list[list[int]] = field(default_factory=list)  # first and last column of each unbroken line
+    # Where the line crosses empty columns: from a column and value to a column and value.
+    bridges: list[tuple[int, float, int, float]] = field(default_factory=list)
+    crossings: list[int] = field(default_factory=list)  # edge columns where a line passes with no point
+    drawn: tuple[Hashable, object] | None = None  # the last trace made of it, and for what scale
+
+
+def x_at(curve: Curve, step: float) -> float:
+    return curve.axis.interpolate(step) if curve.axis else step
+
+
+def in_view(curve: Curve, start: float, end: float) -> range:
+    """The indices of the points whose x is from `start` to `end`, both included."""
+    key = curve.axis.interpolate if curve.axis else None
+    steps = curve.series.steps
+    return range(bisect_left(steps, start, key=key), bisect_right(steps, end, key=key))
+
+
+def envelope_of(curve: Curve, grid: Grid, smoothing: float = 0.0) -> Envelope:
+    def make() -> Envelope:
+        if not smoothing:
+            return _reduce(curve, grid)
+        points = in_view(curve, grid.start, grid.end)
+        return _reduce(curve._replace(series=smoothed(curve.series, smoothing, points)), grid)
+
+    # The axis is told by its ends, as holding it would keep an old version alive.
+    axis = curve.axis and (hash(curve.axis), curve.axis.values[0], curve.axis.steps[0], curve.axis.steps[-1])
+    return remembered(curve.series, "smooth" if smoothing else "envelope", (grid, axis, smoothing), make)
+
+
+def _bounds(curve: Curve, grid: Grid, points: range) -> list[int]:
+    """The index at which each column starts, and that at which the last ends."""
+    axis, start, stop = curve.axis, points.start, points.stop
+    width = (grid.end - grid.start) / grid.count
+    edges = [grid.start + width * (column - 1e-9) for column in range(1, grid.count)]
+    places: Sequence[float] = curve.series.steps
+    if axis and (len(points) <= grid.count or axis.values[0] == axis.values[-1]):
+        places = [axis.interpolate(step) for step in places[start:stop]]
+        return [start, *(start + bisect_left(places, edge) for edge in edges), stop]
+    if axis:
+        edges = list(map(axis.inverse().interpolate, edges))
+    if len(places) < LONG:
+        places = listed(places, 0, stop)
+    return [start, *sorted([bisect_left(places, edge, start, stop) for edge in edges]), stop]
+
+
+def _reduce(curve: Curve, grid: Grid) -> Envelope:
+    series = curve.series
+    points = in_view(curve, grid.start, grid.end)
+    bounds = _bounds(curve, grid, points)
+    filled = [(column, start, stop) for column, (start, stop) in enumerate(pairwise(bounds)) if start < stop]
+    envelope = Envelope(points)
+    lows, highs, broken = _extremes(series, filled)
+    envelope.broken = [filled[place][0] for place in broken]
+    values = series.values
+    if len(filled) > 1 and not broken and filled[-1][0] - filled[0][0] == len(filled) - 1:
+        envelope.stretches = [[filled[0][0], filled[-1][0]]]  # the usual long curve: no gap of any kind
+    else:
+        _join(envelope, [(column, values[start], values[stop - 1]) for column, start, stop in filled])
+    kept = [place for place in range(len(filled)) if lows[place] <= highs[place]] if broken else None
+    if kept is not None:
+        filled, lows, highs = [filled[i] for i in kept], [lows[i] for i in kept], [highs[i] for i in kept]
+    envelope.columns = array("i", [column for column, _, _ in filled])
+    envelope.lows, envelope.highs = array("d", lows), array("d", highs)
+    _reach_edges(envelope, curve, grid, bounds)
+    envelope.low = min(envelope.lows, default=math.inf)
+    envelope.high = max(envelope.highs, default=-math.inf)
+    return envelope
+
+
+def _extremes(
+    series: Series, filled: list[tuple[int, int, int]]
+) -> tuple[list[float], list[float], list[int]]:
+    """Each column's lowest and highest finite value, and the places of those that hold another kind."""
+    if len(series) >= LONG:
+        found = [summary_of(series, start, stop) for _, start, stop in filled]
+    else:
+        values = listed(series.values, 0, len(series))
+        parts = [values[start:stop] for _, start, stop in filled]
+        if math.isfinite(sum(values)):
+            return list(map(min, parts)), list(map(max, parts)), []
+        found = list(map(summarise, parts))
+    broken = [place for place, summary in enumerate(found) if summary.broken]
+    return [summary.low for summary in found], [summary.high for summary in found], broken
+
+
+def _join(envelope: Envelope, ends: list[tuple[int, float, float]]) -> None:
+    """Join neighbours, given each column's first and last value, unless either end is not finite."""
+    before, leaving = 0, math.nan
+    for column, first, last in ends:
+        if math.isfinite(leaving) and math.isfinite(first):
+            envelope.stretches[-1][1] = column
+            if column - before > 1:
+                envelope.bridges.append((before, leaving, column, first))
+        else:
+            envelope.stretches.append([column, column])
+        before, leaving = column, last
+
+
+def _reach_edges(envelope: Envelope, curve: Curve, grid: Grid, bounds: list[int]) -> None:
+    """In a zoomed view, carry the line on to the edges, towards the points beyond them."""
+    steps, values, points = curve.series.steps, curve.series.values, envelope.points
+
+    def crossing(after: int, x: float) -> float:
+        if not 0 < after < len(steps):
+            return math.nan
+        left, right = x_at(curve, steps[after - 1]), x_at(curve, steps[after])
+        share = (x - left) / (right - left) if right > left else 0.0
+        return values[after - 1] * (1 - share) + values[after] * share
+
+    def add(place: int, column: int, value: float) -> None:
+        envelope.columns.insert(place, column)
+        envelope.lows.insert(place, value)
+        envelope.highs.insert(place, value)
+        envelope.crossings.append(column)
+
+    last = grid.count - 1
+    entering, leaving = crossing(points.start, grid.start), crossing(points.stop, grid.end)
+    if math.isfinite(entering) and bounds[0] == bounds[1]:
+        if points:
+            envelope.bridges.append((0, entering, envelope.columns[0], values[points.start]))
+            envelope.stretches[0][0] = 0
+        else:
+            envelope.stretches.append([0, 0])
+        add(0, 0, entering)
+    if math.isfinite(leaving) and bounds[-2] == bounds[-1] and envelope.columns:
+        value = values[points.stop - 1] if points else entering
+        envelope.bridges.append((envelope.columns[-1], value, last, leaving))
+        envelope.stretches[-1][1] = last
+        add(len(envelope.columns), last, leaving)

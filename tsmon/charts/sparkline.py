@@ -1,0 +1,48 @@
+"""A series in one line of bars."""
+
+from __future__ import annotations
+
+import math
+from itertools import pairwise
+
+from tsmon.charts.blocks import remembered, summary_of
+from tsmon.charts.palette import glyphs
+from tsmon.runs.series import Series
+
+_STANDS_OUT = 1.5  # times a usual cell's whole spread, from the mean: noise reaches about half of it
+_SAME = 1e-9  # values closer than this share of their size differ by rounding alone
+
+
+def sparkline(series: Series, width: int, ascii: bool = False) -> str:
+    """Exactly `width` cells; a short series takes one a point, and leaves the rest blank.
+
+    A cell shows the mean of its points, unless one of them stands out or is not finite.
+    """
+    if width < 1 or not series:
+        return " " * width
+    return remembered(series, "sparkline", (width, ascii), lambda: _draw(series, width, ascii).ljust(width))
+
+
+def _draw(series: Series, width: int, ascii: bool) -> str:
+    count = min(width, len(series))
+    bounds = [len(series) * cell // count for cell in range(count + 1)]
+    cells = [summary_of(series, start, stop) for start, stop in pairwise(bounds)]
+    # Everything is halved, so that differences cannot overflow.
+    spreads = sorted(cell.high / 2 - cell.low / 2 for cell in cells if cell.low <= cell.high)
+    usual = spreads[(len(spreads) - 1) // 2] if spreads else 0.0
+    values = []
+    for low, high, mean, broken in cells:
+        up, down = high / 2 - mean / 2, mean / 2 - low / 2
+        value = mean if max(up, down) <= usual * _STANDS_OUT else high if up >= down else low
+        values.append(math.nan if broken else value / 2)
+
+    finite = list(filter(math.isfinite, values))
+    bottom, top = min(finite, default=0.0), max(finite, default=0.0)
+    bars, cross = glyphs(ascii).bars, glyphs(ascii).nonfinite
+
+    def bar(value: float) -> str:
+        if top - bottom <= abs(top) * _SAME:
+            return bars[(len(bars) - 1) // 2]
+        return bars[round((value - bottom) / (top - bottom) * (len(bars) - 1))]
+
+    return "".join(cross if math.isnan(value) else bar(value) for value in values)
