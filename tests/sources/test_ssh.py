@@ -1,0 +1,429 @@
+"""SshSource against a real OpenSSH server."""
+
+import contextlib
+import errno
+import os
+import random
+import shutil
+import socket
+import subprocess
+import time
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from tests.support.files import write_checkpoint
+from tests.support.sshd import (
+    PYTHON_38,
+    SERVER_PYTHON,
+    free_port,
+    needs_sshd,
+    public,
+    serving,
+    wait_until,
+    write_script,
+)
+from tsmon.sources import ssh, ssh_command, ssh_link
+from tsmon.sources.base import Span, Unreachable
+from tsmon.sources.ssh import SshSource, connect_all
+from tsmon.sources.tree import ENDED, Tree
+
+pytestmark = needs_sshd
+
+
+@pytest.fixture
+def server(tmp_path):
+    banner = tmp_path / "banner"
+    banner.write_text("Authorised use only.\nPermission denied to all others.\n")
+    with serving(tmp_path / "ssh", f"Banner {banner}") as server:
+        yield server
+
+
+@pytest.fixture
+def source_for(monkeypatch):
+    monkeypatch.setattr(ssh, "_RETRY_SECONDS", (0.05, 0.2))
+    monkeypatch.setattr(ssh, "_can_prompt", lambda: False)  # not on the terminal of whoever runs the tests
+    with contextlib.ExitStack() as stack:
+
+        def make(host, *roots, connect=True):
+            source = stack.enter_context(contextlib.closing(SshSource(host, poll=0.05)))
+            source.follow(roots)
+            if connect:
+                source.connect()
+            return source
+
+        yield make
+
+
+def listing(source, until=lambda files: True):
+    """All that is reported up to the end of a scan after which `until` holds."""
+    roots, files = {}, {}
+
+    def settled():
+        with contextlib.suppress(Unreachable):
+            changes = source.changes(0.2)
+            roots.update(changes.roots)
+            files.update(changes.files)
+            return not changes.scanning and until(files)
+
+    wait_until(settled)
+    return roots, files
+
+
+def failure(source):
+    with pytest.raises(Unreachable) as caught:
+        wait_until(lambda: not source.changes(0.2))
+    assert str(caught.value).isprintable()
+    return str(caught.value)
+
+
+def assert_serves(source_for, server, host="gpu1"):
+    state = write_checkpoint(server.home(host) / "run", 50)
+    source = source_for(host, "run")
+    assert list(listing(source)[1]) == [str(state)]
+    assert source.read([Span(str(state), 0, 1 << 30)]) == [state.read_bytes()]
+    return source
+
+
+def test_the_listing_is_that_of_a_local_scan(server, source_for):
+    server.add_host("gpu1")
+    home = server.home("gpu1")
+    for index in range(20):
+        write_checkpoint(home / "runs" / f"run-{index}", 50)
+    roots, files = listing(source_for("gpu1", "runs", "~/runs/run-1", "", str(home / "absent")))
+    assert {given: root[:2] for given, root in roots.items()} == {
+        "runs": (str(home / "runs"), "directory"),
+        "~/runs/run-1": (str(home / "runs/run-1"), "directory"),
+        "": (str(home), "directory"),
+        str(home / "absent"): (str(home / "absent"), "missing"),
+    }
+    tree, local = Tree(), {}
+    tree.follow([str(home)])
+    while len(local) < 20:
+        local.update(tree.poll().files)
+    assert files == local
+
+
+def test_changes_and_roots_added_later_are_reported(server, source_for):
+    server.add_host("gpu1")
+    source = assert_serves(source_for, server)
+    newer = write_checkpoint(server.home("gpu1") / "run", 100)
+    assert str(newer) in listing(source, until=bool)[1]
+    other = write_checkpoint(server.home("gpu1") / "other", 50)
+    source.follow(["other"])
+    assert str(other) in listing(source)[1]
+
+
+def test_reads_and_digests_from_many_threads_share_one_connection(server, source_for):
+    relay = server.add_host("gpu1")
+    data = random.Random(0).randbytes(1 << 20)
+    path = server.home("gpu1") / "data"
+    path.write_bytes(data)
+    source = source_for("gpu1")
+    spans = [(0, 0), (0, 1 << 18), (0, 1 << 40), (1 << 19, 1 << 20), (1 << 21, 5)]
+    spans += [(start * 1000, start * 77) for start in range(100)]
+
+    def fetch(where):
+        span = Span(str(path), *where)
+        return source.read([span, span])[1], source.digest(span._replace(size=min(span.size, 1 << 21)))
+
+    with ThreadPoolExecutor(source.parallel) as pool:
+        results = list(pool.map(fetch, spans))
+    wanted = [data[start : start + size] for start, size in spans]
+    assert results == [(piece, zlib.crc32(piece)) for piece in wanted]
+    assert relay.connections == 1
+    gone, folder = source.read([Span(f"{path}-gone", 0, 1), Span(str(path.parent), 0, 1)])
+    assert isinstance(gone, FileNotFoundError)
+    assert folder.errno == errno.EISDIR
+    with pytest.raises(FileNotFoundError):
+        source.digest(Span(f"{path}-gone", 0, 1))
+
+
+def test_state_files_travel_compressed(server, source_for):
+    relay = server.add_host("gpu1")
+    state = write_checkpoint(server.home("gpu1"), 20_000)
+    source = source_for("gpu1")
+    before = relay.carried
+    assert source.read([Span(str(state), 0, 1 << 30)]) == [state.read_bytes()]
+    assert relay.carried - before < state.stat().st_size / 5
+
+
+def test_after_a_drop_exactly_the_differences_are_reported(server, source_for):
+    relay = server.add_host("gpu1")
+    run = server.home("gpu1") / "run"
+    kept, rotated = write_checkpoint(run, 100), write_checkpoint(run, 50)
+    log = run.with_name("slurm-1.out")
+    log.write_text("a\n")
+    run.with_name("slurm-2.out").write_text("b\n")
+    source = source_for("gpu1", "")
+    assert len(listing(source)[1]) == 4
+
+    relay.cut()
+    assert failure(source).startswith("gpu1: disconnected (")
+    with pytest.raises(Unreachable):
+        source.read([Span(str(kept), 0, 1)])
+    shutil.rmtree(rotated.parent)
+    new = write_checkpoint(run, 150)
+    os.utime(log, (1, 1))  # a new scan passes over a log this old, but it has not gone
+    relay.restore()
+
+    roots, files = listing(source)
+    assert roots == {}
+    assert {path: entry and entry.size for path, entry in files.items()} == {
+        str(rotated): None,
+        str(new): new.stat().st_size,
+        str(log): 2,
+    }
+    log.unlink()
+    assert listing(source, until=bool)[1] == {str(log): None}
+
+
+def test_paces_are_given_to_each_new_probe(server, source_for, monkeypatch):
+    sent = []
+    send = ssh_link.Link.send
+    monkeypatch.setattr(ssh_link.Link, "send", lambda link, *all_: (sent.extend(all_), send(link, *all_)))
+    relay = server.add_host("gpu1")
+    source = assert_serves(source_for, server)
+    source.pace({"/run": ENDED})
+    relay.cut()
+    failure(source)
+    sent.clear()
+    relay.restore()
+    listing(source)
+    assert ["pace", "/run", ENDED] in [message.fields for message in sent]
+
+
+def test_a_silent_drop_is_noticed_at_both_ends(server, source_for, monkeypatch):
+    relay = server.add_host("gpu1")
+    with monkeypatch.context() as patch:
+        patch.setattr(ssh_link, "PATIENCE_SECONDS", 3)
+        patch.setattr(ssh_link, "CLIENT_BEAT_SECONDS", 0.2)
+        source = assert_serves(source_for, server)
+        (probe,) = server.probes()
+        relay.freeze()
+        patch.setattr(ssh_link, "SILENT_SECONDS", 1)
+        with pytest.raises(Unreachable, match=r"gpu1: disconnected \(no answer\)"):
+            source.read([Span("/any", 0, 1)])
+    wait_until(lambda: not probe.is_running())
+    relay.restore()
+    assert listing(source) == ({}, {})
+
+
+def test_nothing_is_written_or_left_running(server, source_for):
+    server.add_host("gpu1", startup="export PYTHONPATH=$HOME")
+    home = server.home("gpu1")
+    for name in ("json", "zlib", "sitecustomize"):
+        (home / f"{name}.py").write_text("open('imported', 'w')")
+    write_checkpoint(home / "run", 50)
+    before = sorted(home.rglob("*"))
+    source = assert_serves(source_for, server)
+    (probe,) = server.probes()
+    clients = [child for child in psutil.Process().children() if child.name() == "ssh"]
+    assert clients
+    assert not PYTHON_38 or "3.8" in probe.exe()
+    source.close()
+    wait_until(lambda: not any(process.is_running() for process in [probe, *clients]))
+    assert sorted(home.rglob("*")) == before
+
+
+@pytest.mark.parametrize("name", ["dash", "bash", "zsh", "fish", "tcsh", "ksh"])
+def test_any_login_shell(server, source_for, name):
+    server.add_host("gpu1", shell=shutil.which(name) or pytest.skip(f"{name} is not installed"))
+    assert_serves(source_for, server)
+
+
+def test_chatty_start_up_files_do_no_harm(server, source_for):
+    startup = """
+        echo "$SSH_ORIGINAL_COMMAND"; printf 'Welcome\\377\\0 with no line end'; echo 'quota exceeded' >&2
+        timeout 0.1 cat >/dev/null
+        (while echo still here; do echo and here >&2; sleep 0.01; done) &
+    """
+    server.add_host("gpu1", startup=startup)
+    source = assert_serves(source_for, server)
+    path = server.home("gpu1") / "data"
+    path.write_bytes(random.Random(0).randbytes(3 << 20))
+    assert source.read([Span(str(path), 0, 3 << 20)]) == [path.read_bytes()]
+
+
+def test_a_config_meant_for_logging_in_by_hand(server, source_for, tmp_path):
+    port = free_port()
+    server.add_host(
+        "gpu1",
+        RequestTTY="force",
+        RemoteCommand="exit 3",
+        SessionType="none",
+        StdinNull="yes",
+        ForkAfterAuthentication="yes",
+        LocalForward=f"127.0.0.1:{port} 127.0.0.1:{server.port}",
+        PermitLocalCommand="yes",
+        LocalCommand=f"touch {tmp_path}/ran",
+        ControlMaster="auto",
+        ControlPath=f"{tmp_path}/c",
+        ControlPersist="60",
+    )
+    assert_serves(source_for, server)
+    assert not (tmp_path / "ran").exists()
+    assert not (tmp_path / "c").exists()
+    socket.create_server(("127.0.0.1", port)).close()  # still free
+
+
+def test_through_a_jump_host(server, source_for):
+    gate = server.add_host("gate")
+    server.add_host("gpu1", ProxyJump="gate")
+    assert_serves(source_for, server)
+    assert gate.connections == 1
+
+
+def test_the_users_shared_connection_is_used_and_left_open(server, source_for, tmp_path_factory):
+    control = tmp_path_factory.mktemp("c") / "c"
+    relay = server.add_host("gpu1", ControlPath=control)
+    with subprocess.Popen(["ssh", "-qMN", "gpu1"], stdin=subprocess.DEVNULL) as master:
+        try:
+            wait_until(control.exists)
+            assert_serves(source_for, server).close()
+            wait_until(lambda: not server.probes())
+            assert (relay.connections, master.poll()) == (1, None)
+        finally:
+            master.terminate()
+
+
+@pytest.mark.parametrize("ahead", [0, 3600, -90])
+def test_clock_skew(server, source_for, tmp_path, ahead):
+    shifted = f"import time;now=time.time;time.time=lambda:now()+{ahead}"
+    python = write_script(
+        tmp_path / "python",
+        f'[ "$2" = -c ] && exit 0\ncode="$5"; shift 5\nexec {SERVER_PYTHON} -I -c "{shifted};$code" "$@"',
+    )
+    server.add_host("gpu1", python=python)
+    assert source_for("gpu1").skew == (pytest.approx(ahead, abs=5) if ahead else 0)
+
+
+def test_odd_paths_stay_text(server, source_for):
+    server.add_host("gpu1", startup="export LC_ALL=C")
+    home = server.home("gpu1")
+    names = ["-oProxyCommand=x", "a b", 'it\'s "so"', "$(touch ran)", "`touch ran`;*", "größe\n", "\udcff"]
+    states = [write_checkpoint(home / name, 50) for name in names]
+    source = source_for("gpu1", *names)
+    assert set(listing(source)[1]) == set(map(str, states))
+    assert source.read([Span(str(state), 0, 1) for state in states]) == [b"{"] * len(names)
+    assert sorted(os.listdir(home)) == sorted(names)
+
+
+@pytest.mark.parametrize(
+    "host", ["-V", "-oProxyCommand=true", "me@-V", "-l@gpu1", "a b", "a'b", "$(true)", "`true`@a", "a\n", ""]
+)
+def test_an_odd_host_never_reaches_ssh(source_for, tmp_path, monkeypatch, host):
+    write_script(tmp_path / "ssh", f": > {tmp_path}/ran")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert failure(source_for(host)).endswith(": not a valid [user@]host")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("host", "given"), [("me@[::1]", "me@::1"), ("me@lab.org@gpu_1.lab", "me@lab.org@gpu_1.lab")]
+)
+def test_hosts_as_scp_spells_them(source_for, tmp_path, monkeypatch, host, given):
+    write_script(tmp_path / "ssh", 'while [ "$1" != -- ]; do shift; done; echo "got $2" >&2; exit 255')
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert failure(source_for(host)) == f"{host}: got {given}"
+
+
+def test_no_ssh(source_for, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert failure(source_for("gpu1")) == "gpu1: there is no `ssh` on PATH; install an OpenSSH client"
+
+
+def test_a_wrong_host(server, source_for):
+    port = free_port()
+    server.add_host("gpu1", Port=port, LogLevel="QUIET")
+    assert failure(source_for("gpu1")) == f"gpu1: connect to host 127.0.0.1 port {port}: Connection refused"
+
+
+def test_a_refused_key_is_not_tried_again_and_again(server, source_for):
+    key = server.new_key("other")
+    relay = server.add_host("gpu1", IdentityFile=key, User="nobody-at-all")
+    source = source_for("gpu1")
+    assert (
+        failure(source) == "gpu1: login refused for nobody-at-all@127.0.0.1 (the server accepts: publickey)"
+    )
+    assert relay.connections == 1
+
+
+def test_a_rescan_tries_again_at_once(server, source_for, monkeypatch):
+    monkeypatch.setattr(ssh, "_REFUSED_RETRY_SECONDS", (600,))
+    key = server.new_key("other")
+    server.add_host("gpu1", IdentityFile=key)
+    source = source_for("gpu1", "")
+    assert "login refused" in failure(source)
+    server.authorized_keys.write_text(public(key))
+    source.rescan()
+    assert listing(source)[0][""].kind == "directory"
+
+
+def test_host_keys_are_checked(server, source_for):
+    server.add_host("new", HostKeyAlias="new")
+    server.add_host("changed", HostKeyAlias="changed")
+    known = f"changed {public(server.key)}"
+    server.known_hosts.write_text(known)
+    assert failure(source_for("new")).startswith("new: the host key is not known")
+    assert failure(source_for("changed")).startswith("changed: the host key has changed")
+    assert server.known_hosts.read_text() == known
+
+
+@pytest.mark.parametrize(
+    ("startup", "reason"),
+    [
+        ("echo This account is not available.; exit 1", "did not run Python: This account is not available"),
+        ("exec yes", "start-up files print without end"),
+        ("echo tsmon is ready; exec yes", "the server sent endless other output"),
+    ],
+)
+def test_a_server_that_does_not_run_the_probe(server, source_for, startup, reason):
+    server.add_host("gpu1", startup=startup)
+    assert failure(source_for("gpu1")).endswith(reason)
+
+
+def test_no_python(server, source_for):
+    server.add_host(
+        "gpu1", startup="SSH_ORIGINAL_COMMAND=$(echo \"$SSH_ORIGINAL_COMMAND\" | sed 's/python/no/g')"
+    )
+    assert failure(source_for("gpu1")) == "gpu1: no Python 3.8 or newer on the server's PATH"
+
+
+def test_an_unusable_python3_is_passed_over(server, source_for, tmp_path):
+    server.add_host("gpu1", python=write_script(tmp_path / "old", "echo Python 3.6; exit 1"))
+    (server.home("gpu1").with_name("bin") / "python").symlink_to(SERVER_PYTHON)
+    assert_serves(source_for, server)
+
+
+def test_start_up_files_that_never_end(server, source_for, monkeypatch):
+    server.add_host("gpu1", startup="exec cat")
+    source = source_for("gpu1", connect=False)
+    connect_all([source])
+    wait_until(lambda: source._link and source._link.logged_in)
+    monkeypatch.setattr(ssh_command, "START_SECONDS", 0.5)
+    assert failure(source) == "gpu1: the shell's start-up files do not end"
+
+
+def test_a_dead_host_holds_up_no_other(server, source_for, monkeypatch):
+    monkeypatch.setattr(ssh, "_can_prompt", lambda: True)
+    monkeypatch.setattr(ssh, "_ANSWER_SECONDS", 0.3)
+    server.add_host("dead", ConnectTimeout=600).freeze()
+    server.add_host("gpu1")
+    dead, live = source_for("dead", "", connect=False), source_for("gpu1", "", connect=False)
+    connect_all([dead, live])
+    assert listing(live)[0][""].kind == "directory"
+    assert dead.changes(0) == ({}, {}, True)
+
+
+def test_retries_back_off(server, source_for, monkeypatch):
+    pauses = []
+    server.add_host("gpu1", Port=free_port())
+    source = source_for("gpu1", connect=False)
+    monkeypatch.setattr(ssh, "_RETRY_SECONDS", (1, 2, 4))
+    monkeypatch.setattr(source._retry, "wait", lambda seconds: (pauses.append(seconds), time.sleep(0.01)))
+    source.connect()
+    wait_until(lambda: len(pauses) >= 4)
+    assert pauses[:4] == [1, 2, 4, 4]
