@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 MAX_METRICS = 10_000
 MAX_DEPTH = 16  # of dicts inside a logged value
 _MAX_NUMBER_TEXT = 40
+_MAX_STEP = 2**53  # steps are kept as doubles
 
 
 class BadFile(Exception):
@@ -72,3 +73,21 @@ def numbers(row: Mapping[str, object], prefix: str = "", depth: int = 0) -> dict
         elif (parsed := number(value)) is not None:
             found[f"{prefix}{key}"] = parsed
     return found
+
+
+def step_number(value: object) -> int | None:
+    parsed = number(value)
+    return int(parsed) if parsed is not None and 0 <= parsed < _MAX_STEP else None
+
+
+def is_summary(names: Collection[str]) -> bool:
+    """Whether a row with these names is the one that closes training.
+
+    One name is not proof: training rows can carry `train_runtime`, and scripts log a `train_loss`
+    of their own. Very old versions put `total_flos` in every row.
+    """
+    if "loss" in names or "eval_loss" in names:
+        return False
+    return "total_flos" in names or (
+        "train_runtime" in names and ("train_loss" in names or "train_samples_per_second" in names)
+    )

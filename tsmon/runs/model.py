@@ -77,7 +77,7 @@ class Aside(NamedTuple):
 
 
 class Patience(NamedTuple):
-    used: int | None  # None where the Trainer does not keep its counter up to date
+    used: int
     limit: int
 
 
@@ -92,6 +92,7 @@ class Run:
     path: str
     state: State
     source: str | None = None  # the state file in use
+    logs: tuple[str, ...] = ()  # the live logs joined to it. A log's own run ends when it joins another
     stop_reason: Literal["early_stopping", "unknown"] | None = None
     reachable: bool = True
     step: int | None = None

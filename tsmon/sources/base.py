@@ -28,7 +28,10 @@ class Source(Protocol):
 
     prefix: str  # put before paths that the user sees: "" or "host:"
     parallel: int  # how many runs are worth reading at once
-    skew: float  # seconds by which the source's clock is ahead of ours
+
+    @property
+    def skew(self) -> float:
+        """Seconds by which the source's clock is ahead of ours."""
 
     def follow(self, roots: Sequence[str]) -> None:
         """Add files or trees to those that `changes` reports on."""
@@ -53,3 +56,11 @@ class Source(Protocol):
 
     def close(self) -> None:
         """Stop, without waiting for anything that may hang."""
+
+
+def read_one(source: Source, path: str, start: int, size: int) -> bytes:
+    """Raises OSError."""
+    (result,) = source.read([Span(path, start, size)])
+    if isinstance(result, OSError):
+        raise result
+    return result

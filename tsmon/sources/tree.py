@@ -146,6 +146,7 @@ class Tree:
         self._stirred: dict[str, int] = {}
         self._paces: dict[str, int] = {}
         self._news = Changes({}, {}, False)
+        self.shape = 0  # grows whenever `worth_watching` may have changed
         self._rotas = (
             _Rota(300, self._urgent),
             _Rota(60, lambda: self._paths_of_runs(QUIET)),
@@ -161,6 +162,7 @@ class Tree:
     def pace(self, paces: Mapping[str, int]) -> None:
         """Mark directories as those of RUNNING, QUIET or ENDED runs; the first are polled most."""
         self._paces.update(paces)
+        self.shape += 1
 
     def rescan(self) -> None:
         self._waiting.extend((path, folder.depth) for path, folder in self._folders.items())
@@ -263,6 +265,7 @@ class Tree:
             self._report(path, _entry(path))
         if root != before:
             self._roots[given] = self._news.roots[given] = root
+            self.shape += 1
 
     def _check(self, path: str, surely: bool = False) -> None:
         folder = self._folders.get(path)
@@ -335,7 +338,9 @@ class Tree:
         if path in self._folders and self._folders[path].identity != identity:
             self._drop(path)
         self._holders[identity] = path
-        self._folders.setdefault(path, _Folder(identity, depth))
+        if path not in self._folders:
+            self._folders[path] = _Folder(identity, depth)
+            self.shape += 1
         return True
 
     def _wanted_files(
@@ -361,6 +366,7 @@ class Tree:
         folder = self._folders.pop(path, None)
         if folder is not None:
             self._holders.pop(folder.identity, None)
+            self.shape += 1
             for below in (*folder.files, *folder.children):
                 self._drop(below)
             for given, root in self._roots.items():

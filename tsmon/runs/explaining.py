@@ -1,0 +1,82 @@
+"""Findings and remarks about a run's files, as opposed to its curves."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+
+from tsmon.analysis.metrics import is_timing
+from tsmon.runs.joining import Joined
+from tsmon.runs.log_file import LogFile
+from tsmon.runs.model import Finding, Run, Severity
+from tsmon.runs.problems import Problem
+from tsmon.runs.state_files import StateFile, StateFiles
+from tsmon.runs.timing import Timing
+from tsmon.sources.tree import Entry, role
+from tsmon.text import duration
+
+_NAMES_LISTED = 3
+_PROBLEMS_LISTED = 5  # a clone without Git LFS has one for every checkpoint
+
+
+def survives(file: StateFile, joined: Joined) -> bool:
+    """Whether a state file is from before the point from which training was launched again."""
+    if joined.relaunched_at is None:
+        return True
+    first_steps = (series.steps[0] for series in joined.history.metrics.values() if series.steps[0])
+    return min(first_steps, default=0) <= file.step < joined.relaunched_at
+
+
+def mixed(directory: str, states: StateFiles, joined: Joined) -> tuple[Finding, ...]:
+    others = [*states.foreign, *(file for file in states.own if not survives(file, joined))]
+    others.sort(key=lambda file: file.length)
+    if not others:
+        return ()
+    names = [os.path.relpath(file.folder if file.in_checkpoint else file.path, directory) for file in others]
+    listed = ", ".join(names[:_NAMES_LISTED])
+    if len(names) > _NAMES_LISTED:
+        listed += f" and {len(names) - _NAMES_LISTED} more"
+    verb = "is" if len(names) == 1 else "are"
+    message = f"{listed} {verb} of another or an abandoned run, and left out here."
+    return (Finding("mixed", "note", None, others[0].step, message),)
+
+
+def log_problems(logs: Iterable[LogFile]) -> dict[str, Problem]:
+    causes = {
+        log.path: log.problem or log.facts.damage or log.mishap for log in logs if not log.facts.foreign
+    }
+    return {path: Problem(cause) for path, cause in causes.items() if cause}
+
+
+def directory_problems(files: Mapping[str, Entry]) -> dict[str, Problem]:
+    return {
+        path: Problem(entry.problem)
+        for path, entry in files.items()
+        if entry.problem and not role(os.path.basename(path))
+    }
+
+
+def unreadable(prefix: str, causes: Mapping[str, str], has_data: bool) -> tuple[Finding, ...]:
+    severity: Severity = "warning" if has_data else "error"
+    paths = sorted(causes, key=lambda path: (role(os.path.basename(path)) != "state", path))
+    messages = [f"{prefix}{path}: {causes[path]}" for path in paths[:_PROBLEMS_LISTED]]
+    if len(paths) > _PROBLEMS_LISTED:
+        messages[-1] += f" (and {len(paths) - _PROBLEMS_LISTED} more files cannot be read)"
+    return tuple(Finding("unreadable", severity, None, None, message) for message in messages)
+
+
+def remarks(run: Run, timing: Timing | None = None, has_live_log: bool = False) -> tuple[str, ...]:
+    lines = []
+    evaluations = [name for name in run.metrics if name.startswith("eval_")]
+    if not run.metrics and any(aside.why == "summary" for aside in run.asides):
+        lines.append("Only the closing summary was logged: logging_steps is longer than the run.")
+    elif not run.metrics:
+        lines.append("Nothing has been logged: no step so far was a multiple of logging_steps.")
+    elif evaluations and all(map(is_timing, evaluations)):
+        lines.append("Evaluation logged no loss or score, only timings: does the evaluation set have labels?")
+    if timing and run.state == "running" and not has_live_log:
+        rhythm = f", about every {duration(timing.gap)}" if timing.gap else ""
+        lines.append(
+            f'Updates at each save{rhythm}. For every row, add its console log or report_to="tensorboard".'
+        )
+    return tuple(lines)

@@ -1,0 +1,142 @@
+"""Joins the legs of live logs to a run's saved history, as one set of curves."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from tsmon.runs.history import History
+from tsmon.runs.legs import Leg
+from tsmon.runs.placing import Ruler, is_training
+from tsmon.runs.state_files import Parsed
+
+_MOST_EXACT_FIRST = ("events", "jsonl", "console")
+
+
+@dataclass
+class Joined:
+    history: History
+    step: int | None  # the last that `history` speaks for
+    written: float  # when its newest leg was saved or began, by the source's clock
+    legs: list[Leg] = field(default_factory=list)  # that make up the history, in order, from one kind of log
+    current: list[Leg] = field(default_factory=list)  # the newest leg, as each kind of log has it
+    relaunched_at: int | None = None  # the first step trained since the state file was written
+    approximate_from: int | None = None
+
+
+def ruler_of(saved: Parsed | None) -> Ruler:
+    if saved is None:
+        return Ruler()
+    fields, history = saved.file.outline.fields, saved.history
+    per_epoch = fields.step / fields.epoch if fields.epoch and fields.step else None
+    steps = next((series.steps for name, series in history.metrics.items() if is_training([name])), ())
+    gaps = sorted(int(later - earlier) for earlier, later in zip(steps[-8:], steps[-8:][1:], strict=False))
+    interval = gaps[len(gaps) // 2] if gaps else None
+    return Ruler(per_epoch and round(per_epoch, 3), interval or fields.logging_steps)
+
+
+def join(saved: Parsed | None, legs: Sequence[Leg]) -> Joined:
+    if saved:
+        joined = Joined(saved.history, saved.file.step, saved.file.entry.mtime)
+    else:
+        joined = Joined(History(), None, 0.0)
+    ruler = ruler_of(saved)
+    for leg in legs:
+        leg.measure_by(ruler)
+    in_order = sorted(legs, key=_ended)
+    for kind in _MOST_EXACT_FIRST:
+        training = [leg for leg in in_order if leg.log.kind == kind and leg.first_step is not None]
+        if training:
+            _join_kind(joined, training)
+    if joined.step is None and legs:  # a job that only evaluates
+        last = in_order[-1]
+        joined.history, joined.step, joined.current = last.history, last.last_step, [last]
+    return joined
+
+
+def _ended(leg: Leg) -> float:
+    """Legs of one file keep their order, as the sort is stable."""
+    first = leg.log.legs[0].times
+    return first.values[0] if first else leg.log.entry.mtime
+
+
+def _join_kind(joined: Joined, legs: list[Leg]) -> None:
+    """Go on with the leg that wrote the history, then let those launched since supersede it."""
+    writer = _writer(joined, legs)
+    chain: list[Leg] = []
+    if writer is None:
+        later = [leg for leg in legs if _began_after(leg, joined.written) or _follows(leg, joined)]
+    else:
+        later = legs[legs.index(writer) + 1 :]
+        chain = _chain_to(writer, legs[: legs.index(writer)], joined.history)
+        # A log that fell silent before the newest leg began is of an earlier one, however alike.
+        if joined.relaunched_at is None or writer.log.entry.mtime >= joined.written:
+            _extend(joined, writer)
+    for leg in later:
+        _supersede(joined, leg)
+        chain = [earlier for earlier in chain if _first(earlier) < _first(leg)] + [leg]
+    if later or not joined.legs:
+        joined.legs = chain
+
+
+def _first(leg: Leg) -> int:
+    return leg.first_step or 0
+
+
+def _began_after(leg: Leg, moment: float) -> bool:
+    """Both the job's clock and the file server's must say so, as they may differ."""
+    times, mtime = leg.times, leg.log.entry.mtime
+    if not times:
+        return leg.is_last and mtime > moment
+    return (
+        min(times.values[0], mtime - (leg.log.legs[-1].times or times).values[-1] + times.values[0]) > moment
+    )
+
+
+def _follows(leg: Leg, joined: Joined) -> bool:
+    return joined.step is None or (_first(leg) > joined.step and leg.log.entry.mtime >= joined.written)
+
+
+def _writer(joined: Joined, legs: list[Leg]) -> Leg | None:
+    if joined.step is None:
+        return None
+    # A repeatable job that is launched again logs the same rows, so agreement alone is not enough.
+    earlier = [leg for leg in legs if not (leg.times and _began_after(leg, joined.written))]
+    agreeing = [leg for leg in earlier if leg.agrees_with(joined.history)]
+    if not joined.history.metrics:  # saved before the first row
+        agreeing = earlier[-1:]
+    last_row = joined.history.last_step or 0
+    reaching = [leg for leg in agreeing if (leg.last_step or 0) >= last_row]
+    return next(reversed(reaching or agreeing), None)
+
+
+def _chain_to(writer: Leg, earlier: list[Leg], history: History) -> list[Leg]:
+    chain = [writer]
+    for leg in reversed(earlier):
+        if _first(leg) < _first(chain[0]) and leg.agrees_with(history.before(_first(chain[0]))):
+            chain.insert(0, leg)
+    return chain
+
+
+def _extend(joined: Joined, leg: Leg) -> None:
+    step, last = joined.step or 0, leg.last_step or 0
+    joined.history = joined.history.followed_by(leg.history, step)
+    joined.current.append(leg)
+    if last > step:
+        joined.step = last
+        if leg.approximate and joined.approximate_from is None:
+            joined.approximate_from = step + 1
+
+
+def _supersede(joined: Joined, leg: Leg) -> None:
+    first = _first(leg)
+    kept = joined.history.before(first)
+    if is_training(kept.metrics.keys()):
+        joined.history = kept.followed_by(leg.history, first - 1)
+    else:
+        joined.history = leg.history
+    joined.step, joined.current = leg.last_step, [leg]
+    joined.written = leg.times.values[0] if leg.times else leg.log.entry.mtime
+    joined.relaunched_at = first if joined.relaunched_at is None else min(first, joined.relaunched_at)
+    if joined.approximate_from is None or joined.approximate_from >= first:
+        joined.approximate_from = first if leg.approximate else None

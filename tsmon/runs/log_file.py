@@ -1,0 +1,94 @@
+"""Follows one growing log, reading only its new bytes."""
+
+from __future__ import annotations
+
+from tsmon.formats.rows import BadFile, LogFacts, LogParser, Row
+from tsmon.runs.legs import Leg
+from tsmon.runs.model import Param
+from tsmon.runs.params import clean
+from tsmon.sources.base import Source, read_one
+from tsmon.sources.tree import Entry
+
+# Each takes some tens of milliseconds to parse, after which other runs get their turn.
+_SLICE_BYTES = {"events": 256 << 10, "jsonl": 256 << 10, "console": 2 << 20}
+_OVERLAP_BYTES = 64  # read again each time, to tell a file that grew from one that was replaced
+
+
+class LogFile:
+    def __init__(self, path: str, kind: str, entry: Entry) -> None:
+        self.path = path
+        self.kind = kind
+        self.entry = entry
+        self.legs: list[Leg] = []
+        self.problem = ""  # why it cannot be read now
+        self.mishap = ""  # what happened to it
+        self.complete = False  # has been read to its end at least once
+        self.params: dict[str, dict[str, Param]] = {}  # by the name of the file that would hold the same
+        self._parser = _parser(kind)
+        self._read_as: Entry | None = None
+        self._offset = 0
+        self._overlap = b""
+        self._repeats = False  # the file was replaced, and so far by the same rows
+
+    @property
+    def facts(self) -> LogFacts:
+        return self._parser.facts
+
+    @property
+    def behind(self) -> bool:
+        return self._read_as != self.entry
+
+    def advance(self, source: Source) -> None:
+        """Read one more slice."""
+        entry = self.entry
+        try:
+            if entry.problem:
+                raise BadFile(entry.problem)
+            more = self._read_slice(source, entry)
+            self.problem = ""
+        except FileNotFoundError:
+            more = False
+        except (BadFile, OSError) as error:
+            more, self.problem = False, (error.strerror if isinstance(error, OSError) else None) or str(error)
+        if not more:
+            self._read_as, self.complete = entry, True
+
+    def _read_slice(self, source: Source, entry: Entry) -> bool:
+        kept, size = len(self._overlap), _SLICE_BYTES[self.kind]
+        data = read_one(source, self.path, self._offset - kept, kept + size)
+        if not data.startswith(self._overlap):
+            if self.legs:
+                self.mishap = "was truncated or replaced; the rows read before that are kept"
+            self._parser, self._offset, self._overlap, self._repeats = _parser(self.kind), 0, b"", True
+            return True
+        self._offset += len(data) - kept
+        self._overlap = data[-_OVERLAP_BYTES:]
+        for row in self._parser.feed(data[kept:]):
+            self._add(row)
+        logged = {"training_args.bin": self.facts.arguments, "config.json": self.facts.model_config}
+        self.params.update(
+            {name: clean(found) for name, found in logged.items() if found and name not in self.params}
+        )
+        return len(data) == kept + size and self._offset < entry.size and not self.facts.foreign
+
+    def _add(self, row: Row) -> None:
+        self._repeats = self._repeats and any(leg.has(row) for leg in self.legs)
+        if not self._repeats:
+            if not self.legs or not self.legs[-1].takes(row):
+                self.legs.append(Leg(self))
+            self.legs[-1].add(row)
+
+
+def _parser(kind: str) -> LogParser:
+    # Imported here, as most runs have none of these logs and start-up time counts.
+    if kind == "events":
+        from tsmon.formats.tfevents import EventParser
+
+        return EventParser()
+    if kind == "jsonl":
+        from tsmon.formats.jsonl import JsonlParser
+
+        return JsonlParser()
+    from tsmon.formats.console import ConsoleParser
+
+    return ConsoleParser()

@@ -1,0 +1,145 @@
+"""All the logs that a reader follows, and which run each leg in them is of."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tsmon.runs.joining import ruler_of
+from tsmon.runs.layout import Layout
+from tsmon.runs.legs import Leg
+from tsmon.runs.log_file import LogFile
+from tsmon.runs.model import Param
+from tsmon.runs.tracker import Tracker
+
+_RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
+
+
+class Share(NamedTuple):
+    """One run's part of the logs."""
+
+    legs: list[Leg]
+    logs: list[LogFile]
+
+
+class LogPool:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self._homes: dict[str, str | None] = {}
+        self._matches: dict[Leg, str] = {}
+        self.files: dict[str, LogFile] = {}
+
+    def refresh(self, runs: Mapping[str, Tracker]) -> None:
+        """Follow the layout. A deleted log stays as long as its run has other files."""
+        found = self._layout.logs
+        for path, (kind, entry) in found.items():
+            if path not in self.files or self.files[path].kind != kind:
+                self.files[path] = LogFile(path, kind, entry)
+            self.files[path].entry = entry
+        for path in self.files.keys() - found.keys():
+            owners = {self._homes.get(path), *map(self._matches.get, self.files[path].legs)}
+            if not any(owner in runs and owner in self._layout.states for owner in owners):
+                for leg in self.files.pop(path).legs:
+                    self._matches.pop(leg, None)
+                self._homes.pop(path, None)
+
+    def rehome(self) -> None:
+        """To be called when runs or logs have come or gone."""
+        self._homes.update({path: self._layout.home_of(path) for path in self._layout.logs})
+        # A directory whose event files or JSONL log make it a run is a home for its console logs too.
+        homes = set(self._homes.values())
+        for path, home in self._homes.items():
+            if home is None and os.path.dirname(path) in homes:
+                self._homes[path] = os.path.dirname(path)
+
+    def shares(self, runs: Mapping[str, Tracker]) -> dict[str, Share]:
+        shares: defaultdict[str, Share] = defaultdict(lambda: Share([], []))
+        consoles = Counter(os.path.dirname(path) for path, log in self.files.items() if log.legs)
+        for path, log in self.files.items():
+            if log.facts.foreign:
+                continue
+            if (home := self._homes.get(path)) is not None:
+                shares[home].legs.extend(log.legs)
+                shares[home].logs.append(log)
+                continue
+            own = self._own_run(log, alone=consoles[os.path.dirname(path)] == 1)
+            owner = own
+            for previous, leg in zip([None, *log.legs], log.legs, strict=False):
+                resumed = previous is not None and not _starts_afresh(leg, log.legs[0])
+                owner = self._match(leg, runs) or (owner if resumed else own)
+                if owner is not None:
+                    shares[owner].legs.append(leg)
+            # How the log ends, and what is wrong with it, concerns the run that it last spoke of.
+            if owner is not None and (log.legs or log.kind != "console" or self._layout.is_named(path)):
+                shares[owner].logs.append(log)
+        return shares
+
+    def _own_run(self, log: LogFile, alone: bool) -> str | None:
+        """The run that a log makes by itself: its directory, unless that would lump jobs together."""
+        if not self._layout.is_given(log.path):
+            return None
+        folder = os.path.dirname(log.path)
+        if not self._layout.is_given(folder):
+            return log.path
+        holds_runs = any(run.startswith(folder + "/") for run in self._layout.states)
+        return folder if log.kind != "console" or (alone and not holds_runs) else log.path
+
+    def _match(self, leg: Leg, runs: Mapping[str, Tracker]) -> str | None:
+        if self._matches.get(leg) not in runs:
+            for test in (_wrote, _names_same_directory, _resumes):
+                found = [path for path, tracker in runs.items() if test(leg, tracker)]
+                if len(found) == 1:
+                    self._matches[leg] = found[0]
+                if found:
+                    break
+        return self._matches.get(leg) if self._matches.get(leg) in runs else None
+
+
+def logging_directory(run: str, arguments: Mapping[str, Param]) -> str | None:
+    """Where the run's `logging_dir` is now, if that is outside the run and can be told."""
+    output, logs = arguments.get("output_dir"), arguments.get("logging_dir")
+    if not isinstance(output, str) or not isinstance(logs, str) or "\0" in logs:
+        return None
+    output, logs = os.path.normpath(output), os.path.normpath(logs)
+    if (logs + "/").startswith(output + "/"):
+        return None
+    if not os.path.isabs(logs):
+        # Both are relative to where the job was started, which the run's own path gives away.
+        if os.path.isabs(output) or not (output == "." or run.endswith("/" + output)):
+            return None
+        logs = os.path.normpath(os.path.join(run if output == "." else run.removesuffix(output), logs))
+    return None if (run + "/").startswith(logs.rstrip("/") + "/") else logs
+
+
+def _wrote(leg: Leg, tracker: Tracker) -> bool:
+    saved = tracker.states.current
+    return bool(saved and leg.agrees_with(saved.history))
+
+
+def _names_same_directory(leg: Leg, tracker: Tracker) -> bool:
+    """Only for a leg newer than the run's files: earlier runs may have had the directory."""
+    logged, saved = leg.log.params.get("training_args.bin", {}).get("output_dir"), tracker.states.current
+    newer = bool(saved and leg.log.entry.mtime > saved.file.entry.mtime)
+    return newer and logged is not None and logged == tracker.params.get("output_dir")
+
+
+def _resumes(leg: Leg, tracker: Tracker) -> bool:
+    """Whether a leg carries on just where the run was last saved."""
+    saved = tracker.states.current
+    if not saved or leg.log.entry.mtime < saved.file.entry.mtime or not leg.history.epochs:
+        return False
+    fields, ruler = saved.file.outline.fields, ruler_of(saved)
+    if not ruler.steps_per_epoch or not ruler.interval or fields.step >= (fields.max_steps or 0):
+        return False
+    first = leg.history.epochs.values[0] * ruler.steps_per_epoch if leg.approximate else leg.first_step or 0
+    near = fields.step < first <= fields.step + _RESUME_ROWS * ruler.interval
+    return near and leg.log.facts.max_steps in (None, fields.max_steps)
+
+
+def _starts_afresh(leg: Leg, first: Leg) -> bool:
+    epochs, earliest = leg.history.epochs, first.history.epochs
+    if leg.approximate and epochs and earliest:
+        return epochs.values[0] <= earliest.values[0]
+    return leg.first_step is not None and leg.first_step <= (first.first_step or 0)

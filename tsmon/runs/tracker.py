@@ -1,0 +1,226 @@
+"""Keeps one run up to date: from its files and logs to a frozen Run."""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from tsmon.analysis.best import find_best
+from tsmon.analysis.findings import Diagnosis
+from tsmon.runs import explaining
+from tsmon.runs.joining import Joined, join
+from tsmon.runs.legs import Leg
+from tsmon.runs.log_file import LogFile
+from tsmon.runs.model import SEVERITIES, Checkpoint, Finding, Param, Run
+from tsmon.runs.params import clean, combine
+from tsmon.runs.problems import Problem
+from tsmon.runs.side_files import SideFiles
+from tsmon.runs.state_files import StateFiles
+from tsmon.runs.status import end_of, patience_of, stop_reason
+from tsmon.runs.timing import Timing, axes_of, measure, wall_times
+from tsmon.sources.base import Source
+from tsmon.sources.tree import Entry
+
+_ETA_STEP = 15.0  # seconds by which an ETA runs down before that is published
+_CLOCKS_DIFFER = 60.0  # a write seen as it happens, but stamped this far from now, shows a wrong clock
+_LAST_WORDS = 10.0  # a log that fell silent this long before other files did is not about their end
+
+
+class Tracker:
+    def __init__(self, source: Source, path: str, name: str, stale_after: float | None) -> None:
+        self.path = path
+        self.states = StateFiles(source)
+        self.run: Run | None = None  # None until there is data, or a problem worth showing
+        self._source = source
+        self._name = name
+        self._stale_after = stale_after
+        self._side = SideFiles(source, path)
+        self._diagnosis = Diagnosis()
+        self._files: Mapping[str, Entry] = {}
+        self._layers: dict[str, Mapping[str, Param]] = {}
+        self._params: Mapping[str, Param] = {}
+        self._data: Run | None = None  # without what the passing of time changes
+        self._timing = Timing()
+        self._problems: dict[str, Problem] = {}
+        self._shown: Run | None = None  # the data from which `run` was made
+        self._written = (0.0, 0.0)  # the last write by the source's clock, and by ours
+
+    @property
+    def params(self) -> Mapping[str, Param]:
+        return self._side.layers.get("training_args.bin", {})
+
+    @property
+    def wants_retry(self) -> bool:
+        return any(problem.may_pass for problem in self._problems.values())
+
+    @property
+    def undecided(self) -> bool:
+        """A file is torn, and it is too early to say whether it is being written."""
+        return any(problem.due > time.time() for problem in self._problems.values())
+
+    def read(self, state_files: Mapping[str, Entry], other_files: Mapping[str, Entry]) -> None:
+        self.states.update(state_files)
+        self._side.update(other_files, self.states)
+        self._files = other_files
+
+    def assemble(self, legs: Sequence[Leg], logs: Sequence[LogFile]) -> None:
+        """`logs` are those of `legs`, and any others that lie in the run's directory."""
+        saved = self.states.current
+        fields = saved.file.outline.fields if saved else None
+        # Half of a long log would look like a run that has gone back.
+        joined = join(saved, [leg for leg in legs if leg.log.complete or not saved])
+        self._problems = {**self.states.problems, **self._side.problems, **explaining.log_problems(logs)}
+        self._problems.update(explaining.directory_problems(self._files))
+        if joined.step is None:
+            self._data = None
+            return
+
+        history, prefix = joined.history, self._source.prefix
+        live = [leg.log for leg in joined.current if leg.is_last]
+        step = max([joined.step, *(log.facts.step or 0 for log in live)])
+        epoch = history.epochs.values[-1] if history.epochs else None
+        epoch_step = int(history.epochs.steps[-1]) if history.epochs else None
+        if (
+            fields
+            and fields.epoch is not None
+            and joined.relaunched_at is None
+            and fields.step >= joined.step
+        ):
+            epoch, epoch_step = fields.epoch, fields.step
+        saves = [file.entry.mtime for file in (*self.states.own, saved.file)] if saved else []
+        written = max(
+            [*saves, *(log.entry.mtime for log in logs if log in live or not log.complete)], default=0.0
+        )
+        self._timing = measure(joined, self.states.saves)
+        run = Run(
+            name=self._name,
+            path=prefix + self.path,
+            state="running",
+            source=prefix + saved.file.path if saved else None,
+            logs=tuple(dict.fromkeys(prefix + leg.log.path for leg in legs)),
+            step=step,
+            max_steps=self._max_steps(joined, step),
+            epoch=epoch if epoch is not None and math.isfinite(epoch) else None,
+            updated=self._by_our_clock(written, step),
+            steps_per_second=self._timing.steps_per_second,
+            metrics=history.metrics,
+            asides=history.asides,
+            epochs=history.epochs,
+            times=wall_times(joined.legs),
+            axes=axes_of(history, self._timing.clock, epoch_step, epoch),
+            resumes=self._resumes(joined),
+            approximate_from=joined.approximate_from,
+            checkpoints=self._checkpoints(joined),
+            params=self._current_params(joined),
+            ending=self._ending(logs, written),
+        )
+        if fields:
+            saved_step = fields.step if joined.relaunched_at is None else -1
+            best = find_best(run, fields.best_metric, fields.best_step, saved_step)
+        else:
+            best = find_best(run, None, None, -1)
+        run = replace(run, best=best)
+        run = replace(run, patience=patience_of(run, fields))
+        if end := end_of(run, joined, fields, self._side.results_epoch(max([*saves, joined.written]))):
+            reason = stop_reason(run.patience) if end == "stopped" else None
+            run = replace(run, state=end, stop_reason=reason)
+        findings = (*self._diagnosis.update(run), *explaining.mixed(self.path, self.states, joined))
+        self._data = replace(
+            run, findings=findings, remarks=explaining.remarks(run, self._timing, bool(live))
+        )
+
+    def judge(self, reachable: bool = True) -> bool:
+        """Bring `run` up to this moment. True if it changed."""
+        before, now = self.run, time.time()
+        due = {path: problem.cause for path, problem in self._problems.items() if problem.due <= now}
+        if not reachable:
+            self.run = before and (replace(before, reachable=False) if before.reachable else before)
+        elif self._data or (due and not self.undecided):
+            self.run = self._at(now, explaining.unreadable(self._source.prefix, due, self._data is not None))
+        else:
+            self.run = None
+        return self.run is not before
+
+    def _at(self, now: float, problems: tuple[Finding, ...]) -> Run:
+        data = self._data or Run(self._name, self._source.prefix + self.path, "unreadable")
+        state, eta, silence = data.state, None, now - (data.updated or now)
+        if state == "running" and silence > (self._stale_after or self._timing.patience):
+            state = "stale"
+        if state == "running" and data.steps_per_second and data.max_steps and data.step is not None:
+            # The job has gone on since its last write, but for all we know no further than its next.
+            unseen = min(silence, self._timing.gap or 0.0)
+            eta = max((data.max_steps - data.step) / data.steps_per_second - unseen, 0.0)
+        findings = tuple(
+            sorted((*data.findings, *problems), key=lambda found: -SEVERITIES.index(found.severity))
+        )
+        last = self.run
+        if (
+            last
+            and self._shown is self._data
+            and (last.state, last.findings, last.reachable) == (state, findings, True)
+            and abs((last.eta_seconds or 0.0) - (eta or 0.0)) < _ETA_STEP
+        ):
+            return last
+        self._shown = self._data
+        remarks = data.remarks if state == data.state else explaining.remarks(replace(data, state=state))
+        return replace(data, state=state, eta_seconds=eta, findings=findings, remarks=remarks)
+
+    def _by_our_clock(self, written: float, step: int) -> float:
+        """When the run last wrote. Progress that we see happen is recent, whatever its stamp says."""
+        if written != self._written[0]:
+            now, stamped = time.time(), written - self._source.skew
+            advanced = self._data is not None and self._data.step != step and written > self._written[0]
+            self._written = (
+                written,
+                now if advanced and abs(now - stamped) > _CLOCKS_DIFFER else min(stamped, now),
+            )
+        return self._written[1]
+
+    def _max_steps(self, joined: Joined, step: int) -> int | None:
+        saved = self.states.current
+        planned = [leg.log.facts.max_steps for leg in joined.current if leg.is_last]
+        if saved:
+            in_state = saved.file.outline.fields.max_steps
+            if joined.relaunched_at is None:
+                planned.insert(0, in_state)
+            elif in_state and step <= in_state:
+                planned.append(in_state)
+        return next(filter(None, planned), None)
+
+    def _resumes(self, joined: Joined) -> tuple[int, ...]:
+        firsts = {leg.first_step for leg in joined.legs[1:]} | {joined.relaunched_at}
+        start = min(
+            (series.steps[0] for series in joined.history.metrics.values() if series.steps[0]), default=0
+        )
+        return tuple(sorted(step for step in firsts if step and step > start))
+
+    def _checkpoints(self, joined: Joined) -> tuple[Checkpoint, ...]:
+        by_step = {
+            file.step: Checkpoint(file.step, self._source.prefix + file.folder)
+            for file in self.states.own
+            if file.in_checkpoint
+            and not os.path.basename(file.folder).startswith("tmp-")
+            and os.path.join(file.folder, "checkpoint-is-incomplete.txt") not in self._files
+            and explaining.survives(file, joined)
+        }
+        return tuple(by_step.values())
+
+    def _current_params(self, joined: Joined) -> Mapping[str, Param]:
+        saved = self.states.current
+        layers: dict[str, Mapping[str, Param]] = dict(self._side.layers)
+        if saved and saved.file.outline.fields.trial_params:
+            layers["trial_params"] = clean(saved.file.outline.fields.trial_params)
+        for leg in joined.current:
+            for name, logged in leg.log.params.items():
+                if joined.relaunched_at is not None or name not in layers:
+                    layers[name] = logged
+        if layers != self._layers:
+            self._layers, self._params = layers, combine(layers)
+        return self._params
+
+    def _ending(self, logs: Sequence[LogFile], written: float) -> str | None:
+        last = [log for log in logs if log.facts.ending and log.entry.mtime >= written - _LAST_WORDS]
+        return max(last, key=lambda log: log.entry.mtime).facts.ending if last else None

@@ -1,0 +1,70 @@
+"""File events, from watchfiles. They are only hints: polling finds whatever they miss."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import threading
+from collections.abc import Callable
+
+_STEP_MS = 20  # a change is reported after one or two steps; halving it doubles the idle CPU
+_DEBOUNCE_MS = 50  # the longest that a stream of writes can delay a report
+_MODIFIED = 2
+_RETRY_SECONDS = 30  # after a failure such as the system's limit on watches
+_STOP_SECONDS = 0.2
+
+
+class Events:
+    """Watches some directories, each without its subdirectories, on a daemon thread."""
+
+    def __init__(self, on_hints: Callable[[set[str]], None]) -> None:
+        self._on_hints = on_hints
+        self._wanted: set[str] = set()
+        self._interrupt = threading.Event()
+        self._closed = False
+        self._thread = threading.Thread(target=self._run, name="tsmon-events", daemon=True)
+        self._thread.start()
+        atexit.register(self._finish)
+
+    def watch(self, directories: set[str]) -> None:
+        if directories != self._wanted:
+            self._wanted = directories
+            self._interrupt.set()
+
+    def close(self) -> None:
+        self._closed = True
+        self._interrupt.set()
+
+    def _finish(self) -> None:
+        # A thread that is inside the Rust code when the interpreter ends can abort the process.
+        self.close()
+        self._thread.join(_STOP_SECONDS)
+
+    def _run(self) -> None:
+        watched: set[str] = set()
+        while not self._closed:
+            self._interrupt.clear()
+            try:
+                wanted = self._wanted
+                self._listen(wanted, wanted - watched)
+                watched = wanted
+            except Exception:  # any fault of the watcher only costs speed
+                watched = set()
+                self._interrupt.wait(_RETRY_SECONDS)
+        atexit.unregister(self._finish)
+
+    def _listen(self, directories: set[str], added: set[str]) -> None:
+        # Unlike `watchfiles.watch`, this tells when the watches are in place.
+        from watchfiles._rust_notify import RustNotify
+
+        # The watcher holds up every thread while it starts, so a hung mount must hang here instead.
+        paths = [path for path in directories if path.isprintable() and os.access(path, os.R_OK)]
+        with RustNotify(paths, False, False, 0, False, False) as watcher:
+            self._on_hints(added)  # whatever was written there before now raised no event
+            while not self._closed:
+                events = watcher.watch(_DEBOUNCE_MS, _STEP_MS, 0, self._interrupt)
+                if isinstance(events, str):
+                    return
+                self._on_hints(
+                    {path if kind == _MODIFIED else os.path.dirname(path) for kind, path in events}
+                )

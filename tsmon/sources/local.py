@@ -1,0 +1,83 @@
+"""Files on this machine."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from itertools import islice
+from queue import Empty, SimpleQueue
+
+from tsmon.sources.base import Span
+from tsmon.sources.events import Events
+from tsmon.sources.tree import Changes, Tree, digest_span, read_span
+
+_WATCHED_DIRECTORIES = 400  # setting up watches stops every thread, for about 0.1 ms each
+
+
+class LocalSource:
+    prefix = ""
+    parallel = 1
+    skew = 0.0
+
+    def __init__(self, poll: float | None = None) -> None:
+        self._tree = Tree(poll)
+        self._hints: set[str] = set()
+        self._events: Events | None = None
+        self._watched_shape = -1
+        self._reported_scanning = True
+        self._calls: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the thread that owns the tree
+
+    def follow(self, roots: Sequence[str]) -> None:
+        self._calls.put(partial(self._tree.follow, roots))
+
+    def pace(self, paces: Mapping[str, int]) -> None:
+        self._calls.put(partial(self._tree.pace, paces))
+
+    def rescan(self) -> None:
+        self._calls.put(self._tree.rescan)
+
+    def start_events(self) -> None:
+        if self._events is None:
+            self._events = Events(lambda paths: self._calls.put(partial(self._hints.update, paths)))
+            self._calls.put(self._tree.hurry)
+
+    def changes(self, timeout: float) -> Changes:
+        deadline = time.monotonic() + timeout
+        while True:
+            self._run_calls(min(self._tree.wait(), deadline - time.monotonic()))
+            changes = self._tree.poll(self._hints)
+            self._hints.clear()
+            scan_ended = self._reported_scanning and not changes.scanning
+            self._reported_scanning = changes.scanning
+            if self._events and not changes.scanning and self._watched_shape != self._tree.shape:
+                self._watched_shape = self._tree.shape
+                self._events.watch(set(islice(self._tree.worth_watching(), _WATCHED_DIRECTORIES)))
+            if changes.roots or changes.files or scan_ended or time.monotonic() >= deadline:
+                return changes
+
+    def _run_calls(self, patience: float) -> None:
+        try:
+            self._calls.get(timeout=max(patience, 0.0))()
+            while True:
+                self._calls.get_nowait()()
+        except Empty:
+            pass
+
+    def read(self, spans: Sequence[Span]) -> list[bytes | OSError]:
+        return [_read(span) for span in spans]
+
+    def digest(self, span: Span) -> int:
+        return digest_span(*span)
+
+    def close(self) -> None:
+        if self._events:
+            self._events.close()
+        self._calls.put(lambda: None)
+
+
+def _read(span: Span) -> bytes | OSError:
+    try:
+        return read_span(*span)
+    except OSError as error:
+        return error

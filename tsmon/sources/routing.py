@@ -1,0 +1,95 @@
+"""Sorts PATHs by host and file system, so that one that hangs holds up no other."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+import threading
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tsmon.sources.base import Source
+from tsmon.sources.local import LocalSource
+
+_REMOTE = re.compile(r"((?:[^/:@]+@)*(?:\[[^/\]]+\]|[^/:\[]+)):(.*)", re.DOTALL)
+_STAT_SECONDS = 0.2  # a PATH that takes longer to answer gets a reader of its own
+
+
+class Route(NamedTuple):
+    source: Source
+    roots: dict[str, str]  # each PATH as typed, by the name that the source knows it under
+
+
+class _Place(NamedTuple):
+    device: int
+    exists: bool
+    is_log: bool
+
+
+def route(paths: Iterable[str], poll: float | None) -> list[Route]:
+    paths = list(dict.fromkeys(paths))
+    places = _locate(paths)
+    hosts: dict[str, dict[str, str]] = {}
+    disks: dict[object, dict[str, str]] = {}
+    logs: list[tuple[str, object]] = []
+    for path in paths:
+        place = places.get(path)
+        if (remote := _REMOTE.fullmatch(path)) and not (place and place.exists):
+            hosts.setdefault(remote[1], {})[remote[2]] = path
+        elif place and place.is_log:
+            logs.append((path, next(reversed(disks), None)))
+        else:
+            disks.setdefault(place.device if place else path, {})[path] = path
+    # A console log is often on another disk than its run, and must be read beside it to join it.
+    for path, disk in logs:
+        disks.setdefault(next(iter(disks), None) if disk is None else disk, {})[path] = path
+    routes = [Route(LocalSource(poll), roots) for roots in disks.values()]
+    if hosts:
+        from tsmon.sources.ssh import SshSource
+
+        routes += [Route(SshSource(host, poll), roots) for host, roots in hosts.items()]
+    return routes
+
+
+def connect(routes: Sequence[Route]) -> None:
+    """Open the ssh connections, which may prompt on the terminal."""
+    if any(source.prefix for source, _ in routes):
+        from tsmon.sources.ssh import SshSource, connect_all
+
+        connect_all([source for source, _ in routes if isinstance(source, SshSource)])
+
+
+def _locate(paths: list[str]) -> dict[str, _Place]:
+    """The places of those paths that answer in time."""
+    places: dict[str, _Place] = {}
+    waiting = paths[::-1]
+
+    def work() -> None:
+        while waiting:
+            try:
+                path = waiting.pop()
+            except IndexError:  # a thread that was given up on has come back and taken the last
+                return
+            places[path] = _place(path)
+
+    while waiting:
+        thread = threading.Thread(target=work, name="tsmon-locate", daemon=True)
+        thread.start()
+        answered = -1
+        while thread.is_alive() and answered < len(places):
+            answered = len(places)
+            thread.join(_STAT_SECONDS)
+    return dict(places)
+
+
+def _place(path: str) -> _Place:
+    nearest = whole = os.path.abspath(os.path.expanduser(path))
+    while True:
+        try:
+            info = os.stat(nearest)
+        except (OSError, ValueError):
+            nearest = os.path.dirname(nearest)
+        else:
+            is_file = stat.S_ISREG(info.st_mode) if nearest == whole else path.endswith((".out", ".log"))
+            return _Place(info.st_dev, nearest == whole, is_file and not path.endswith(".json"))

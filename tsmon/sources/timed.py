@@ -1,0 +1,47 @@
+"""A Source that knows how long it has been waiting, so that another thread can tell that it hangs."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from tsmon.sources.base import Source, Span
+from tsmon.sources.tree import Changes
+
+Result = TypeVar("Result")
+
+
+class Timed:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._due: float | None = None
+        self.prefix, self.parallel = source.prefix, source.parallel
+        self.follow, self.pace, self.rescan = source.follow, source.pace, source.rescan
+        self.start_events, self.close = source.start_events, source.close
+
+    @property
+    def skew(self) -> float:
+        return self._source.skew
+
+    @property
+    def silence(self) -> float:
+        """For how many seconds an answer has been due."""
+        due = self._due
+        return 0.0 if due is None else time.monotonic() - due
+
+    def changes(self, timeout: float) -> Changes:
+        return self._timed(lambda: self._source.changes(timeout), timeout)
+
+    def read(self, spans: Sequence[Span]) -> list[bytes | OSError]:
+        return self._timed(lambda: self._source.read(spans))
+
+    def digest(self, span: Span) -> int:
+        return self._timed(lambda: self._source.digest(span))
+
+    def _timed(self, call: Callable[[], Result], allowed: float = 0.0) -> Result:
+        self._due = time.monotonic() + allowed
+        try:
+            return call()
+        finally:
+            self._due = None
