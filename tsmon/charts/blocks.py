@@ -26,7 +26,7 @@ class Summary(NamedTuple):
     low: float
     high: float
     mean: float
-    broken: bool  # one of the points is NaN or infinite
+    broken: int  # how many of the points are NaN or infinite
 
 
 class Blocks(NamedTuple):
@@ -56,10 +56,10 @@ def remembered(series: Series, kind: str, key: Hashable, make: Callable[[], T]) 
 def summarise(values: list[float]) -> Summary:
     total = sum(values)
     if values and math.isfinite(total):
-        return Summary(min(values), max(values), total / len(values), False)
+        return Summary(min(values), max(values), total / len(values), 0)
     finite = list(filter(math.isfinite, values))
     low, high = min(finite, default=math.inf), max(finite, default=-math.inf)
-    return Summary(low, high, mean_of(finite), len(finite) < len(values))
+    return Summary(low, high, mean_of(finite), len(values) - len(finite))
 
 
 def mean_of(values: Sequence[float]) -> float:
@@ -90,8 +90,12 @@ def summary_of(series: Series, start: int, stop: int) -> Summary:
         min(ends.low, min(blocks.lows[first:last])),
         max(ends.high, max(blocks.highs[first:last])),
         ends.mean if math.isnan(mean) else mean,
-        ends.broken or blocks.broken.find(1, first, last) >= 0,
+        ends.broken + sum(blocks.broken[first:last]),
     )
+
+
+def count_nonfinite(series: Series) -> int:
+    return summary_of(series, 0, len(series)).broken
 
 
 def index_of(series: Series, value: float, start: int, stop: int) -> int:

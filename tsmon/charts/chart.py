@@ -14,9 +14,9 @@ from tsmon.charts.spec import Chart, Curve, Line, Piece, View
 from tsmon.charts.trace import Cells, Trace
 from tsmon.runs.model import Run
 
-__all__ = ["draw", "prepare", "warm_up", "would_flatten"]
+__all__ = ["PLOTEXT_CURVES", "draw", "prepare", "warm_up", "would_flatten"]
 
-_PLOTEXT_CURVES = 2  # it takes 5-10 ms a curve, and a key should be answered in about 25
+PLOTEXT_CURVES = 2  # it takes 5-10 ms a curve, and a key should be answered in about 25
 _INKS = 255  # a cell's style is one byte
 _SAME_INK = re.compile(rb"\0*([^\0])(?:\1|\0)*", re.DOTALL)  # blank cells take their neighbour's
 _INKED = re.compile("[^ ]+")
@@ -49,7 +49,7 @@ def draw(curves: Sequence[Curve], view: View, width: int, height: int, small: bo
     glyphs = palette.glyphs(view.ascii)
     inks = _Inks()
     strokes, size = inks.of_strokes(layout.strokes), (layout.columns, layout.rows)
-    if _plotext_paint and not small and not view.ascii and 0 < len(strokes) <= _PLOTEXT_CURVES:
+    if _plotext_paint and not small and not view.ascii and 0 < len(strokes) <= PLOTEXT_CURVES:
         cells = _plotext_paint(strokes, *size)
     else:
         cells = raster.paint(strokes, *size, view.ascii)

@@ -15,8 +15,8 @@ from tsmon.charts.smoothing import is_smoothed
 from tsmon.charts.spec import Curve, Piece, View
 from tsmon.charts.trace import DOTS_ACROSS, Trace, trace_of
 
-# Most labels fit these widths. Keeping to them holds the curves still when the labels change.
-_LABEL_WIDTH, _SMALL_LABEL_WIDTH = 5, 4
+_LABEL_WIDTH = 4  # most labels fit, and keeping to it holds the curves still when the labels change
+_ROWS_FOR_MARKS = 8  # from this height, the marks along the top have a row to themselves
 _FEWEST_COLUMNS = 8  # a plotting area narrower than this takes the labels' room
 _ROWS_FOR_AXIS, _ROWS_FOR_LABELS = 5, 3  # heights from which the x axis has its line, and its labels
 
@@ -45,7 +45,7 @@ def lay_out(curves: Sequence[Curve], view: View, width: int, height: int, small:
     curves = [curve for curve in curves if curve.series]
     rows = height - (height >= _ROWS_FOR_AXIS) - (height >= _ROWS_FOR_LABELS)
     x_range = _x_range(curves, view)
-    left = (_SMALL_LABEL_WIDTH if small else _LABEL_WIDTH) + 1
+    left = _LABEL_WIDTH + 1
     while True:
         left = left if width - left >= _FEWEST_COLUMNS else 0
         grid = Grid(*x_range, (width - left) * DOTS_ACROSS)
@@ -61,12 +61,12 @@ def lay_out(curves: Sequence[Curve], view: View, width: int, height: int, small:
     board = marks.Board(grid, scale, view.ascii, curves)
     for curve, envelope in zip(curves, raw, strict=True):
         line = envelope
-        trace = trace_of(envelope, scale, grid.count)
+        trace = trace_of(envelope, scale, grid.columns)
         board.mark_edges(curve, envelope, trace)
         if is_smoothed(curve, view.smoothing):
             behind.append(Stroke(trace, Piece("", None if board.crowded else curve.colour, dim=True)))
             line = envelope_of(curve, grid, view.smoothing)
-            trace = trace_of(line, scale, grid.count)
+            trace = trace_of(line, scale, grid.columns)
         if not board.stands_alone(curve, envelope):
             strokes.append(Stroke(trace, Piece("", curve.colour)))
         board.mark_curve(curve, line, trace)
@@ -103,8 +103,12 @@ def _y_scale(drawn: Sequence[tuple[Curve, Envelope]], view: View, rows: int) -> 
 
     low, high = min(envelope.low for _, envelope in drawn), max(envelope.high for _, envelope in drawn)
     warp = warp_for(low, high, extremes()) if view.log_y else Warp()
+    highest = high
     if view.clip:
         low, high = clipped_range(drawn, warp)
     if warp.kind == "log" and low <= 0:
         low = min(value for value in extremes() if value > 0)
-    return fit(low, max(low, high), warp, rows, view.growing)
+    marked = high < highest or any(envelope.broken for _, envelope in drawn)
+    spare = int(marked and rows >= _ROWS_FOR_MARKS)
+    scale, labels = fit(low, max(low, high), warp, rows - spare, view.growing)
+    return scale._replace(rows=rows), {row + spare: label for row, label in labels.items()}

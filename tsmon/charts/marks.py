@@ -70,7 +70,7 @@ class Board:
         self._marked += 1
 
     def _is_sparse(self, envelope: Envelope) -> bool:
-        return len(envelope.points) <= max(self._grid.count // DOTS_ACROSS // _POINTS_APART, 1)
+        return len(envelope.points) <= max(self._grid.columns // DOTS_ACROSS // _POINTS_APART, 1)
 
     def _symbol_columns(self, envelope: Envelope, trace: Trace) -> list[int]:
         """Where the line ends, and places along it that differ from curve to curve."""

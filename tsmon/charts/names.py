@@ -55,31 +55,32 @@ def _from_difference(names: list[str], width: int, ellipsis: str) -> dict[str, s
     short = {}
     for place, name in enumerate(ordered):
         neighbours = ordered[max(place - 1, 0) : place] + ordered[place + 1 : place + 2]
-        parting = max(_shared_start(name, other) for other in neighbours)
+        parting = max(_common(name, other) for other in neighbours)
         start = next((i for i in range(parting) if cell_len(name[i:]) + (i > 0) <= width), parting)
         text = name if cell_len(name) <= width else (ellipsis if start and width > 1 else "") + name[start:]
         short[name] = text if cell_len(text) <= width else _cut_end(text, width, ellipsis)
     return short
 
 
-def _shared_start(name: str, other: str) -> int:
+def _common(name: str, other: str) -> int:
     pairs = enumerate(zip(name, other, strict=False))
     return next((place for place, (one, two) in pairs if one != two), min(len(name), len(other)))
 
 
-def _start(text: str, width: int) -> str:
+def start_of(text: str, width: int) -> str:
+    """As much as fits in `width` cells."""
     while cell_len(text) > width:
         text = text[: min(len(text) - 1, width * 4)]  # a cell seldom holds more than a few code points
     return text
 
 
 def _cut_end(text: str, width: int, ellipsis: str) -> str:
-    return _start(text, width - 1) + ellipsis if width > 2 else _start(text, width)
+    return start_of(text, width - 1) + ellipsis if width > 2 else start_of(text, width)
 
 
 def _cut_middle(text: str, width: int, ellipsis: str) -> str:
     if cell_len(text) <= width:
         return text
-    head = _start(text, (width - 1) // 2).rstrip(ellipsis)
-    tail = _start(text[::-1], width - 1 - cell_len(head))[::-1].lstrip(ellipsis)
-    return _start(head + ellipsis + tail, width)
+    head = start_of(text, (width - 1) // 2).rstrip(ellipsis)
+    tail = start_of(text[::-1], width - 1 - cell_len(head))[::-1].lstrip(ellipsis)
+    return start_of(head + ellipsis + tail, width)

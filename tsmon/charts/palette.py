@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-# Indices into the 256-colour palette, after Okabe and Ito's set for colour-blind readers.
-_DARK = (39, 208, 36, 170, 227, 63, 160, 250)
-_LIGHT = (26, 166, 30, 127, 142, 18, 124, 240)
-ERROR, WARNING = 196, 172  # legible on either background
+# Indices into the 256-colour palette: blue, gold, green, magenta, cyan, red, grey, violet. The shades
+# keep apart under each kind of colour blindness, and when a terminal has only 16 colours.
+_DARK = (69, 178, 42, 169, 117, 160, 249, 129)
+_LIGHT = (26, 136, 22, 90, 30, 167, 238, 170)
+ERROR, WARNING = 196, 166  # legible on either background
 
 _LETTERS = "ABCDEFGHJKLMNPQSTUWYZabcdefghkmnpqrstuwyz23456789"  # none that looks like a mark or a line
 _SYMBOLS = "●■▲◆○□△◇" + _LETTERS
@@ -21,7 +22,6 @@ class Glyphs(NamedTuple):
     level: str
     x_tick: str
     point: str
-    evaluations: str  # one symbol for each evaluation curve that goes with a training curve
     nonfinite: str
     above: str
     below: str
@@ -31,11 +31,12 @@ class Glyphs(NamedTuple):
     warning: str
     error: str
     ellipsis: str
-    bars: str
+    evaluations: str = "◆■▲●◇□△○"  # one for each evaluation curve that goes with a training curve
+    bars: str = "▁▂▃▄▅▆▇█"
 
 
-_UNICODE = Glyphs(*"│┤└─┬•", "◆■▲●◇□△○", *"×↑↓★↻i!✗…", "▁▂▃▄▅▆▇█")
-_ASCII = Glyphs(*"|++-+o", "o#@+%&=$", *"x^v*Ri!X~", "_.-=+*#")
+_UNICODE = Glyphs(*"│┤└─┬•×↑↓★↻i!✗…")
+_ASCII = Glyphs(*"|++-+ox^v*Ri!X~")._replace(evaluations=_ASCII_SYMBOLS[:8], bars="_.-=+*#")
 
 
 def glyphs(ascii: bool) -> Glyphs:

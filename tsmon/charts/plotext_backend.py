@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-import plotext
+import plotext  # type: ignore[import-untyped]
 
 from tsmon.charts.scale import DOTS_DOWN
 from tsmon.charts.trace import DOTS_ACROSS, Cells, Trace

@@ -52,8 +52,10 @@ def paint(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int, ascii: 
                 for left_start, left_stop, start, stop in zip(starts, stops, starts, stops, strict=True)
             ]
         )
-        dots |= int.from_bytes(cells, "big")
-        owners ^= (owners ^ ones * ink) & int.from_bytes(cells.translate(_USED), "big")
+        used = int.from_bytes(cells.translate(_USED), "big")
+        # One ASCII glyph cannot show two lines, so there the later takes the cell.
+        dots = (dots & ~used if ascii else dots) | int.from_bytes(cells, "big")
+        owners ^= (owners ^ ones * ink) & used
     glyphs = dots.to_bytes(size, "big").decode("latin-1").translate(_ascii() if ascii else _BRAILLE)
     inks = owners.to_bytes(size, "big")
     return Cells([glyphs[row::rows] for row in range(rows)], [inks[row::rows] for row in range(rows)])

@@ -21,19 +21,19 @@ class Grid(NamedTuple):
 
     start: float
     end: float
-    count: int
+    columns: int
 
     def column(self, x: float) -> int:
         """The column that holds `x`, or the nearest."""
         if x >= self.end or x <= self.start:
-            return max(self.count - 1, 0) if x >= self.end else 0
-        return min(int((x - self.start) / (self.end - self.start) * self.count + 1e-9), self.count - 1)
+            return max(self.columns - 1, 0) if x >= self.end else 0
+        return min(int((x - self.start) / (self.end - self.start) * self.columns + 1e-9), self.columns - 1)
 
     def edge(self, column: int) -> float:
         # A hair early, like `column`, so that rounding never decides where a point on an edge falls.
-        if column <= 0 or column >= self.count:
+        if column <= 0 or column >= self.columns:
             return self.start if column <= 0 else self.end
-        return self.start + (self.end - self.start) / self.count * (column - 1e-9)
+        return self.start + (self.end - self.start) / self.columns * (column - 1e-9)
 
 
 @dataclass(eq=False)
@@ -80,10 +80,10 @@ def envelope_of(curve: Curve, grid: Grid, smoothing: float = 0.0) -> Envelope:
 def _bounds(curve: Curve, grid: Grid, points: range) -> list[int]:
     """The index at which each column starts, and that at which the last ends."""
     axis, start, stop = curve.axis, points.start, points.stop
-    width = (grid.end - grid.start) / grid.count
-    edges = [grid.start + width * (column - 1e-9) for column in range(1, grid.count)]
+    width = (grid.end - grid.start) / grid.columns
+    edges = [grid.start + width * (column - 1e-9) for column in range(1, grid.columns)]
     places: Sequence[float] = curve.series.steps
-    if axis and (len(points) <= grid.count or axis.values[0] == axis.values[-1]):
+    if axis and (len(points) <= grid.columns or axis.values[0] == axis.values[-1]):
         places = [axis.interpolate(step) for step in places[start:stop]]
         return [start, *(start + bisect_left(places, edge) for edge in edges), stop]
     if axis:
@@ -163,7 +163,7 @@ def _reach_edges(envelope: Envelope, curve: Curve, grid: Grid, bounds: list[int]
         envelope.highs.insert(place, value)
         envelope.crossings.append(column)
 
-    last = grid.count - 1
+    last = grid.columns - 1
     entering, leaving = crossing(points.start, grid.start), crossing(points.stop, grid.end)
     if math.isfinite(entering) and bounds[0] == bounds[1]:
         if points:
