@@ -17,8 +17,9 @@ _STOP_SECONDS = 0.2
 class Events:
     """Watches some directories, each without its subdirectories, on a daemon thread."""
 
-    def __init__(self, on_hints: Callable[[set[str]], None]) -> None:
+    def __init__(self, on_hints: Callable[[set[str]], None], on_gap: Callable[[], None]) -> None:
         self._on_hints = on_hints
+        self._on_gap = on_gap  # events may have been missed
         self._wanted: set[str] = set()
         self._interrupt = threading.Event()
         self._closed = False
@@ -61,6 +62,7 @@ class Events:
         paths = [path for path in directories if path.isprintable() and os.access(path, os.R_OK)]
         with RustNotify(paths, False, False, 0, False, False) as watcher:
             self._on_hints(added)  # whatever was written there before now raised no event
+            self._on_gap()
             while not self._closed:
                 events = watcher.watch(_DEBOUNCE_MS, _STEP_MS, 0, self._interrupt)
                 if isinstance(events, str):

@@ -39,8 +39,10 @@ class LocalSource:
 
     def start_events(self) -> None:
         if self._events is None:
-            self._events = Events(lambda paths: self._calls.put(partial(self._hints.update, paths)))
-            self._calls.put(self._tree.hurry)
+            self._events = Events(
+                on_hints=lambda paths: self._calls.put(partial(self._hints.update, paths)),
+                on_gap=lambda: self._calls.put(self._tree.hurry),
+            )
 
     def changes(self, timeout: float) -> Changes:
         deadline = time.monotonic() + timeout

@@ -1,0 +1,63 @@
+"""Reading runs the way the commands and the monitor do."""
+
+import time
+from contextlib import contextmanager
+
+from tsmon.runs.monitor import Monitor, read_once
+
+PATIENCE = 30  # seconds; only a failing test waits this long
+
+
+def read_runs(*paths, **options):
+    return {run.name: run for run in read_once([str(path) for path in paths], **options).runs}
+
+
+def read_run(*paths, **options):
+    (run,) = read_runs(*paths, **options).values()
+    return run
+
+
+def points(run, metric="loss"):
+    series = run.metrics[metric]
+    return list(zip(series.steps, series.values, strict=True))
+
+
+def kinds(run):
+    return [finding.kind for finding in run.findings]
+
+
+class Watching:
+    """A live Monitor, with every snapshot that it has announced."""
+
+    def __init__(self, monitor):
+        self.monitor = monitor
+        self.seen = []
+
+    def record(self):
+        self.seen.append(self.monitor.snapshot())
+
+    def until(self, condition):
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            snapshot = self.monitor.snapshot()
+            if not snapshot.loading and condition(snapshot):
+                return snapshot
+            assert time.monotonic() < deadline, f"gave up waiting; last saw {snapshot}"
+            time.sleep(0.01)
+
+    def until_run(self, condition):
+        """Wait for there to be exactly one run, which meets the condition."""
+        return self.until(lambda now: len(now.runs) == 1 and condition(now.runs[0])).runs[0]
+
+
+@contextmanager
+def watching(*paths, events=True, poll=0.05, hung_after=PATIENCE, **options):
+    monitor = Monitor([str(path) for path in paths], poll=poll, **options)
+    live = Watching(monitor)
+    monitor.start(live.record, hung_after)
+    if events:
+        monitor.start_events()
+    try:
+        yield live
+    finally:
+        monitor.close()
