@@ -1,0 +1,44 @@
+"""Picks out the warnings and errors that arise while we watch, each once."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+from tsmon.runs.model import Finding, Run, Snapshot
+
+
+class Alerts:
+    def __init__(self, opened: float) -> None:
+        self._opened = opened
+        self._runs: dict[str, Run] = {}
+        self._told: dict[str, set[Hashable]] = {}
+        self._loaded = False
+
+    def news(self, snapshot: Snapshot) -> list[tuple[Run, Finding]]:
+        news = []
+        for run in snapshot.runs:
+            before = self._runs.get(run.path)
+            if run is before:
+                continue
+            told = self._told.setdefault(run.path, set())
+            fresh = {
+                _incident(f): f for f in run.findings if f.severity != "note" and _incident(f) not in told
+            }
+            told.update(fresh)
+            if self._is_live(run, before):
+                news += [(run, finding) for finding in fresh.values()]
+        self._runs = {run.path: run for run in snapshot.runs}
+        self._loaded = self._loaded or not (snapshot.loading or snapshot.pending)
+        return sorted(news, key=lambda pair: pair[1].severity != "error")
+
+    def _is_live(self, run: Run, before: Run | None) -> bool:
+        """What the first reading finds is on the screen, but is no news."""
+        if before is None:
+            return self._loaded and run.state == "running"
+        written_since = (run.updated or 0) > self._opened
+        return "running" in (run.state, before.state) and (self._loaded or written_since)
+
+
+def _incident(finding: Finding) -> Hashable:
+    """Each spike is its own. Other findings reword themselves, and move their step, as rows arrive."""
+    return finding.kind, finding.severity, finding.step if finding.kind == "spike" else None

@@ -1,0 +1,231 @@
+"""The comparison view: the verdict, the overlay, the ranking, and the parameters that differ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tsmon.analysis.compare import Comparison, Entry, difference, point_label
+from tsmon.charts.spec import Curve, Line
+from tsmon.runs.model import Run
+from tsmon.text import count, printable
+from tsmon.ui import run_words
+from tsmon.ui.board import Board, key_params_first
+from tsmon.ui.chart_pane import chart_pane, cursor_in, options, read_at_cursor
+from tsmon.ui.filters import matching_names
+from tsmon.ui.lines import (
+    ACCENT,
+    GREEN,
+    YELLOW,
+    Block,
+    Zone,
+    cells_of,
+    fit,
+    gap,
+    join,
+    quiet,
+    rule,
+    sized,
+    stack,
+    text,
+    width_of,
+    wrap,
+)
+from tsmon.ui.run_table import GAP, GUTTER, param_cell, param_title, param_widths, short_names
+
+_LEAST_CHART = 5  # rows; with fewer, the ranking gets them
+_CURSOR_WIDTH = 13  # room for most readings, so that the columns after it hold still
+_CELL = (10, 30)  # the narrowest and widest column of parameter values
+
+
+class _Column(NamedTuple):
+    title: str
+    cells: Sequence[Line]  # one for each visible row
+    right: bool = False
+
+    @property
+    def width(self) -> int:
+        return max(cells_of(printable(self.title)), *map(width_of, self.cells))
+
+
+def comparison_view(board: Board, width: int, height: int) -> Block:
+    comparison, runs = board.comparison, board.choices
+    tall = height >= 16
+    head = wrap(text(comparison.verdict, bold=True), width - 2, most=2)
+    for warning in comparison.warnings[: max(height // 10, 1)]:
+        head += wrap(text(f"! {warning}", YELLOW), width - 2, indent=2, most=1 + tall)
+    way = quiet(f", {'lower' if comparison.goal == 'min' else 'higher'} is better")
+    title = rule(text(comparison.metric, bold=True) + way, options(board), width)
+    top = Block([*(gap(1) + line for line in head), title])
+
+    rest = height - len(top.lines)
+    on_params = board.state.focus == "params"
+    keys = key_params_first(matching_names(comparison.params, board.state.filters.get("params", "")))
+    param_rows = min(len(keys), rest // 2 if on_params else rest // 6) if tall or on_params else 0
+    param_height = 1 + (param_rows and param_rows + 1) if tall or on_params else 0
+    ranking_rows = min(len(runs), max(rest // (5 if on_params else 3) - 1, 2))
+    chart_height = rest - param_height - ranking_rows - 1
+    if chart_height < _LEAST_CHART:
+        ranking_rows, chart_height = min(len(runs), max(rest - param_height - 1, 0)), 0
+
+    chart = chart_pane(board, width - 1, chart_height, keyed=False) if chart_height else Block()
+    params = _params(board, keys, width, param_rows) if param_height else Block()
+    return stack(top, chart, _ranking(board, comparison, width, ranking_rows), sized(params, param_height))
+
+
+def _baseline(board: Board, comparison: Comparison) -> Entry | None:
+    chosen = (entry for entry in comparison.ranking if entry.path == board.state.baseline)
+    return next(chosen, comparison.ranking[0] if comparison.ranking else None)
+
+
+def _ranking(board: Board, comparison: Comparison, width: int, rows: int) -> Block:
+    runs, selected = board.choices, board.selected
+    visible = board.visible("runs", len(runs), rows, runs.index(selected) if selected else None)
+    if not visible:
+        return Block()
+    longest = max(cells_of(printable(run.name)) for run in runs)
+    rank_width = len(str(len(runs)))
+    start = GUTTER + rank_width + 1
+    name_width = max(min(longest, max(width // 3, 10)), len("run"))
+    columns: list[_Column] = []
+    spare = width - start - name_width - 1
+    for column in _columns(board, comparison, visible):
+        if column.width + GAP <= spare:
+            columns.append(column)
+            spare -= column.width + GAP
+    name_width = max(min(longest, name_width + spare), len("run"))
+
+    def row(cells: Sequence[Line]) -> Line:
+        return join((fit(cell, c.width, c.right) for cell, c in zip(cells, columns, strict=True)), gap(GAP))
+
+    names, slots = short_names(board, runs, name_width), board.slots(board.compared)
+    shown = f"{visible.start + 1}-{visible.stop} of {len(runs)}" if len(visible) < len(runs) else "run"
+    lines = [gap(start) + fit(quiet(shown), name_width + GAP) + row([quiet(c.title) for c in columns])]
+    zones = []
+    for y, index in enumerate(visible):
+        run, ranked = runs[index], index < len(comparison.ranking)
+        if ranked:
+            rest = row([column.cells[y] for column in columns])
+        else:
+            rest = quiet(f"set aside: {comparison.excluded[index - len(comparison.ranking)].reason}")
+        lines.append(
+            run_words.pointer(run is selected, board.state.focus == "runs")
+            + fit(quiet(str(index + 1) if ranked else ""), rank_width + 1, right=True)
+            + gap(1)
+            + run_words.swatch(slots[run.path], board.look)
+            + gap(1)
+            + fit(
+                text(names[run.path], ACCENT if run is selected else None, bold=run is selected),
+                name_width + GAP,
+            )
+            + rest
+        )
+        zones.append(Zone(0, y + 1, width, 1, "run", run.path))
+    return Block(lines, zones)
+
+
+def _columns(board: Board, comparison: Comparison, visible: range) -> list[_Column]:
+    """The most telling first: what the runs are ranked by leads."""
+    baseline = _baseline(board, comparison)
+    entries = comparison.ranking[visible.start : visible.stop]
+    runs = board.choices[visible.start : visible.start + len(entries)]
+    if not entries or baseline is None or comparison.common is None:
+        return []
+
+    def figures(field: str) -> list[Line]:
+        return [
+            run_words.value(getattr(e, field), bold=e is comparison.ranking[0] and field == lead)
+            for e in entries
+        ]
+
+    def differences(field: str) -> list[Line]:
+        base = getattr(baseline, field)
+        return [
+            quiet("baseline") if entry is baseline else _difference(getattr(entry, field), base, comparison)
+            for entry in entries
+        ]
+
+    lead = "best" if comparison.ranked_by == "best" else "at_common"
+    best = [
+        _Column("best", figures("best"), True),
+        _Column("at step", [quiet(str("" if e.best_step is None else e.best_step)) for e in entries], True),
+    ]
+    common = [_Column(f"at {point_label(comparison.axis, comparison.common)}", figures("at_common"), True)]
+    first, second = (best, common) if lead == "best" else (common, best)
+    columns = [first[0], _Column("", differences(lead), True), *first[1:], *second]
+    if board.drawn and cursor_in(board, board.drawn[0]) is not None:
+        axes = [None if comparison.axis == "step" else run.axes[comparison.axis] for run in runs]
+        curves = [
+            Curve("", run.metrics[comparison.metric], axis=axis) for run, axis in zip(runs, axes, strict=True)
+        ]
+        where, values = read_at_cursor(board, board.drawn[0], curves)
+        columns.insert(0, _Column(f"▲ {where}".ljust(_CURSOR_WIDTH), values))
+    columns += [
+        _Column("last", figures("last"), True),
+        _Column("state", [run_words.state(run, board.now, in_full=False) for run in runs]),
+    ]
+    if any(flags := [run_words.flag(run) for run in runs]):
+        columns.append(_Column("", flags))
+    # With more runs than the table of parameters has columns for, the first few are told here.
+    if len(board.choices) > 6:
+        widths = param_widths(board, board.compared, key_params_first(list(comparison.params)))
+        for key, cells in widths.items():
+            columns.append(_Column(param_title(key), [fit(param_cell(run, key), cells) for run in runs]))
+    return columns
+
+
+def _difference(value: float | None, baseline: float | None, comparison: Comparison) -> Line:
+    if value is None or baseline is None:
+        return ()
+    better = value < baseline if comparison.goal == "min" else value > baseline
+    return text(difference(value, baseline), GREEN if better else None)
+
+
+def _params(board: Board, keys: Sequence[str], width: int, rows: int) -> Block:
+    comparison = board.comparison
+    differing = len(comparison.params)
+    if differing:
+        words = f"{count(differing, 'parameter')} differ{'s' * (differing == 1)}"
+    else:
+        words = "no parameter differs" if comparison.equal_params else "no parameters to compare"
+    if query := board.state.filters.get("params"):
+        words += f", {len(keys)} with /{query}"
+    visible = board.visible("params", len(keys), rows)
+    focused = board.state.focus == "params"
+    asides = [f"{visible.start + 1}-{visible.stop} shown{'' if focused else ', tab for more'}"] * (
+        0 < len(visible) < len(keys)
+    )
+    asides += [f"{comparison.equal_params} equal"] * bool(comparison.equal_params)
+    lines = [rule(text(words, ACCENT if focused else None, bold=True), quiet(" · ".join(asides)), width)]
+    if visible:
+        lines += _param_table(board, [keys[index] for index in visible], width)
+    return Block(lines, [Zone(0, 0, width, len(lines), "params")])
+
+
+def _param_table(board: Board, keys: Sequence[str], width: int) -> list[Line]:
+    """One column a run, scrolled sideways to the selected one. Values equal to the baseline's are dim."""
+    comparison = board.comparison
+    told = next(iter(comparison.params.values()))
+    runs = [run for run in board.choices if run.name in told]
+    entry = _baseline(board, comparison)
+    baseline = next((run for run in runs if entry and run.path == entry.path), runs[0])
+    key_width = min(max(cells_of(printable(key)) for key in keys), width * 2 // 5)
+    room = width - key_width - 2
+    names = max(cells_of(printable(run.name)) for run in runs) + 2
+    needed = max(names, *(width_of(param_cell(run, key)) for run in runs[:8] for key in keys))
+    cell = max(min(needed, _CELL[1], max(room // len(runs) - GAP, _CELL[0])), 1)
+    selected = board.selected
+    keep = runs.index(selected) if selected in runs else None
+    shown = [runs[index] for index in board.visible("columns", len(runs), max(room // (cell + GAP), 1), keep)]
+    labels, slots = short_names(board, runs, max(cell - 2, 1)), board.slots(board.compared)
+
+    def value(run: Run, key: str) -> Line:
+        same = run is not baseline and run.params.get(key) == baseline.params.get(key)
+        return tuple(piece._replace(dim=piece.dim or same) for piece in param_cell(run, key))
+
+    def row(label: Line, cells: Sequence[Line]) -> Line:
+        return gap(1) + join([fit(label, key_width), *(fit(line, cell) for line in cells)], gap(GAP))
+
+    part = quiet(f"{len(shown)} of {len(runs)} runs") if len(shown) < len(runs) else ()
+    titles = [run_words.swatch(slots[run.path], board.look) + quiet(f" {labels[run.path]}") for run in shown]
+    return [row(part, titles), *(row(text(key), [value(run, key) for run in shown]) for key in keys)]

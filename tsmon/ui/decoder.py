@@ -1,0 +1,88 @@
+"""Turns the terminal's bytes into events. What is not understood is dropped, never taken for keys."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+from textual import events
+from textual._xterm_parser import XTermParser
+from textual.message import Message
+
+_ESC = "\x1b"
+_WHOLE = re.compile(
+    r"\x1b\[200~(?P<paste>.*?)\x1b\[201~"
+    r"|\x1b\](?P<report>[0-9][^\x07\x1b]*)(?:\x07|\x1b\\)"
+    r"|(?!\x1b\[200~)\x1b\[\[?[0-?]*[ -/]*[@-~]"
+    r"|\x1bO[@-~]",
+    re.DOTALL,
+)
+_BEGUN = re.compile(r"\x1b(?:\[200~.*|\][0-9][^\x07\x1b]*\x1b?|\[[0-?]*[ -/]*|O|\])?\Z", re.DOTALL)
+_BACKGROUND = re.compile(r"11;rgba?:([0-9a-f]{1,4})/([0-9a-f]{1,4})/([0-9a-f]{1,4})", re.IGNORECASE)
+_LUMA = (0.299, 0.587, 0.114)
+_ESCAPE_WAIT = 0.025  # seconds; a key's sequence arrives in one piece, and no one notices this long
+_SEQUENCE_WAIT = 0.3  # a report or a paste may be split between packets
+_LONGEST = 65_536  # characters held for the end of a paste
+
+
+class Background(Message):
+    """The terminal's answer about its own colour."""
+
+    def __init__(self, light: bool) -> None:
+        super().__init__()
+        self.light = light
+
+
+class Decoder:
+    def __init__(self) -> None:
+        self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="ignore")
+        self._held = ""
+
+    @property
+    def wait(self) -> float | None:
+        """Seconds after which to call `flush`, when the input ended inside a sequence."""
+        if not self._held:
+            return None
+        return _ESCAPE_WAIT if len(self._held) <= 2 and self._held != "\x1b[" else _SEQUENCE_WAIT
+
+    def feed(self, data: bytes) -> list[Message]:
+        text, self._held = self._held + self._utf8.decode(data), ""
+        found: list[Message] = []
+        at = 0
+        while at < len(text):
+            if whole := _WHOLE.match(text, at):
+                found += _sequence(whole)
+                at = whole.end()
+            elif _BEGUN.match(text, at):
+                self._held = text[at:] if len(text) - at < _LONGEST else "\x1b[200~"
+                break
+            else:
+                found += _key(text[at])
+                at += 1
+        return found
+
+    def flush(self) -> list[Message]:
+        """No more came: it was the Esc key, perhaps with the next key close behind, or else debris."""
+        held, self._held = self._held, ""
+        return [event for character in held for event in _key(character)] if len(held) <= 2 else []
+
+
+def _key(character: str) -> list[Message]:
+    return [events.Key("escape", _ESC)] if character == _ESC else list(XTermParser().feed(character))
+
+
+def _sequence(match: re.Match[str]) -> list[Message]:
+    if match["paste"] is not None:
+        return [events.Paste(match["paste"])]
+    if match["report"] is not None:
+        colour = _BACKGROUND.match(match["report"])
+        if not colour:
+            return []
+        levels = (int(part, 16) / (16 ** len(part) - 1) for part in colour.groups())
+        return [Background(sum(level * weight for level, weight in zip(levels, _LUMA, strict=True)) > 0.5)]
+    try:
+        found = list(XTermParser().feed(match[0]))
+    except (ValueError, OverflowError):  # the shape of a known sequence, with impossible numbers
+        return []
+    wanted = (events.Key, events.MouseEvent, events.CursorPosition)
+    return found if len(found) == 1 and isinstance(found[0], wanted) else []

@@ -1,0 +1,64 @@
+"""The opening view: the run table, and the selected run's status, chart, metrics and findings."""
+
+from __future__ import annotations
+
+from tsmon.charts.spec import Line
+from tsmon.runs.model import Run
+from tsmon.ui import run_words
+from tsmon.ui.board import Board
+from tsmon.ui.chart_pane import chart_pane, options
+from tsmon.ui.lines import Block, beside, clip, fitting, gap, quiet, rule, sized, stack, text, width_of, wrap
+from tsmon.ui.metric_list import side_pane
+from tsmon.ui.run_table import run_table, short_names
+
+_LEAST_CHART = (44, 8)  # cells; below this, other panes give way
+_SIDE = (32, 56)  # the narrowest side pane that is of use, and the widest that is
+
+
+def overview(board: Board, run: Run, width: int, height: int) -> Block:
+    titled = height >= 12
+    # While a filter is typed, the chart holds still.
+    total = len(board.snapshot.runs if board.state.typing else board.listed)
+    rows = min(total, max(height * 3 // 10, 2))
+    table = sized(run_table(board, width, rows, titled), rows + titled)
+    rest = height - len(table.lines) - 1
+    notes = findings(run, width, min(max(rest - _LEAST_CHART[1], 0), max(height // 7, 1), 5))
+    rest -= len(notes.lines)
+
+    side = min(max(width * 35 // 100, _SIDE[0]), _SIDE[1])
+    if not board.all_metrics:
+        body = chart_pane(board, width, rest)
+    elif width - side - 2 >= _LEAST_CHART[0]:
+        left = width - side - 2
+        body = beside(chart_pane(board, left, rest), left + 1, side_pane(board, run, side, rest))
+    elif board.state.focus == "metrics":
+        body = side_pane(board, run, width, rest)
+    else:
+        body = chart_pane(board, width, rest)
+    return stack(table, Block([status(board, run, width)]), sized(body, rest), notes)
+
+
+def full_screen(board: Board, run: Run, width: int, height: int) -> Block:
+    notes = findings(run, width, min(max(height - 1 - 2 * _LEAST_CHART[1], 0), 2))
+    chart = chart_pane(board, width - 1, height - 1 - len(notes.lines))
+    return stack(Block([status(board, run, width)]), chart, notes)
+
+
+def status(board: Board, run: Run, width: int) -> Line:
+    chosen = options(board)
+    name = text(short_names(board, board.choices, max(width // 3, 12))[run.path], bold=True)
+    if board.state.baseline == run.path:
+        name += quiet(" (baseline)")
+    room = width - 4 - (width_of(chosen) + 3 if chosen else 0)
+    return rule(fitting([name, *run_words.facts(run, board.now)], quiet(" · "), room) or name, chosen, width)
+
+
+def findings(run: Run, width: int, most: int) -> Block:
+    notes = run_words.notes(run)
+    if not run.findings and not run.ending and run.metrics and not notes:
+        notes = [quiet("✓ no findings")]
+    lines = [gap(1) + line for note in notes for line in wrap(note, width - 2, indent=2)]
+    if len(lines) > most > 0:
+        more = quiet("  enter: more")
+        lines[most - 1] = clip(lines[most - 1], width - 1 - width_of(more)) + more
+    return Block(lines[:most])

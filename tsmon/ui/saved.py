@@ -1,0 +1,114 @@
+"""The remembered view of each set of PATHs. Failing to read or write one is never an error."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import threading
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any, get_args
+
+from tsmon.runs.model import Axis
+from tsmon.ui.state import SMOOTHING, ViewState
+
+FORMAT = 1
+_LARGEST = 4 << 20  # bytes; room for tens of thousands of marks
+_PATIENCE = 0.5  # seconds to wait for the disk, since a home directory on NFS can hang
+_SLOTS = range(1 << 20)
+
+
+def _is(*types: type) -> Callable[[Any], bool]:
+    return lambda value: isinstance(value, types)
+
+
+_FIELDS: dict[str, Callable[[Any], bool]] = {
+    "marks": lambda marks: (
+        isinstance(marks, dict) and all(type(n) is int and n in _SLOTS for n in marks.values())
+    ),
+    "baseline": _is(str),
+    "metric": _is(str),
+    "ranked_on": _is(str),
+    "flipped": lambda names: isinstance(names, list) and all(map(_is(str), names)),
+    "sort": _is(str),
+    "reverse": _is(bool),
+    "log_y": _is(bool),
+    "smoothing": lambda weight: weight in SMOOTHING,
+    "clip": _is(bool),
+    "axis": lambda axis: axis in get_args(Axis),
+}
+
+
+class SavedView:
+    """One file for each set of PATHs, so that two monitors do not overwrite each other's."""
+
+    def __init__(self, paths: Sequence[str]) -> None:
+        self._paths = sorted({path if ":" in path.split("/")[0] else os.path.abspath(path) for path in paths})
+        home = os.environ.get("XDG_STATE_HOME", "")
+        if not os.path.isabs(home):
+            home = os.path.expanduser("~/.local/state")
+        name = f"{zlib.crc32(json.dumps(self._paths).encode()):08x}.json"
+        self.file = os.path.join(home, "tsmon", "views", name)
+        self._on_disk = _chosen(ViewState())
+        self._later_format = False
+        self._worker: threading.Thread | None = None
+
+    def load(self) -> ViewState:
+        state = ViewState()
+        stored: dict[str, Any] = {}
+        self._in_background(lambda: stored.update(self._read())).join(_PATIENCE)
+        self._later_format = isinstance(stored.get("format"), int) and stored["format"] > FORMAT
+        if stored.get("format") == FORMAT and stored.get("paths") == self._paths:
+            for name, is_valid in _FIELDS.items():
+                if is_valid(stored.get(name)):
+                    setattr(state, name, frozenset(stored[name]) if name == "flipped" else stored[name])
+        self._on_disk = _chosen(state)
+        return state
+
+    def save_soon(self, state: ViewState) -> None:
+        chosen = _chosen(state)
+        busy = self._worker is not None and self._worker.is_alive()
+        if chosen != self._on_disk and not busy and not self._later_format and os.path.isabs(self.file):
+            self._in_background(lambda: self._write(chosen))
+
+    def save(self, state: ViewState) -> None:
+        self._wait()
+        self.save_soon(state)
+        self._wait()
+
+    def _wait(self) -> None:
+        if self._worker:
+            self._worker.join(_PATIENCE)
+
+    def _in_background(self, work: Callable[[], None]) -> threading.Thread:
+        self._worker = threading.Thread(target=work, name="tsmon-view", daemon=True)
+        self._worker.start()
+        return self._worker
+
+    def _write(self, chosen: dict[str, Any]) -> None:
+        draft = f"{self.file}.{os.getpid()}.tmp"
+        try:
+            os.makedirs(os.path.dirname(self.file), mode=0o700, exist_ok=True)
+            with open(draft, "w", encoding="ascii") as out:
+                json.dump({"format": FORMAT, "paths": self._paths, **chosen}, out, indent=2)
+            os.replace(draft, self.file)
+            self._on_disk = chosen
+        except OSError:
+            with contextlib.suppress(OSError):
+                os.unlink(draft)
+
+    def _read(self) -> dict[str, Any]:
+        if not os.path.isfile(self.file):
+            return {}
+        try:
+            with open(self.file, "rb") as source:
+                stored = json.loads(source.read(_LARGEST))
+        except (OSError, ValueError, RecursionError):
+            return {}
+        return stored if isinstance(stored, dict) else {}
+
+
+def _chosen(state: ViewState) -> dict[str, Any]:
+    chosen = {name: getattr(state, name) for name in _FIELDS}
+    return chosen | {"marks": dict(state.marks), "flipped": sorted(state.flipped)}
