@@ -150,6 +150,18 @@ def test_state_files_travel_compressed(server, source_for):
     assert relay.carried - before < state.stat().st_size / 5
 
 
+def test_what_was_read_ahead_is_not_served_once_the_file_has_changed(server, source_for):
+    server.add_host("gpu1")
+    path, size = server.home("gpu1") / "trainer_state.json", 256 << 10
+    path.write_bytes(b"a" * 4 * size)
+    source = source_for("gpu1", "")
+    listing(source)
+    assert source.read([Span(str(path), 0, size)]) == [b"a" * size]
+    path.write_bytes(b"b" * 5 * size)
+    listing(source, until=lambda files: files and files[str(path)].size == 5 * size)
+    assert source.read([Span(str(path), size, size)]) == [b"b" * size]
+
+
 def test_after_a_drop_exactly_the_differences_are_reported(server, source_for):
     relay = server.add_host("gpu1")
     run = server.home("gpu1") / "run"

@@ -11,6 +11,7 @@ from tsmon.sources.base import Span, Unreachable
 from tsmon.sources.ssh_command import LinkError, NeedsAnswer, Refused
 from tsmon.sources.ssh_link import Link
 from tsmon.sources.ssh_mirror import Mirror, seconds
+from tsmon.sources.ssh_read_ahead import ReadAhead, cut
 from tsmon.sources.ssh_requests import Request, Requests
 from tsmon.sources.ssh_wire import Garbled, Message
 from tsmon.sources.tree import Changes
@@ -43,6 +44,7 @@ class SshSource:
         self._mirror = Mirror()
         self._paces: dict[str, int] = {}
         self._requests = Requests()
+        self._read_ahead = ReadAhead(lambda span: self._ask("read", span))
         self._link: Link | None = None
         self._up = False  # the probe on `_link` has said hello
         self._was_up = False
@@ -94,10 +96,16 @@ class SshSource:
         """The probe polls; there are no events."""
 
     def read(self, spans: Sequence[Span]) -> list[bytes | OSError]:
-        return [request.error or bytes(request.data) for request in self._ask("read", spans)]
+        with self._state:
+            self._check_up()
+            covers = [self._read_ahead.cover(span, self._mirror.size_of(span.path)) for span in spans]
+        return [cut(span, blocks) for span, blocks in zip(spans, covers, strict=True)]
 
     def digest(self, span: Span) -> int:
-        (request,) = self._ask("digest", [span])
+        with self._state:
+            self._check_up()
+            request = self._ask("digest", span)
+        request.wait()
         if request.error:
             raise request.error
         return request.digest
@@ -116,15 +124,14 @@ class SshSource:
             return self._failure != self._failure_told
         return self._mirror.has_news() or self._scanning != self._scanning_told
 
-    def _ask(self, kind: str, spans: Sequence[Span]) -> list[Request]:
-        with self._state:
-            if self._failure or not self._up:
-                raise Unreachable(self._failure or self._line("not connected yet"))
-            requests = [self._requests.add(kind, span) for span in spans]
-            self._send(*(request.message for request in requests))
-        for request in requests:
-            request.wait()
-        return requests
+    def _check_up(self) -> None:
+        if self._failure or not self._up:
+            raise Unreachable(self._failure or self._line("not connected yet"))
+
+    def _ask(self, kind: str, span: Span) -> Request:
+        request = self._requests.add(kind, span)
+        self._send(request.message)
+        return request
 
     def _send(self, *messages: Message) -> None:
         if self._link:
@@ -141,6 +148,7 @@ class SshSource:
     def _fail(self, reason: str) -> None:
         self._failure = self._line(f"disconnected ({reason})" if self._was_up else reason)
         self._requests.fail(self._failure)
+        self._read_ahead.forget_all()
         self._state.notify_all()
 
     def _start(self) -> None:
@@ -216,13 +224,15 @@ class SshSource:
             case ["root" | "file", *_]:
                 self._mirror.note(message.fields)
             case ["scanned", int(taken), bool(scanning)]:
-                self._mirror.end_batch()
+                for path in self._mirror.end_batch():
+                    self._read_ahead.forget(path)
                 self._scanning = scanning or taken < self._given
                 if not self._scanning:
                     self._give("adopt", self._mirror.take_unconfirmed())
                 self._catching_up &= self._scanning
                 self._recover()
             case ["beat", False]:
+                self._read_ahead.forget_unused()
                 self._recover()
             case ["beat", True]:
                 self._fail("its file system does not answer")

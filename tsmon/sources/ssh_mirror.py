@@ -61,7 +61,9 @@ class Mirror:
         if max(self._batch_cost, self._cost) > MAX_LISTING:
             raise Garbled("too many files; give a narrower path")
 
-    def end_batch(self) -> None:
+    def end_batch(self) -> list[str]:
+        """Take in what was noted. Returns the files that it was about."""
+        paths = list(self._batch.files)
         for given, root in self._batch.roots.items():
             if root != self.followed[given]:
                 self.followed[given] = self._new_roots[given] = root
@@ -76,6 +78,10 @@ class Mirror:
             if self._last_heard.setdefault(path, before) == entry:
                 del self._last_heard[path]
         self._drop_batch()
+        return paths
+
+    def size_of(self, path: str) -> int:
+        return self._files[path].size if path in self._files else 0
 
     def has_news(self) -> bool:
         return bool(self._new_roots or self._last_heard)

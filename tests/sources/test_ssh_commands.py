@@ -1,0 +1,228 @@
+"""tsmon itself on `host:path`, against a real OpenSSH server."""
+
+import contextlib
+import json
+import os
+import select
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.support.cli import TSMON, environment
+from tests.support.files import history, restore_real, write_checkpoint
+from tests.support.sshd import free_port, needs_sshd, public, serving, wait_until
+from tsmon.runs.monitor import Monitor, read_once
+from tsmon.sources import ssh
+
+pytestmark = needs_sshd
+
+# Makes the pty on stdin the controlling terminal, which is where ssh asks its questions.
+WITH_TERMINAL = """
+import fcntl, os, sys, termios
+fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+os.execv(sys.argv[1], sys.argv[1:])
+"""
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setattr(ssh, "_can_prompt", lambda: False)
+    with serving(tmp_path / "ssh") as server:
+        yield server
+
+
+def tsmon(*words, cwd=None):
+    return subprocess.run(
+        [*TSMON, *map(str, words)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        timeout=120,
+        start_new_session=True,
+    )
+
+
+class Dialogue:
+    """A program in a pty."""
+
+    def __init__(self, *command):
+        self.text = ""
+        self._read_up_to = 0
+        self._pty, self._tty = os.openpty()
+        self.process = subprocess.Popen(
+            [sys.executable, "-c", WITH_TERMINAL, *command],
+            stdin=self._tty,
+            stdout=self._tty,
+            stderr=self._tty,
+            env=environment(TERM="xterm-256color", COLUMNS="160", LINES="40", LC_ALL="C.UTF-8"),
+            start_new_session=True,
+        )
+
+    def listen(self, seconds=0.0):
+        time.sleep(seconds)
+        while select.select([self._pty], [], [], 0)[0]:
+            self.text += os.read(self._pty, 1 << 16).decode(errors="replace")
+        return self.text[self._read_up_to :]
+
+    def expect(self, words, answer=None):
+        try:
+            wait_until(lambda: words in self.listen())
+        except AssertionError:
+            pytest.fail(f"no {words!r} in:\n{self.text[-3000:]}")
+        self._read_up_to = self.text.index(words, self._read_up_to) + len(words)
+        if answer is not None:
+            os.write(self._pty, answer.encode())
+
+    def end(self):
+        wait_until(lambda: (self.listen(), self.process.poll() is not None)[1])
+        self.listen()
+        return self.process.returncode
+
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self._pty)
+        os.close(self._tty)
+
+
+def in_terminal(*words):
+    return contextlib.closing(Dialogue(*TSMON, *words))
+
+
+@pytest.mark.parametrize("command", ["ls --json", "export"])
+def test_the_real_runs_read_the_same_as_locally(server, command):
+    server.add_host("gpu1")
+    runs = restore_real(server.home("gpu1") / "runs")
+    local, remote = tsmon(*command.split(), runs), tsmon(*command.split(), "gpu1:runs")
+    assert (remote.returncode, remote.stderr) == (local.returncode, local.stderr) == (0, "")
+    assert remote.stdout.replace("gpu1:/", "/") == local.stdout
+    if "--json" in command:
+        listed = json.loads(remote.stdout)["runs"]
+        assert len(listed) > 20
+        assert all(run["path"].startswith("gpu1:/") and run["source"].startswith("gpu1:/") for run in listed)
+
+
+def test_two_hosts_are_compared_and_the_best_checkpoint_can_be_copied(server):
+    for host, scale in (("gpu1", 2.0), ("gpu2", 1.0)):
+        server.add_host(host)
+        write_checkpoint(server.home(host) / "runs" / "a", 100, history(100, scale=scale))
+    ranking = json.loads(tsmon("compare", "--json", "gpu1:runs", "gpu2:~/runs").stdout)["ranking"]
+    assert [run["path"] for run in ranking] == [f"{h}:{server.home(h)}/runs/a" for h in ("gpu2", "gpu1")]
+    best = tsmon("best", "gpu1:runs", "gpu2:").stdout.strip()
+    assert best == f"gpu2:{server.home('gpu2')}/runs/a/checkpoint-100"
+
+
+def test_two_hosts_in_one_pane(server):
+    for host, scale in (("gpu1", 2.0), ("gpu2", 1.0)):
+        server.add_host(host)
+        write_checkpoint(server.home(host) / "runs" / "a", 100, history(100, scale=scale))
+    with in_terminal("gpu1:runs", "gpu2:runs") as screen:
+        screen.expect("2 runs", "c")
+        screen.expect("gpu2:runs/a leads", "q")
+        assert screen.end() == 0
+    wait_until(lambda: not server.probes())
+
+
+def test_each_failure_is_one_line_and_the_other_hosts_are_listed(server):
+    server.add_host("gpu1")
+    server.add_host("wrong", Port=free_port())
+    server.add_host("locked", IdentityFile=server.new_key("other"))
+    write_checkpoint(server.home("gpu1") / "runs" / "alpha", 100)
+    result = tsmon("ls", "wrong:runs", "locked:runs", "gpu1:absent", "gpu1:runs")
+    assert result.returncode == 2
+    assert "alpha" in result.stdout
+    wrong, locked, absent = result.stderr.splitlines()
+    assert "wrong: connect to host 127.0.0.1" in wrong
+    assert "locked: login refused" in locked
+    assert "gpu1:absent: no such file" in absent
+
+
+def test_a_run_is_followed_through_a_killed_connection_with_nothing_lost(server, monkeypatch):
+    monkeypatch.setattr(ssh, "_RETRY_SECONDS", (0.1,))
+    relay = server.add_host("gpu1")
+    directory = server.home("gpu1") / "run"
+    write_checkpoint(directory, 100)
+
+    def run_when(condition):
+        return wait_until(lambda: [run for run in monitor.snapshot().runs if condition(run)])[0]
+
+    with contextlib.closing(Monitor(["gpu1:run"], poll=0.05)) as monitor:
+        monitor.connect()
+        monitor.start()
+        run_when(lambda run: run.step == 100)
+        relay.cut()
+        kept = run_when(lambda run: not run.reachable)
+        assert (kept.state, len(kept.metrics["loss"].steps)) == ("running", 10)
+        assert "gpu1: disconnected" in monitor.snapshot().notices[0].message
+        write_checkpoint(directory, 200)
+        write_checkpoint(directory, 300)
+        shutil.rmtree(directory / "checkpoint-100")
+        relay.restore()
+        back = run_when(lambda run: run.reachable and run.step == 300)
+        assert monitor.snapshot().notices == ()
+    (local,) = read_once([str(directory)]).runs
+    for name, series in local.metrics.items():
+        assert list(back.metrics[name].values) == list(series.values)
+    assert back.findings == local.findings == ()
+
+
+def test_questions_come_one_host_at_a_time(server):
+    key = server.new_key("locked_key", passphrase="open sesame")
+    server.authorized_keys.write_text(public(key) + public(server.key))
+    server.add_host("easy")
+    for host in ("new1", "new2"):
+        server.add_host(host, HostKeyAlias=host, IdentityFile=key)
+    for host in ("easy", "new1", "new2"):
+        write_checkpoint(server.home(host) / f"run-on-{host}", 100)
+    with in_terminal("ls", "new1:", "easy:", "new2:") as terminal:
+        for _ in range(2):
+            terminal.expect("(yes/no/[fingerprint])? ")
+            assert terminal.listen(0.3) == ""
+            terminal.expect("", "yes\n")
+            terminal.expect("Enter passphrase")
+            terminal.expect("': ", "open sesame\n")
+        assert terminal.end() == 0
+    assert all(f"run-on-{host}" in terminal.text for host in ("easy", "new1", "new2"))
+    assert "sesame" not in terminal.text
+    assert "debug1" not in terminal.text
+
+
+def test_a_host_key_that_is_turned_down_is_not_kept(server):
+    server.add_host("new", HostKeyAlias="new")
+    known = server.known_hosts.read_text()
+    with in_terminal("ls", "new:") as terminal:
+        terminal.expect("(yes/no/[fingerprint])? ", "no\n")
+        terminal.expect("new: the host key is not known")
+        assert terminal.end() == 2
+    assert server.known_hosts.read_text() == known
+
+
+def test_a_password_is_asked_for(tmp_path):
+    """Only the question and a wrong answer: a right one would need an account on this machine."""
+    with serving(tmp_path / "ssh", "PasswordAuthentication yes") as server:
+        server.add_host("gpu1", User="nobody-at-all", NumberOfPasswordPrompts=1)
+        with in_terminal("ls", "gpu1:") as terminal:
+            terminal.expect("password: ", "wrong\n")
+            assert terminal.end() == 2
+    _, failure = terminal.text.strip().splitlines()
+    assert "gpu1: login refused for nobody-at-all@127.0.0.1" in failure
+
+
+def test_the_question_comes_before_the_screen_and_never_over_it(server):
+    key = server.new_key("locked_key", passphrase="open sesame")
+    server.authorized_keys.write_text(public(key))
+    relay = server.add_host("gpu1", IdentityFile=key)
+    write_checkpoint(server.home("gpu1") / "alpha", 100)
+    with in_terminal("gpu1:") as screen:
+        screen.expect("Enter passphrase")
+        screen.expect("': ", "open sesame\n")
+        screen.expect("\x1b[?1049h")
+        screen.expect("alpha")
+        relay.cut()
+        relay.restore()
+        screen.expect("restart tsmon to log in again", "q")
+        assert screen.end() == 0
+    assert screen.text.count("Enter passphrase") == 1
