@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from tsmon.commands.arguments import COMMANDS, MONITOR, parse
-from tsmon.commands.messages import UsageError, say
+from tsmon.commands.messages import UsageError, emit, say, silence
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 
@@ -20,18 +20,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     _prepare_streams()
     try:
         code = _run(sys.argv[1:] if argv is None else argv, own_process=argv is None)
+        emit("")  # what argparse printed is still in the buffer
+    except UsageError as error:
+        if error.args:
+            say(str(error))
+        return 2
     except KeyboardInterrupt:
-        _discard_output()  # flushing could wait for ever on a pager that has stopped reading
+        if argv is None:
+            silence(sys.stdout)  # flushing could wait for ever on a pager that has stopped reading
         return INTERRUPTED
-    except BrokenPipeError:
-        code = 0
-    try:
-        sys.stdout.flush()
-    except OSError as error:
-        _discard_output()
-        if not isinstance(error, BrokenPipeError):
-            say(f"cannot write the output: {error.strerror}")
-            return 2
     return code
 
 
@@ -46,12 +43,7 @@ def _run(argv: Sequence[str], own_process: bool) -> int:
     if one_shot:
         gc.disable()  # parsing makes many objects and no cycles, so collecting only costs time
     module = "completion" if args.completion else args.command
-    try:
-        code: int = import_module(f"tsmon.commands.{module}").run(args)
-    except UsageError as error:
-        if error.args:
-            say(str(error))
-        return 2
+    code: int = import_module(f"tsmon.commands.{module}").run(args)
     if one_shot:
         gc.freeze()  # spares the interpreter's last collection too
     return 2 if args.incomplete else code
@@ -80,9 +72,3 @@ def _prepare_streams() -> None:
             setattr(sys, name, open(os.devnull, "w", encoding="utf-8"))  # noqa: SIM115
         elif isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-
-
-def _discard_output() -> None:
-    """Keep Python from trying the buffered output again as it exits."""
-    if sys.stdout is sys.__stdout__:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

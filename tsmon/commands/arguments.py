@@ -177,7 +177,7 @@ COMMANDS = {
         ),
         (
             'tsmon watch out/ --on error,stale \'curl --data-raw "$TSMON_RUN: $TSMON_MESSAGE" "$URL"\'',
-            "tsmon watch out/ --on nonfinite 'scancel \"$SLURM_JOB_ID\"'",
+            "tsmon watch out/ --on error 'scancel \"$SLURM_JOB_ID\"'",
             'tsmon watch out/ --until-done && python evaluate.py --model "$(tsmon best out/)"',
         ),
     ),

@@ -81,10 +81,9 @@ def advance(memory: Memory, snapshot: Snapshot, now: float) -> tuple[Memory, lis
         track = tracks.get(run.path)
         if not run.reachable or (track and track.run is run and track.missing_since is None):
             continue  # a host that does not answer tells nothing about its runs
-        if track:
-            tracks[run.path], news = _changes(track, run, now)
-        elif memory.tracks is not None and _is_new(run, memory.since):
-            tracks[run.path], news = _changes(None, run, now)
+        familiar = track and (track.followed or track.state != "unreadable")
+        if familiar or (memory.tracks is not None and _is_new(run, memory.since)):
+            tracks[run.path], news = _changes(track or Track(run, False, {}), run, now, bool(familiar))
         else:
             tracks[run.path], news = _first_look(run)
         events += news
@@ -117,36 +116,24 @@ def _first_look(run: Run) -> tuple[Track, list[Event]]:
     return Track(run, running, known, _last_saved(run), _best_point(run)), errors
 
 
-def _changes(track: Track | None, run: Run, now: float) -> tuple[Track, list[Event]]:
-    events = []
-    step = run.step or 0
-    if track is None or track.state == "unreadable":
-        # Files written since we began show training, even if all of it fell between two looks.
-        trains = run.state == "running" or (track is None and run.state != "unreadable")
-        before: State | None = None if trains or track is None else track.state
-        track = track or Track(run, False, {})
-        if trains:
-            events.append(_event("resumed" if track.followed else "started", run, _progress(run)))
-    else:
-        before = track.state
+def _changes(track: Track, run: Run, now: float, familiar: bool) -> tuple[Track, list[Event]]:
+    if familiar:
         track, begun = _new_leg(track, run)
-        trains = run.state == "running" or begun is not None
-        if begun:
-            events.append(_event(begun, run, _progress(run)))
-            before = "running"
-
+    else:  # files written since we began show training, even if all of it fell between two looks
+        begun = None if run.state == "unreadable" else "started"
+    events = [_event(begun, run, _progress(run))] if begun else []
     events += _checkpoints(run, track.saved)
     best = _best_point(run)
     if best and (track.best is None or best[0] != track.best[0] or best[1] > track.best[1]):
         events += _best(run)
     else:
         best = track.best
-    known, findings = _findings(track.known, run, step)
+    known, findings = _findings(track.known, run, run.step or 0)
     events += findings
-    if run.state != before:
+    if begun or run.state != track.state:
         events += _ending(run, now)
     saved = max(track.saved, _last_saved(run))
-    return Track(run, track.followed or trains, known, saved, best, track.woke_at), events
+    return Track(run, track.followed or bool(begun), known, saved, best, track.woke_at), events
 
 
 def _new_leg(track: Track, run: Run) -> tuple[Track, str | None]:

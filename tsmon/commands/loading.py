@@ -38,7 +38,7 @@ def load(args: argparse.Namespace) -> tuple[Run, ...]:
     if snapshot.runs:
         return snapshot.runs
     searched = [path for path in args.paths if path not in failed]
-    if not searched:
+    if not searched or any(notice.kind == "unreachable" for notice in snapshot.notices):
         raise UsageError
     where = ", ".join(searched) if len(searched) <= 3 else count(len(searched), "PATH")
     raise UsageError(f"no runs in {where} (looked for trainer_state.json, event files and training logs)")

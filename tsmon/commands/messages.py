@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import TextIO
 
 from tsmon.text import printable
 
@@ -22,7 +23,7 @@ def write_stderr(text: str) -> None:
         sys.stderr.write(text)
         sys.stderr.flush()
     except OSError:
-        _silence(sys.stderr.fileno())
+        silence(sys.stderr)
 
 
 def emit(data: str | bytes) -> bool:
@@ -34,15 +35,15 @@ def emit(data: str | bytes) -> bool:
             sys.stdout.buffer.write(data)
         sys.stdout.flush()
     except OSError as error:
-        _silence(sys.stdout.fileno())
+        silence(sys.stdout)
         if isinstance(error, BrokenPipeError):
             return False
         raise UsageError(f"cannot write the output: {error.strerror}") from None
     return True
 
 
-def _silence(descriptor: int) -> None:
-    """Otherwise Python tries what is buffered again as it exits, and changes the exit code."""
+def silence(stream: TextIO) -> None:
+    """Give up on a stream, or Python tries what is buffered again as it exits."""
     null = os.open(os.devnull, os.O_WRONLY)
-    os.dup2(null, descriptor)
+    os.dup2(null, stream.fileno())
     os.close(null)

@@ -1,0 +1,134 @@
+import shutil
+
+import pytest
+from markdown_it import MarkdownIt
+
+from tests.support.files import history, write_checkpoint, write_state
+
+
+def scored(run, scores, saved, metric="eval_loss", **fields):
+    """A run evaluated every 50 steps, with checkpoints at the steps in `saved`."""
+    rows = [{"step": 50 * index, metric: score} for index, score in enumerate(scores, 1)]
+    for step in saved:
+        write_checkpoint(run, step, rows[: step // 50], **fields)
+
+
+def test_the_sweep_has_a_winner_and_one_difference(tsmon, real):
+    result = tsmon("compare", real / "sweep", "--json").json
+    assert list(result) == ["metric", "goal", "ranked_by", "common", "ranking", "excluded", "params"]
+    assert [result[key] for key in ("metric", "goal", "ranked_by")] == ["eval_loss", "min", "best"]
+    assert (result["common"], result["excluded"]) == ({"axis": "step", "value": 300}, [])
+    assert [entry["name"] for entry in result["ranking"]] == ["lr-1e-2", "lr-1e-3", "lr-1e-4", "lr-1e1"]
+    value = pytest.approx(1.0546, abs=1e-4)
+    assert result["ranking"][0] == {
+        "name": "lr-1e-2",
+        "path": str(real / "sweep" / "lr-1e-2"),
+        "best": value,
+        "best_step": 300,
+        "last": value,
+        "at_common": value,
+    }
+    rates = {"lr-1e-2": 0.01, "lr-1e-3": 0.001, "lr-1e-4": 0.0001, "lr-1e1": 10}
+    assert result["params"] == {"learning_rate": rates}
+    text = tsmon("compare", real / "sweep").out
+    assert text.startswith("lr-1e-2 wins on eval_loss") and "learning_rate" in text
+
+
+def test_unfinished_runs_meet_at_the_common_point(tsmon, tmp_path):
+    write_checkpoint(tmp_path / "long", 400)
+    write_checkpoint(tmp_path / "short", 120, history(120, scale=0.9))
+    write_checkpoint(tmp_path / "new", 20)
+    result = tsmon("compare", "--json").json
+    assert (result["ranked_by"], result["common"]["value"]) == ("common", 100)
+    assert [(entry["name"], round(entry["at_common"], 6)) for entry in result["ranking"]] == [
+        ("short", 1.9),
+        ("long", 2.1),
+    ]
+    assert result["excluded"] == [{"name": "new", "reason": "has not logged eval_loss"}]
+    assert tsmon("compare", "--max", "--json").json["ranking"][0]["name"] == "long"
+    assert tsmon("compare", "--x", "epoch", "--json").json["common"] == {"axis": "epoch", "value": 1.0}
+    text = tsmon("compare").out
+    assert "at step 100" in text and "+10.5%" in text and "set aside: new has not logged eval_loss" in text
+    assert tsmon("compare", "--x", "tokens") == (2, "", "tsmon: no run has logged what --x tokens needs\n")
+
+
+@pytest.mark.parametrize(
+    "name", ["a|b", "*a* __b__ ~~c~~", "[x](y) <b>&amp;", "`a`\\", "# title", "1. one", "- item", "a_b_c"]
+)
+def test_markdown_renders_names_as_they_are(tsmon, tmp_path, name):
+    write_checkpoint(tmp_path / name, 100, history(100, scale=0.5), trial_params={name: name})
+    write_checkpoint(tmp_path / "other", 100, trial_params={name: "plain"})
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(tsmon("compare", "--markdown").out)
+    inline = [token.children for token in tokens if token.type == "inline"]
+    assert {child.type for children in inline for child in children} == {"text"}
+    texts = ["".join(child.content for child in children) for children in inline]
+    assert tokens[0].type == "paragraph_open" and texts[0].startswith(f"{name} leads on eval_loss")
+    assert texts.count(name) >= 3  # in the ranking, and in the parameters as a run and as a value
+
+
+def test_best_of_a_sweep(tsmon, real):
+    assert tsmon("best", real / "sweep", "--exact") == (0, f"{real}/sweep/lr-1e-2/checkpoint-300\n", "")
+
+
+def test_best_falls_back_to_what_is_on_disk_in_any_run(tsmon, tmp_path):
+    scored(tmp_path / "a", [3.0, 1.0, 2.5], saved=[50, 150])
+    scored(tmp_path / "b", [2.0, 2.2], saved=[50, 100])
+    note = "tsmon: the best eval_loss, 1 at step 100 of a, is not on disk; "
+    note += "the best that is has 2 at step 50 of b\n"
+    assert tsmon("best") == (0, f"{tmp_path}/b/checkpoint-50\n", note)
+    assert tsmon("best", "--exact") == (1, "", note)
+    assert tsmon("best", "--max") == (0, f"{tmp_path}/a/checkpoint-50\n", "")
+
+
+def test_an_equal_value_is_no_second_best(tsmon, tmp_path):
+    scored(tmp_path / "a", [1.0, 1.0], saved=[100])
+    result = tsmon("best", "--exact")
+    assert result[:2] == (0, f"{tmp_path}/a/checkpoint-100\n") and "step 100 of a equals it" in result.err
+
+
+def test_best_refuses_to_rank_on_different_metrics(tsmon, real):
+    paths = (real / "killed", real / "plain")
+    result = tsmon("best", *paths)
+    assert result[:2] == (2, "")
+    assert all(word in result.err for word in ("eval_accuracy", "eval_loss", "killed", "plain", "-m"))
+    assert tsmon("best", *paths, "-m", "eval_loss").code == 0
+
+
+def test_best_refuses_runs_that_disagree_on_the_direction(tsmon, tmp_path):
+    scored(tmp_path / "a", [1.0, 2.0], saved=[100], metric="eval_x", best_metric=2.0)
+    scored(tmp_path / "b", [4.0, 3.0], saved=[100], metric="eval_x", best_metric=3.0)
+    assert tsmon("best")[:2] == (2, "")
+    assert tsmon("best", "--max").out == f"{tmp_path}/b/checkpoint-100\n"
+
+
+def test_a_guessed_direction_is_called_a_guess(tsmon, tmp_path):
+    scored(tmp_path / "a", [1.0, 2.0], saved=[50, 100], metric="eval_x")
+    assert "a guess" in tsmon("best", "-m", "eval_x").err
+    assert tsmon("best", "-m", "eval_x", "--max") == (0, f"{tmp_path}/a/checkpoint-100\n", "")
+
+
+def test_no_checkpoint_to_give(tsmon, tmp_path):
+    write_checkpoint(tmp_path / "a", 40)
+    assert tsmon("best") == (
+        1,
+        "",
+        "tsmon: no run has a best metric or an eval_loss; name a metric with -m\n",
+    )
+    shutil.rmtree(tmp_path / "a")
+    write_state(tmp_path / "a", history(100))
+    result = tsmon("best")
+    assert result[:2] == (1, "") and "nor is any other" in result.err
+
+
+def test_a_hidden_nan_does_not_win_with_its_loss_of_zero(tsmon, tmp_path):
+    rows = history(200, eval_every=0)
+    for row in rows[12:]:
+        row |= {"loss": 0.0, "grad_norm": float("nan")}
+    write_checkpoint(tmp_path / "a", 100, rows[:10])
+    write_checkpoint(tmp_path / "a", 200, rows)
+    assert tsmon("best", "-m", "loss").out == f"{tmp_path}/a/checkpoint-100\n"
+
+
+def test_a_summary_figure_cannot_rank(tsmon, real):
+    result = tsmon("best", real / "sweep", "-m", "train_loss")
+    assert result.code == 2 and "'tsmon export' prints it" in result.err
