@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from tsmon.runs.joining import ruler_of
@@ -15,6 +15,8 @@ from tsmon.runs.model import Param
 from tsmon.runs.tracker import Tracker
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
+
+_Test = Callable[[Leg, Tracker], bool]
 
 
 class Share(NamedTuple):
@@ -68,7 +70,8 @@ class LogPool:
             owner = own
             for previous, leg in zip([None, *log.legs], log.legs, strict=False):
                 resumed = previous is not None and not _starts_afresh(leg, log.legs[0])
-                owner = self._match(leg, runs) or (owner if resumed else own)
+                tests = (_wrote,) if resumed and owner != own else (_wrote, _names_same_directory, _resumes)
+                owner = self._match(leg, runs, tests) or (owner if resumed else own)
                 if owner is not None:
                     shares[owner].legs.append(leg)
             # How the log ends, and what is wrong with it, concerns the run that it last spoke of.
@@ -86,9 +89,10 @@ class LogPool:
         holds_runs = any(run.startswith(folder + "/") for run in self._layout.states)
         return folder if log.kind != "console" or (alone and not holds_runs) else log.path
 
-    def _match(self, leg: Leg, runs: Mapping[str, Tracker]) -> str | None:
+    def _match(self, leg: Leg, runs: Mapping[str, Tracker], tests: Iterable[_Test]) -> str | None:
+        """The one run that passes the first test that any passes."""
         if self._matches.get(leg) not in runs:
-            for test in (_wrote, _names_same_directory, _resumes):
+            for test in tests:
                 found = [path for path, tracker in runs.items() if test(leg, tracker)]
                 if len(found) == 1:
                     self._matches[leg] = found[0]
@@ -122,7 +126,7 @@ def _names_same_directory(leg: Leg, tracker: Tracker) -> bool:
     """Only for a leg newer than the run's files: earlier runs may have had the directory."""
     logged, saved = leg.log.params.get("training_args.bin", {}).get("output_dir"), tracker.states.current
     newer = bool(saved and leg.log.entry.mtime > saved.file.entry.mtime)
-    return newer and logged is not None and logged == tracker.params.get("output_dir")
+    return newer and logged is not None and logged == tracker.arguments.get("output_dir")
 
 
 def _resumes(leg: Leg, tracker: Tracker) -> bool:

@@ -155,7 +155,7 @@ class Reader:
         layout, path = self._layout, tracker.path
         tracker.read(dict(layout.states.get(path, {})), dict(layout.others.get(path, {})))
         self._unassembled.add(path)
-        directory = logging_directory(path, tracker.params)
+        directory = logging_directory(path, tracker.arguments)
         if directory and directory not in self._followed and not layout.is_given(directory):
             self._followed.add(directory)
             self._scanning = True

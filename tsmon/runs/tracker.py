@@ -49,8 +49,8 @@ class Tracker:
         self._written = (0.0, 0.0)  # the last write by the source's clock, and by ours
 
     @property
-    def params(self) -> Mapping[str, Param]:
-        return self._side.layers.get("training_args.bin", {})
+    def arguments(self) -> Mapping[str, Param]:
+        return self._side.layers.get("training_args.bin") or self._side.layers.get("args.json", {})
 
     @property
     def wants_retry(self) -> bool:
