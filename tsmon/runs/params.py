@@ -238,7 +238,7 @@ def format_param(value: Param) -> str:
 
 
 def _format_float(value: float) -> str:
-    if not math.isfinite(value) or value == 0 or 1e-2 <= abs(value) < 1e7:
+    if not math.isfinite(value) or value == 0 or 0.1 <= abs(value) < 1e7:
         return repr(value).removesuffix(".0")
     forms = (f"{value:.{digits}e}" for digits in range(17))
     mantissa, exponent = next(form for form in forms if float(form) == value).split("e")
