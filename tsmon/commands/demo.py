@@ -7,7 +7,7 @@ import contextlib
 import json
 import os
 import shutil
-import signal
+import subprocess
 import tempfile
 import threading
 import time
@@ -37,9 +37,9 @@ _FINISHED_STEP = 0.25  # seconds that a step of theirs took, much as in the live
 def run(args: argparse.Namespace) -> int:
     from tsmon.commands import monitor
 
-    with _exit_on_signals(), contextlib.ExitStack() as cleanup:
+    with contextlib.ExitStack() as cleanup:
         try:
-            directory = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tsmon-demo-"))
+            directory = cleanup.enter_context(_scratch_directory())
             replay = Replay(recordings(), Path(directory), time.time())
         except OSError as error:
             raise UsageError(f"cannot set up the demo: {error}") from None
@@ -55,22 +55,19 @@ def recordings() -> Path:
 
 
 @contextlib.contextmanager
-def _exit_on_signals() -> Iterator[None]:
-    """Outside the monitor's own handling, these would end the process with the directory left behind."""
-
-    def leave(number: int, _frame: object) -> None:
-        raise SystemExit(128 + number)
-
-    fatal = [
-        n for n in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM) if signal.getsignal(n) == signal.SIG_DFL
-    ]
-    for number in fatal:
-        signal.signal(number, leave)
-    try:
-        yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
+def _scratch_directory() -> Iterator[str]:
+    """Removed however this process ends: if a signal kills it, a waiting shell sees its input close."""
+    with tempfile.TemporaryDirectory(prefix="tsmon-demo-") as directory, contextlib.ExitStack() as stack:
+        with contextlib.suppress(FileNotFoundError):  # Windows has no sh
+            sweeper = subprocess.Popen(
+                ["sh", "-c", 'read -r _; rm -rf -- "$0"', directory],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # out of reach of the terminal's signals
+            )
+            stack.enter_context(sweeper)
+        yield directory
 
 
 class Replay:
@@ -122,7 +119,8 @@ class LiveRun:
     def __init__(self, source: Path, target: Path, cue: Cue, opening: float) -> None:
         self._source, self._target, self._cue, self._opening = source, target, cue, opening
         last = max(source.glob("checkpoint-*"), key=_step_of)
-        self._final: dict[str, Any] = json.loads((last / STATE).read_bytes())
+        self._text = (last / STATE).read_text()
+        self._final: dict[str, Any] = json.loads(self._text)
         self._interval: int = self._final["save_steps"]
         steps = range(self._interval, self._final["global_step"] + 1, self._interval)
         self.coming = [step for step in steps if step > cue.start]
@@ -145,23 +143,26 @@ class LiveRun:
             _save(self._source, self._target, (self._source / STATE).read_text(), self.due(step))
 
     def _write(self, step: int) -> None:
-        _save(self._source, self._target / f"checkpoint-{step}", self.state_text(step), self.due(step))
+        _save(self._source, self._target / f"checkpoint-{step}", self._state_text(step), self.due(step))
 
-    def state_text(self, step: int) -> str:
-        final, rows, best = self._final, self._rows(step), self._best(step)
-        state = final | {
+    def _state_text(self, step: int) -> str:
+        final, best = self._final, self._best(step)
+        state: dict[str, Any] = final | {
             "best_global_step": best["step"],
             "best_metric": best["eval_loss"],
             "best_model_checkpoint": f"{self._source.name}/checkpoint-{best['step']}",
-            "epoch": rows[-1]["epoch"],
+            "epoch": self._rows(step)[-1]["epoch"],
             "global_step": step,
-            "log_history": rows,
+            "log_history": [],
             "total_flos": final["total_flos"] * step / final["global_step"],
         }
         text = json.dumps(state, indent=2, sort_keys=True) + "\n"
         if step < final["global_step"]:
-            return text.replace('"should_training_stop": true', '"should_training_stop": false')
-        return text
+            text = text.replace('"should_training_stop": true', '"should_training_stop": false')
+        # The rows are cut from the recorded text: to format them again would delay the first screen.
+        start, last_row = self._text.index('"log_history"'), self._text.rindex(f'"step": {step}\n')
+        history = self._text[start : self._text.index("}", last_row) + 1]
+        return text.replace('"log_history": []', f"{history}\n  ]")
 
     def _rows(self, step: int) -> list[dict[str, Any]]:
         return [row for row in self._final["log_history"] if row["step"] <= step]
