@@ -45,8 +45,10 @@ def reading(curve: Curve, x_from: float, x_to: float) -> tuple[int, float] | Non
 
 def _outstanding(curve: Curve, points: range) -> int:
     series = curve.series
-    low, high, mean, broken = summary_of(series, points.start, points.stop)
+    low, high, _, broken = summary_of(series, points.start, points.stop)
     if not broken:
+        # With a neighbour on each side, since two points alone are equally far from their mean.
+        mean = summary_of(series, max(points.start - 1, 0), min(points.stop + 1, len(series))).mean
         return index_of(series, high if high - mean >= mean - low else low, points.start, points.stop)
     return next(
         index

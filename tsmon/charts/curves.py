@@ -6,7 +6,15 @@ from collections.abc import Mapping, Sequence
 from typing import cast
 
 from tsmon.analysis.best import extreme, goal_for
-from tsmon.analysis.metrics import companions, is_constant, is_evaluation, is_score, ordered
+from tsmon.analysis.metrics import (
+    companions,
+    is_constant,
+    is_evaluation,
+    is_loss,
+    is_score,
+    ordered,
+    reward_metric,
+)
 from tsmon.charts.blocks import LONG, index_of, summary_of
 from tsmon.charts.palette import glyphs, run_colour, run_symbol
 from tsmon.charts.spec import Curve, Mark
@@ -35,7 +43,8 @@ def curves_for(
     for place, run in enumerate(runs):
         if metric in run.metrics and _has_axis(run, axis):
             slot = slots.get(run.path, place) if slots else place
-            marks = _best(run, metric, goal) + _events(run, [metric, *companions(metric, run.metrics)])
+            marks = _best(run, metric, goal) if is_evaluation(metric) else ()
+            marks += _events(run, [metric, *companions(metric, run.metrics)])
             style = run_colour(slot, light), run_symbol(slot, ascii)
             curves.append(_curve(run, metric, axis, printable(run.name), *style, marks, goal))
     return curves
@@ -85,6 +94,8 @@ def _goal(metric: str, runs: Sequence[Run]) -> Goal | None:
 def _best(run: Run, metric: str, goal: Goal | None) -> tuple[Mark, ...]:
     series = run.metrics[metric]
     if goal is None or _goal(metric, [run]) is None or is_constant(series):
+        return ()
+    if is_loss(metric) and reward_metric(run.metrics):  # a policy's loss is no score
         return ()
     if run.best and run.best.step is not None and (run.best.metric, run.best.goal) == (metric, goal):
         return (Mark(run.best.step, "best"),)

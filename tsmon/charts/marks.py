@@ -14,7 +14,7 @@ from tsmon.charts.trace import DOTS_ACROSS, Trace
 _CROWD = 8  # with more curves than colours, a symbol at each one's end is all there is room for
 _POINTS_APART = 3  # cells a point, on average, for each to have its symbol
 _SYMBOLS_APART = 28  # cells between a line's symbols: a few to a line, without breaking it up
-_ARROWS_APART = 4  # cells between the arrows over a stretch that is out of range
+_ARROWS_APART = 3  # cells between the arrows over a stretch that is out of range
 # Which symbol a cell shows when several fall in it: the later here.
 _RANKS = ("run", "point", "resume", "note", "best", "arrow", "warning", "nonfinite", "error")
 
@@ -45,9 +45,12 @@ class Board:
         """Mark the raw points that have no dot: those out of range, and those that are not finite."""
         edges = (trace.above, 0, self._glyphs.above), (trace.below, self._scale.rows - 1, self._glyphs.below)
         for columns, row, arrow in edges:
-            for cell in _thinned(columns):
+            cells = list(_thinned(columns))
+            for cell in cells:
                 self._put(row, cell, "arrow", Piece(arrow, curve.colour))
                 self.clipped = True
+            if self._overlay and cells and cells[-1]:  # whose arrows they are, without colour
+                self._put(row, cells[-1] - 1, "run", Piece(curve.symbol, curve.colour))
         cross = Piece(self._glyphs.nonfinite, curve.colour if self._overlay else palette.ERROR)
         for cell in {column // DOTS_ACROSS for column in envelope.broken}:
             # Runs that share a stretch of NaN take turns along it.
@@ -108,9 +111,8 @@ class Board:
 
 
 def _thinned(columns: Sequence[int]) -> Iterator[int]:
-    """The cells of these columns: the first of each stretch, and then only every few."""
-    before = -2
-    for cell in dict.fromkeys(column // DOTS_ACROSS for column in columns):
-        if cell > before + 1 or not cell % _ARROWS_APART:
-            yield cell
-        before = cell
+    """The cells of these columns: each stretch of them gets an arrow only every few."""
+    before = -_ARROWS_APART
+    for column in columns:
+        if (cell := column // DOTS_ACROSS) >= before + _ARROWS_APART:
+            yield (before := cell)

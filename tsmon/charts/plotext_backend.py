@@ -32,6 +32,8 @@ def paint(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int) -> Cell
         ruler.ticks([])
         ruler.alignment(lim="edge")
         ruler.lim(-0.5, dots - 0.5)
+    # `draw` also reads back every point's colour, to pick one for the next curve: half of the whole cost.
+    add = getattr(getattr(figure, "_signals", None), "_add", figure.draw)
     for trace, ink in strokes:
         xs, ys, joined = _corners(trace)
         if xs:
@@ -39,7 +41,7 @@ def paint(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int) -> Cell
             signal = figure.signal(xs, ys, marker=marker)
             for index in joined:
                 signal.line(index)
-            figure.draw(signal)
+            add(signal)
     return _cells(figure.build().string().split("\n")[:rows])
 
 

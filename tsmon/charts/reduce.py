@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from tsmon.charts.blocks import LONG, listed, remembered, summarise, summary_of
+from tsmon.charts.blocks import LONG, extremes, listed, remembered, summary_of
 from tsmon.charts.smoothing import smoothed
 from tsmon.charts.spec import Curve
 from tsmon.runs.series import Series
+
+_Split = dict[int, slice]  # the indices of the points in each column that has any
 
 
 class Grid(NamedTuple):
@@ -77,60 +80,65 @@ def envelope_of(curve: Curve, grid: Grid, smoothing: float = 0.0) -> Envelope:
     return remembered(curve.series, "smooth" if smoothing else "envelope", (grid, axis, smoothing), make)
 
 
-def _bounds(curve: Curve, grid: Grid, points: range) -> list[int]:
-    """The index at which each column starts, and that at which the last ends."""
-    axis, start, stop = curve.axis, points.start, points.stop
-    width = (grid.end - grid.start) / grid.columns
-    edges = [grid.start + width * (column - 1e-9) for column in range(1, grid.columns)]
-    places: Sequence[float] = curve.series.steps
+def _split(curve: Curve, grid: Grid, points: range) -> _Split:
+    axis, steps = curve.axis, curve.series.steps
+    edges = _inner_edges(grid)
     if axis and (len(points) <= grid.columns or axis.values[0] == axis.values[-1]):
-        places = [axis.interpolate(step) for step in places[start:stop]]
-        return [start, *(start + bisect_left(places, edge) for edge in edges), stop]
+        xs = [axis.interpolate(step) for step in steps[points.start : points.stop]]
+        return _split_at([points.start + bisect_left(xs, edge) for edge in edges], points)
     if axis:
-        edges = list(map(axis.inverse().interpolate, edges))
-    if len(places) < LONG:
-        places = listed(places, 0, stop)
-    return [start, *sorted([bisect_left(places, edge, start, stop) for edge in edges]), stop]
+        edges = tuple(map(axis.inverse().interpolate, edges))
+    if len(steps) < LONG:
+        return _split_short(cast(memoryview, steps).tobytes(), edges, points)
+    return _split_at([bisect_left(steps, edge, points.start, points.stop) for edge in edges], points)
+
+
+@lru_cache(4)
+def _inner_edges(grid: Grid) -> tuple[float, ...]:
+    return tuple(map(grid.edge, range(1, grid.columns)))
+
+
+@lru_cache(4)  # the runs of a sweep, and the metrics of a run, mostly log at the same steps
+def _split_short(packed_steps: bytes, edges: tuple[float, ...], points: range) -> _Split:
+    steps = array("d", packed_steps).tolist()
+    return _split_at([bisect_left(steps, edge, points.start, points.stop) for edge in edges], points)
+
+
+def _split_at(bounds: list[int], points: range) -> _Split:
+    spans = enumerate(pairwise([points.start, *sorted(bounds), points.stop]))
+    return {column: slice(start, stop) for column, (start, stop) in spans if start < stop}
 
 
 def _reduce(curve: Curve, grid: Grid) -> Envelope:
     series = curve.series
-    points = in_view(curve, grid.start, grid.end)
-    bounds = _bounds(curve, grid, points)
-    filled = [(column, start, stop) for column, (start, stop) in enumerate(pairwise(bounds)) if start < stop]
-    envelope = Envelope(points)
-    lows, highs, broken = _extremes(series, filled)
-    envelope.broken = [filled[place][0] for place in broken]
-    values = series.values
-    if len(filled) > 1 and not broken and filled[-1][0] - filled[0][0] == len(filled) - 1:
-        envelope.stretches = [[filled[0][0], filled[-1][0]]]  # the usual long curve: no gap of any kind
+    envelope = Envelope(in_view(curve, grid.start, grid.end))
+    split = _split(curve, grid, envelope.points)
+    _fill(envelope, series, split)
+    columns, values = envelope.columns, series.values
+    if columns and not envelope.broken and columns[-1] - columns[0] == len(columns) - 1:
+        envelope.stretches = [[columns[0], columns[-1]]]  # the usual long curve: no gap of any kind
     else:
-        _join(envelope, [(column, values[start], values[stop - 1]) for column, start, stop in filled])
-    kept = [place for place in range(len(filled)) if lows[place] <= highs[place]] if broken else None
-    if kept is not None:
-        filled, lows, highs = [filled[i] for i in kept], [lows[i] for i in kept], [highs[i] for i in kept]
-    envelope.columns = array("i", [column for column, _, _ in filled])
-    envelope.lows, envelope.highs = array("d", lows), array("d", highs)
-    _reach_edges(envelope, curve, grid, bounds)
+        _join(envelope, [(column, values[at.start], values[at.stop - 1]) for column, at in split.items()])
+    _reach_edges(envelope, curve, grid, split)
     envelope.low = min(envelope.lows, default=math.inf)
     envelope.high = max(envelope.highs, default=-math.inf)
     return envelope
 
 
-def _extremes(
-    series: Series, filled: list[tuple[int, int, int]]
-) -> tuple[list[float], list[float], list[int]]:
-    """Each column's lowest and highest finite value, and the places of those that hold another kind."""
-    if len(series) >= LONG:
-        found = [summary_of(series, start, stop) for _, start, stop in filled]
-    else:
-        values = listed(series.values, 0, len(series))
-        parts = [values[start:stop] for _, start, stop in filled]
-        if math.isfinite(sum(values)):
-            return list(map(min, parts)), list(map(max, parts)), []
-        found = list(map(summarise, parts))
-    broken = [place for place, summary in enumerate(found) if summary.broken]
-    return [summary.low for summary in found], [summary.high for summary in found], broken
+def _fill(envelope: Envelope, series: Series, split: _Split) -> None:
+    values = listed(series.values, 0, len(series)) if len(series) < LONG else None
+    if values and math.isfinite(sum(values)):
+        envelope.columns = array("i", list(split))
+        envelope.lows, envelope.highs = extremes(map(values.__getitem__, split.values()))
+        return
+    for column, part in split.items():
+        low, high, _, broken = summary_of(series, part.start, part.stop)
+        if broken:
+            envelope.broken.append(column)
+        if low <= high:
+            envelope.columns.append(column)
+            envelope.lows.append(low)
+            envelope.highs.append(high)
 
 
 def _join(envelope: Envelope, ends: list[tuple[int, float, float]]) -> None:
@@ -146,7 +154,7 @@ def _join(envelope: Envelope, ends: list[tuple[int, float, float]]) -> None:
         before, leaving = column, last
 
 
-def _reach_edges(envelope: Envelope, curve: Curve, grid: Grid, bounds: list[int]) -> None:
+def _reach_edges(envelope: Envelope, curve: Curve, grid: Grid, split: _Split) -> None:
     """In a zoomed view, carry the line on to the edges, towards the points beyond them."""
     steps, values, points = curve.series.steps, curve.series.values, envelope.points
 
@@ -165,14 +173,14 @@ def _reach_edges(envelope: Envelope, curve: Curve, grid: Grid, bounds: list[int]
 
     last = grid.columns - 1
     entering, leaving = crossing(points.start, grid.start), crossing(points.stop, grid.end)
-    if math.isfinite(entering) and bounds[0] == bounds[1]:
+    if math.isfinite(entering) and 0 not in split:
         if points:
             envelope.bridges.append((0, entering, envelope.columns[0], values[points.start]))
             envelope.stretches[0][0] = 0
         else:
             envelope.stretches.append([0, 0])
         add(0, 0, entering)
-    if math.isfinite(leaving) and bounds[-2] == bounds[-1] and envelope.columns:
+    if math.isfinite(leaving) and last not in split and envelope.columns:
         value = values[points.stop - 1] if points else entering
         envelope.bridges.append((envelope.columns[-1], value, last, leaving))
         envelope.stretches[-1][1] = last

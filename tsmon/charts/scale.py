@@ -134,7 +134,8 @@ def _linear(low: float, high: float, rows: int) -> tuple[Scale, dict[int, str]]:
                 break
     if not fits:
         scale = _stretched(low, high, Warp(), rows)
-        return scale, {scale.row(value): short(float(f"{value:.3g}")) for value in (low, high) if rows > 1}
+        ends = [value for end in (low, high) if math.isfinite(value := float(f"{end:.3g}"))]
+        return scale, {scale.row(value): short(value) for value in ends if rows > 1}
     _, unit, apart, step, first, counts = min(fits)
     values = {count: value for count in counts if math.isfinite(value := count // apart * step)}
     ticks = dict(zip((rows - 1 - count + first for count in values), labels([*values.values()]), strict=True))
@@ -155,7 +156,7 @@ def _warped_ticks(scale: Scale) -> dict[int, str]:
 
 
 def _candidates(low: float, high: float, scale: Scale) -> Iterable[Sequence[float]]:
-    if low * high > 0 and 1 / 5 < high / low < 5:  # too narrow for powers of ten
+    if low and 1 / 5 < high / low < 5:  # too narrow for powers of ten
         for step in round_numbers(max((high - low) / scale.rows, 1e-320)):
             yield multiples(step, low, high)
     smallest = scale.warp.knee if scale.warp.kind == "symlog" else max(low, 1e-320)
@@ -166,5 +167,7 @@ def _candidates(low: float, high: float, scale: Scale) -> Iterable[Sequence[floa
             float(f"{m}e{exponent}") for exponent in exponents if not exponent % every for m in mantissas
         ]
         if scale.warp.kind == "symlog":
+            zero = scale.row(0)
+            sizes = [size for size in sizes if scale.row(size) + 1 < zero < scale.row(-size) - 1]
             sizes = [*(-size for size in reversed(sizes)), 0.0, *sizes]
         yield [value for value in sizes if low <= value <= high]

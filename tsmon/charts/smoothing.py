@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tsmon.charts.blocks import BLOCK, blocks_of, listed, mean_of
 from tsmon.charts.spec import Curve
@@ -15,7 +16,7 @@ _FORGOTTEN = 1e-6  # points whose weight has fallen below this cannot move a dot
 
 
 def is_smoothed(curve: Curve, weight: float) -> bool:
-    return weight > 0 and not curve.evaluation and len(curve.series) >= FEWEST_POINTS
+    return 0 < weight < 1 and not curve.evaluation and len(curve.series) >= FEWEST_POINTS
 
 
 def smoothed(series: Series, weight: float, points: range) -> Series:
@@ -27,7 +28,7 @@ def smoothed(series: Series, weight: float, points: range) -> Series:
     size = 1
     while len(points) > size * _MOST_POINTS:
         size *= 2
-    memory = math.log(_FORGOTTEN) / math.log(weight) if weight < 1 else math.inf
+    memory = math.log(_FORGOTTEN) / math.log(weight)
     start = max(points.start // size - 1 - int(min(memory, _MOST_POINTS)), 0) * size
     stop = min((points.stop // size + 2) * size, len(series))
     if size == 1:
@@ -47,14 +48,17 @@ def _mean(series: Series, start: int, stop: int) -> float:
 
 def moving_average(values: Sequence[float], weight: float) -> list[float]:
     """NaN and infinities stay where they are, and the average carries on past them."""
-    level = total = 0.0
-    averages = []
-    for value in values:
-        if value - value == 0:
-            total = total * weight + 1
-            if value != level:
-                level = level - level / total + value / total
-            averages.append(level)
-        else:
-            averages.append(value)
-    return averages
+    if not math.isfinite(sum(values)) and len(finite := list(filter(math.isfinite, values))) < len(values):
+        averages = iter(moving_average(finite, weight))
+        return [next(averages) if math.isfinite(value) else value for value in values]
+    level, gain = 0.0, 1 - weight
+    shares = _shares(weight, len(values))
+    return [
+        (level := level * weight + value * gain) / share for value, share in zip(values, shares, strict=True)
+    ]
+
+
+@lru_cache(4)
+def _shares(weight: float, count: int) -> list[float]:
+    """How much of the whole weight the first points have between them; the rest would go to a zero."""
+    return [1 - weight**points for points in range(1, count + 1)]

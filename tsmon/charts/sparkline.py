@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from itertools import pairwise
 
-from tsmon.charts.blocks import remembered, summary_of
+from tsmon.charts.blocks import mean_of, remembered, summary_of
 from tsmon.charts.palette import glyphs
 from tsmon.runs.series import Series
 
@@ -31,9 +31,11 @@ def _draw(series: Series, width: int, ascii: bool) -> str:
     spreads = sorted(cell.high / 2 - cell.low / 2 for cell in cells if cell.low <= cell.high)
     usual = spreads[(len(spreads) - 1) // 2] if spreads else 0.0
     values = []
-    for low, high, mean, broken in cells:
-        up, down = high / 2 - mean / 2, mean / 2 - low / 2
-        value = mean if max(up, down) <= usual * _STANDS_OUT else high if up >= down else low
+    for place, (low, high, value, broken) in enumerate(cells):
+        if max(high / 2 - value / 2, value / 2 - low / 2) > usual * _STANDS_OUT:
+            # Of two points, only the neighbours can tell which is the odd one.
+            level = mean_of([cell.mean for cell in cells[max(place - 1, 0) : place + 2]])
+            value = high if high - level >= level - low else low
         values.append(math.nan if broken else value / 2)
 
     finite = list(filter(math.isfinite, values))

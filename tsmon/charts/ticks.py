@@ -22,6 +22,8 @@ _LABEL_GAP = 3  # cells between two labels
 
 def round_numbers(least: float, mantissas: Sequence[float] = (1, 2, 5)) -> Iterator[float]:
     """Those from `least` upwards, to the end of the floats."""
+    if least == math.inf:
+        return
     for exponent in range(math.floor(math.log10(least)), 309):
         for mantissa in mantissas:
             number = float(f"{mantissa}e{exponent}")

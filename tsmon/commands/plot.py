@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import shutil
 import sys
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
@@ -29,6 +31,7 @@ from tsmon.ui.look import Look, detect
 
 _PIPED_SIZE = (100, 24)  # fits a code block in a chat or a pull request
 _WIDEST, _TALLEST, _SHORTEST = 160, 24, 12  # by default; beyond these a chart gains nothing, or says little
+_BRAILLE = re.compile("[\u2801-\u28ff]")
 _NAMED = 3  # runs in a message, before the rest are only counted
 
 
@@ -99,7 +102,10 @@ def _panel(
     key = legend_lines(curves, width, view.ascii)
     if len(key) > height // 2:
         key = [legend(curves, width, view.ascii)]
-    findings = _findings(runs, metric, view.ascii)[: height // 8]
+    said = (
+        textwrap.wrap(text, width, subsequent_indent="  ") for text in _findings(runs, metric, view.ascii)
+    )
+    findings = _first_lines(list(said), height // 6)
     around = min(1 + len(key) + len(findings), height - 1)
     drawn = chart.draw(curves, view, width, height - around)
     name = shorten([runs[0].name], width // 2, view.ascii)[0] if len(runs) == 1 else count(len(curves), "run")
@@ -121,11 +127,11 @@ def _facts(curves: Sequence[Curve], view: View, drawn: Chart) -> list[str]:
     return [fact for fact, holds in facts.items() if holds]
 
 
-def _findings(runs: Sequence[Run], metric: str, ascii: bool) -> list[Line]:
+def _findings(runs: Sequence[Run], metric: str, ascii: bool) -> list[str]:
     """What the warnings and errors on the x axis say, errors first."""
     marks = {"error": glyphs(ascii).error, "warning": glyphs(ascii).warning}
     return [
-        (Piece(shown(f"{mark} {run.name}: {found.message}" if len(runs) > 1 else f"{mark} {found.message}")),)
+        shown(f"{mark} {run.name}: {found.message}" if len(runs) > 1 else f"{mark} {found.message}")
         for severity, mark in marks.items()
         for run in runs
         if metric in run.metrics
@@ -133,6 +139,16 @@ def _findings(runs: Sequence[Run], metric: str, ascii: bool) -> list[Line]:
         if found.severity == severity and found.step is not None
         if severity == "error" or found.metric in (metric, *companions(metric, run.metrics))
     ]
+
+
+def _first_lines(paragraphs: list[list[str]], most: int) -> list[Line]:
+    """All their lines if those fit; else each on one line, to be cropped, and a count of the rest."""
+    texts = [line for paragraph in paragraphs for line in paragraph]
+    if len(texts) > most:
+        texts = [" ".join(map(str.strip, paragraph)) for paragraph in paragraphs]
+    if len(texts) > most > 1:
+        texts[most - 1 :] = [f"  and {len(texts) - most + 1} more: see 'tsmon check'"]
+    return [(Piece(text),) for text in texts[:most]]
 
 
 def _cropped(line: Line, width: int) -> Line:
@@ -147,7 +163,8 @@ def _cropped(line: Line, width: int) -> Line:
 
 def _painted(line: Line, look: Look) -> str:
     if not look.colours:
-        return "".join(piece.text for piece in line).rstrip()
+        # With no way to dim it, a raw curve would look just like its smoothed one.
+        return "".join(_BRAILLE.sub("·", text) if dim else text for text, _, dim, _ in line).rstrip()
     from rich.color import Color, ColorSystem
     from rich.style import Style
 
