@@ -11,7 +11,7 @@ import time
 
 import pytest
 
-from tests.support.cli import TSMON, environment
+from tests.support.cli import TSMON
 from tests.support.files import history, restore_real, write_checkpoint
 from tests.support.sshd import free_port, needs_sshd, public, serving, wait_until
 from tsmon.runs.monitor import Monitor, read_once
@@ -21,7 +21,8 @@ pytestmark = needs_sshd
 
 # Makes the pty on stdin the controlling terminal, which is where ssh asks its questions.
 WITH_TERMINAL = """
-import fcntl, os, sys, termios
+import fcntl, os, struct, sys, termios
+fcntl.ioctl(0, termios.TIOCSWINSZ, struct.pack('4H', 40, 160, 0, 0))
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 os.execv(sys.argv[1], sys.argv[1:])
 """
@@ -57,7 +58,7 @@ class Dialogue:
             stdin=self._tty,
             stdout=self._tty,
             stderr=self._tty,
-            env=environment(TERM="xterm-256color", COLUMNS="160", LINES="40", LC_ALL="C.UTF-8"),
+            env={**os.environ, "TERM": "xterm-256color", "LC_ALL": "C.UTF-8"},  # our `ssh` stays first
             start_new_session=True,
         )
 

@@ -1,8 +1,8 @@
 """A real OpenSSH server on loopback, and an `ssh` for PATH that knows only it. All keys are throwaway."""
 
 import contextlib
-import getpass
 import os
+import pwd
 import shlex
 import shutil
 import socket
@@ -21,7 +21,15 @@ SSHD = shutil.which("sshd", path=f"{os.environ.get('PATH', '')}:/usr/sbin:/usr/l
 PYTHON_38 = shutil.which("python3.8", path=":".join(map(str, Path.home().glob(".pyenv/versions/3.8*/bin"))))
 SERVER_PYTHON = PYTHON_38 or os.path.realpath(sys.executable)
 
-needs_sshd = pytest.mark.skipif(not (SSH and SSHD), reason="OpenSSH's server and client are not installed")
+try:
+    _CAN_LOG_IN = not pwd.getpwuid(os.getuid()).pw_shell.endswith(("nologin", "false"))
+except KeyError:  # a container's bare user id
+    _CAN_LOG_IN = False
+
+needs_sshd = pytest.mark.skipif(
+    not (SSH and SSHD and _CAN_LOG_IN),
+    reason="needs OpenSSH's server and client, and a user with a login shell",
+)
 
 
 class Server:
@@ -72,7 +80,7 @@ class Server:
         defaults = {
             "HostName": "127.0.0.1",
             "Port": relay.port,
-            "User": getpass.getuser(),
+            "User": pwd.getpwuid(os.getuid()).pw_name,
             "IdentityFile": self.key,
             "IdentitiesOnly": "yes",
             "IdentityAgent": "none",
