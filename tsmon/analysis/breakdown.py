@@ -7,9 +7,10 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tsmon.analysis.curve import Marks, has_ended, way_back
+from tsmon.analysis.curve import Marks, has_ended, median, way_back
 from tsmon.analysis.metrics import is_evaluation
 from tsmon.runs.model import Finding, Run
+from tsmon.runs.series import Series
 from tsmon.text import count, figure
 
 PERSISTENT_ROWS = 3  # fp16 loss scaling skips a step now and then, and seldom two together
@@ -18,6 +19,7 @@ SCALER_STEPS = 20  # at the start, the fp16 scale halves from 2**16 at each skip
 ZERO_STEPS = 10  # a margin loss can be met by a few batches running
 RECENT_ROWS = 20  # a loss that is fading away has come close to zero within so many rows
 ABRUPT = 20  # times the smallest loss that the log can show: nearer to zero, rounding explains it
+VANISHED = 1e-3  # of the usual grad_norm; a model that gets everything right has next to no gradient
 _FOUR_PLACES = 1e-4  # how transformers 4 rounds the loss
 _FLOAT32 = 1e-7  # below this a cross-entropy becomes exactly zero
 
@@ -34,7 +36,8 @@ class _Outbreak(NamedTuple):
 def breakdown(run: Run, finite: Mapping[str, Marks], nonzero: Marks | None) -> Finding | None:
     """One finding for all the curves, as a NaN soon reaches every one of them.
 
-    `finite` marks the losses and `grad_norm`; `nonzero` marks the loss, unless zero is normal for it.
+    `finite` marks the losses and `grad_norm`; `nonzero` marks the loss if it ends in a zero that needs
+    explaining.
     """
     spoilt = {name: marks for name, marks in finite.items() if 0 in marks.passed}
     outbreaks = [found for name, marks in spoilt.items() if (found := _outbreak(run, name, marks))]
@@ -51,7 +54,11 @@ def breakdown(run: Run, finite: Mapping[str, Marks], nonzero: Marks | None) -> F
         if outbreaks or witnesses:
             return _error(run, min(outbreaks + witnesses, key=_precedence), drop)
         rows, steps = len(loss) - drop, loss.steps[-1] - loss.steps[drop - 1]
-        if rows >= PERSISTENT_ROWS - has_ended(run) and steps >= ZERO_STEPS:
+        if (
+            rows >= PERSISTENT_ROWS - has_ended(run)
+            and steps >= ZERO_STEPS
+            and not _solved(run, loss.steps[drop])
+        ):
             message = (
                 f"loss fell from {figure(loss.values[drop - 1])} to exactly 0 at step {loss.steps[drop]:.0f}"
                 f" and stayed there, a sign of a hidden NaN or of labels that are all masked"
@@ -103,6 +110,14 @@ def _drop_to_zero(nonzero: Marks) -> int | None:
     rounded = all(math.isclose(size, round(size, 4), rel_tol=_FLOAT32) for size in sizes)
     due = min(sizes) * min(sizes[-1] / sizes[-2:][0], 1)  # had it gone on falling at its latest rate
     return row if due >= ABRUPT * (_FOUR_PLACES if rounded else _FLOAT32) else None
+
+
+def _solved(run: Run, step: float) -> bool:
+    """Whether the gradient had dwindled by then too. A fault would leave it as it was, or exactly 0."""
+    norms = run.metrics.get("grad_norm", Series())
+    row = bisect_left(norms.steps, step)
+    usual = median(norms.values[max(row - RECENT_ROWS, 0) : row])
+    return row < len(norms) and 0 < norms.values[row] < VANISHED * usual
 
 
 def _spelt(value: float) -> str:

@@ -16,6 +16,7 @@ from tsmon.text import count, duration, figure
 # Waiting for a run this far behind would throw away nine tenths of what the others have shown.
 BARELY_STARTED = 0.1
 _SAME_POINT = 1 + 1e-9  # two runs' epochs at one evaluation may differ in their last bits
+_ADAPTER, _MODEL = "adapter.peft_type", "model.model_type"
 _AXES: tuple[Axis, ...] = ("step", "epoch", "time", "tokens")
 
 
@@ -265,10 +266,13 @@ def _split_params(runs: Sequence[Run]) -> tuple[dict[str, dict[str, Param]], int
         for key, value in run.params.items():
             if key not in seen:
                 seen[key] = value
-            elif value == seen[key] or repr(value) == repr(seen[key]):  # NaN is unequal to itself
+            elif value == seen[key]:
                 shared.add(key)
             else:
                 differing.add(key)
+    # A run that tells its model but no adapter is known to have none.
+    if _ADAPTER in seen and any(_MODEL in run.params and _ADAPTER not in run.params for run in runs):
+        differing.add(_ADAPTER)
     keys = [key for key in seen if key in differing and key not in BOOKKEEPING]
     table = {key: {run.name: run.params.get(key) for run in runs} for key in keys}
     return table, len(shared - differing - BOOKKEEPING)

@@ -17,9 +17,9 @@ class Marks:
         self.series = Series()
         self.passed = bytearray()
 
-    def update(self, series: Series, kept: int | None = None) -> int:
-        """Test only the rows that are new. Returns how many were not, which a caller may pass on."""
-        kept = series.shared(self.series) if kept is None else kept
+    def update(self, series: Series) -> int:
+        """Test only the rows that are new. Returns how many were not."""
+        kept = series.shared(self.series)
         self.passed[kept:] = bytes(map(self._test, series.values[kept:]))
         self.series = series
         return kept

@@ -1,4 +1,4 @@
-"""What is wrong with a run. The rules are in the modules named below; this one runs them in order."""
+"""What is wrong with a run. The rules for curves have modules of their own; this one applies them."""
 
 from __future__ import annotations
 
@@ -50,31 +50,32 @@ class Diagnosis:
             kept = marks.update(series)
             if name in self._scans:
                 self._scans[name].update(series, kept)
-            if name == "loss":
-                self._nonzero.update(series, kept)
 
     def _curve_findings(self, run: Run) -> list[Finding]:
         # A policy loss may be zero, negative or rising while the reward improves.
         judge_loss = "loss" in run.metrics and reward_metric(run.metrics) is None
-        broken = breakdown(run, self._finite, self._nonzero if judge_loss else None)
-        findings = [broken] if broken else []
-        onset = _onset(broken)
+        ends_in_zero = judge_loss and run.metrics["loss"].values[-1] == 0
+        if ends_in_zero:
+            self._nonzero.update(run.metrics["loss"])
+        broken = breakdown(run, self._finite, self._nonzero if ends_in_zero else None)
+        error = broken if broken and broken.severity == "error" else None
+        findings = [broken] if broken and not error else []
+        onset = math.inf if error is None or error.step is None else error.step
         leaps: list[Leap] = []
         if judge_loss:
             scan = self._scans["loss"]
-            if diverged := rises.diverged(run, scan, bisect_left(scan.series.steps, onset)):
-                # A NaN that follows is an error of its own, which a hook may be waiting for.
-                findings.append(diverged)
-                onset = _onset(diverged)
+            error, onset = rises.diverged(run, scan, error) or (error, onset)
             leaps = _before(onset, scan, rises.incidents(run, scan))
             findings += rises.spikes(run, "loss", leaps)
             overfits = (overfit(run, name, onset) for name in run.metrics if is_evaluation_loss(name))
             findings += list(filter(None, overfits))[:LISTED_OVERFITS]
-            if onset == math.inf and (flat := not_learning(run, 1 not in self._nonzero.passed)):
+            always_zero = ends_in_zero and 1 not in self._nonzero.passed
+            if not error and (flat := not_learning(run, always_zero)):
                 findings.append(flat)
         if "grad_norm" in run.metrics:
             findings += rises.spikes(run, "grad_norm", self._gradient_leaps(run, onset, leaps))
-        return [f for f in findings if f.severity == "error" or (f.step or 0) < onset]
+        earlier = [finding for finding in findings if (finding.step or 0) < onset]
+        return [error, *earlier] if error else earlier
 
     def _gradient_leaps(self, run: Run, onset: float, loss_leaps: list[Leap]) -> list[Leap]:
         """Those that are not part of a spike of the loss."""
@@ -114,11 +115,6 @@ class Diagnosis:
         return Finding("memory", "note", peak, step, message)
 
 
-def _onset(finding: Finding | None) -> float:
-    """The step from which an error silences the other findings."""
-    return finding.step if finding and finding.severity == "error" and finding.step is not None else math.inf
-
-
 def _before(onset: float, scan: Scan, leaps: list[Leap]) -> list[Leap]:
     return [leap for leap in leaps if scan.series.steps[leap.stop - 1] < onset]
 
@@ -136,5 +132,6 @@ def _best_missing(run: Run) -> Finding | None:
         return None  # a step is evaluated before it is saved
     message = f"the best {best.metric}, {figure(best.value)} at step {best.step}, has no checkpoint on disk"
     if best.on_disk:
-        message += f"; the best that has is {directory_name(best.on_disk.checkpoint)}, with {figure(best.on_disk.value)}"
+        value, _, path = best.on_disk
+        message += f"; the best that has is {directory_name(path)}, with {figure(value)}"
     return Finding("best_missing", "note", best.metric, best.step, f"{message}.")

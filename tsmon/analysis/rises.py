@@ -7,12 +7,13 @@ from bisect import bisect_left
 from itertools import accumulate
 
 from tsmon.analysis.curve import finite, has_ended, median, way_back
-from tsmon.analysis.scan import BLOCK_ROWS, FAR_RATIO, LEVEL_ROWS, Leap, Rule, Scan
+from tsmon.analysis.scan import BLOCK_ROWS, FAR_RATIO, LEVEL_ROWS, NOISE_MARGIN, Leap, Rule, Scan
 from tsmon.runs.model import Finding, Run
 from tsmon.text import count, figure
 
-LOSS = Rule(ratio=1.5, opening_share=0.5)
-GRAD_NORM = Rule(ratio=10, opening_share=1)  # of one batch, not a mean, and so far wilder than a loss
+LOSS = Rule(ratio=1.5, opening_share=0.25, deviations=4.5, block_share=5)
+# The norm is of one batch, not a mean, and so far wilder than a loss; but it has less of a trend.
+GRAD_NORM = Rule(ratio=10, opening_share=1, deviations=2.5, block_share=2)
 
 # To have stayed is to last a tenth of the run so far, within these bounds: spikes heal in fewer steps.
 STAY_SHARE = 0.1
@@ -21,14 +22,19 @@ STAY_ROWS = 3
 SAME_INCIDENT_ROWS = 20  # a model that has been knocked over stumbles for a while
 LISTED_SPIKES = 3  # after these, only one that is WORSE times the worst so far is news
 WORSE = 2
+HABIT = (6, 30)  # this many leaps, at one in so many rows, are how the curve behaves: rare hard batches
 
 
-def diverged(run: Run, scan: Scan, stop: int) -> Finding | None:
-    """Judges the loss up to row `stop`, where it ends or breaks down."""
-    if stop < 2:
-        return None
+def diverged(run: Run, scan: Scan, broken: Finding | None) -> tuple[Finding, int] | None:
+    """The finding and its onset, judged up to the error `broken`, if there is one.
+
+    A divergence that ends in NaN is one incident. It goes by the NaN, which a hook may be waiting for.
+    """
     series = scan.series
     steps, values = series.steps, series.values
+    stop = bisect_left(steps, broken.step or 0) if broken else len(series)
+    if stop < 2:
+        return None
     whole = bisect_left(scan.blocks, stop, key=lambda block: block.stop)
     floor, far = scan.blocks[whole - 1].floor, scan.blocks[whole - 1].far
     if not values[stop - 1] > floor:
@@ -36,18 +42,21 @@ def diverged(run: Run, scan: Scan, stop: int) -> Finding | None:
 
     stay = min(max(STAY_SHARE * steps[stop - 1], STAY_STEPS[0]), STAY_STEPS[1])
     start = min(bisect_left(steps, steps[stop - 1] - stay), stop - STAY_ROWS)
-    if has_ended(run) and stop == len(series) and scan.leap and stop - scan.leap.start > 1:
+    if has_ended(run) and not broken and scan.leap and stop - scan.leap.start >= STAY_ROWS:
         start = max(start, scan.leap.start)  # no more rows will come to bring it back
     window = sorted(finite(values[start:stop])) if start > 0 else []
-    if len(window) < 2 or window[len(window) // 10] <= far:
+    if len(window) < STAY_ROWS or window[len(window) // 10] <= far:
         return None
 
     onset = _onset(scan, whole, start, (floor + far) / 2)
-    message = (
-        f"loss rose from {figure(floor)} at step {steps[onset]:.0f} and has stayed high, lately about"
-        f" {figure(median(window))}; try a lower learning rate{way_back(run, series, onset)}."
-    )
-    return Finding("diverged", "error", "loss", int(steps[onset]), message)
+    step, advice = int(steps[onset]), way_back(run, series, onset)
+    rise = f"risen from about {figure(floor)} to {figure(values[stop - 1])} since step {step}"
+    if broken:
+        end = "it fell to exactly 0" if broken.kind == "collapsed" else "NaN or infinity set in"
+        message = f"loss had diverged, having {rise}, when {end} at step {broken.step}{advice}."
+        return broken._replace(message=message), step
+    message = f"loss has {rise} and stayed high, often a sign of too high a learning rate{advice}."
+    return Finding("diverged", "error", "loss", step, message), step
 
 
 def _onset(scan: Scan, whole: int, high_from: int, halfway: float) -> int:
@@ -68,6 +77,9 @@ def incidents(run: Run, scan: Scan) -> list[Leap]:
     values, leaps = scan.series.values, scan.leaps
     if scan.leap and has_ended(run):
         leaps = [*leaps, scan.leap._replace(stop=len(values))]
+    if len(leaps) >= max(HABIT[0], len(values) / HABIT[1]):
+        usual = median([values[leap.peak] - leap.level for leap in leaps])
+        leaps = [leap for leap in leaps if values[leap.peak] - leap.level > NOISE_MARGIN * usual]
     joined: list[Leap] = []
     for leap in leaps:
         if leap.stop - leap.start > SAME_INCIDENT_ROWS and values[leap.peak] < FAR_RATIO * leap.level:
@@ -98,7 +110,7 @@ def spikes(run: Run, name: str, leaps: list[Leap]) -> list[Finding]:
         if leap.stop < len(series):
             message += f" and was back to {figure(values[leap.stop])} by step {steps[leap.stop]:.0f}"
         else:
-            message += f", just before the run ended{way_back(run, series, leap.start)}"
+            message += f" and was not back when the run ended{way_back(run, series, leap.start)}"
         findings.append(Finding("spike", "warning" if name == "loss" else "note", name, step, f"{message}."))
     if unlisted:
         last = findings[-1]

@@ -9,20 +9,23 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
+from itertools import pairwise
 from typing import NamedTuple
 
-from tsmon.analysis.curve import finite
+from tsmon.analysis.curve import finite, median
 from tsmon.runs.series import Series
 
-BLOCK_SHARE = 6  # a block is a sixth of the rows before it: a loss changes ever more slowly
 BLOCK_ROWS = 256  # at most; longer ones would save little time
 LEVEL_ROWS = (5, 25)  # the level is the median of the last block's worth of rows, within these bounds
 NOISE_BLOCKS = 12  # the noise is learnt from this many of the latest quiet blocks
 NOISE_MARGIN = 4  # Gaussian noise never gets near, and log-normal noise seldom
 YOUNG_ROWS = 10  # with fewer the noise is unknown, so that only YOUNG_RATIO times the highest row counts
 YOUNG_RATIO = 3
+SCATTER_ROWS = 100  # enough to tell the scatter to about a tenth
 FIRST_STEPS = 5  # one batch alone is no level to judge by
+MANY_TIMES = 4  # a leap of so many levels may be that much less visible: first losses can be huge
 FAR_RATIO = 2  # a loss that is still at twice its level has not come back
+_LARGEST_EXPONENT = 700  # `math.exp` raises a little above it
 
 
 class Rule(NamedTuple):
@@ -30,6 +33,8 @@ class Rule(NamedTuple):
 
     ratio: float  # times the level
     opening_share: float  # of the mean over the run's first tenth: wobbles near zero are nothing
+    deviations: float  # on a log scale, where the skewed noise of single batches is about normal
+    block_share: int  # a block is this fraction of the rows before it: curves change ever more slowly
 
 
 class Leap(NamedTuple):
@@ -73,25 +78,35 @@ class Scan:
         rows = len(series)
         while True:
             start = block.stop
-            stop = start + min(start // BLOCK_SHARE or 1, BLOCK_ROWS)
+            stop = start + min(start // self._rule.block_share or 1, BLOCK_ROWS)
             values = finite(series.values[start:stop])
             top = max(values) if values else -math.inf
-            quiet = block.leap is None and top <= block.bar
-            self.leap = None if quiet else self._follow(block, min(stop, rows))
+            bar = block.bar if top <= block.bar else max(block.bar, self._scatter_bar(block))
+            quiet = block.leap is None and top <= bar
+            self.leap = None if quiet else self._follow(block, min(stop, rows), bar)
             if stop > rows:
                 return
             block = self._close(block, stop, values, top if quiet else -math.inf)
             self.blocks.append(block)
             self._stops.append(stop)
 
-    def _follow(self, block: Block, stop: int) -> Leap | None:
+    def _scatter_bar(self, block: Block) -> float:
+        """The value that the curve's relative scatter could reach. Slow, so asked only at need."""
+        rows = self.series.values[max(block.stop - SCATTER_ROWS, 0) : block.stop]
+        logs = [math.log(value) for value in finite(rows) if value > 0]
+        if len(logs) < 2 or block.level <= 0:
+            return block.bar
+        deviation = median([abs(b - a) for a, b in pairwise(logs)])  # 0.95 of it, for normal noise
+        return block.level * math.exp(min(self._rule.deviations * deviation, _LARGEST_EXPONENT))
+
+    def _follow(self, block: Block, stop: int, bar: float) -> Leap | None:
         """Go row by row through a block that is not quiet."""
         values, leap = self.series.values, block.leap
         for row, value in enumerate(values[block.stop : stop], block.stop):
             if not math.isfinite(value):
                 continue
             if leap is None:
-                if value > block.bar:
+                if value > bar:
                     far = max(block.bar, block.level + (FAR_RATIO - 1) * abs(block.level))
                     leap = Leap(row, row, block.level, far)
             elif value > values[leap.peak]:
@@ -104,7 +119,7 @@ class Scan:
     def _close(self, last: Block, stop: int, values: list[float], quiet_top: float) -> Block:
         curve, total, rises = self.series.values, last.total + sum(values), last.rises
         rows = min(max(stop - last.stop, LEVEL_ROWS[0]), LEVEL_ROWS[1], stop)
-        recent = sorted(finite(curve[stop - rows : stop]))
+        recent = sorted(values[-rows:] if len(values) >= rows else finite(curve[stop - rows : stop]))
         if not recent:
             return last._replace(stop=stop, total=total, leap=self.leap, leaps=len(self.leaps))
         level = recent[len(recent) // 2]
@@ -118,11 +133,12 @@ class Scan:
             bar = far = max(YOUNG_RATIO, self._rule.ratio) * max(finite(curve[:stop])) if known else math.inf
         else:
             tenth = self.blocks[bisect_left(self._stops, stop // 10)]
-            least = self._rule.opening_share * abs(tenth.total) / tenth.stop
+            size, visible = abs(level), self._rule.opening_share * abs(tenth.total) / tenth.stop
+            least = max(min(visible, MANY_TIMES * size), visible / MANY_TIMES)
             # The second largest, as the largest may be a leap's own first step.
             noise = sorted(rises)[-2] if len(rises) > 1 else 0.0
-            margin = max((self._rule.ratio - 1) * abs(level), least, NOISE_MARGIN * noise)
+            margin = max((self._rule.ratio - 1) * size, least, NOISE_MARGIN * noise)
             bar = level + margin if margin else math.inf
-            far = level + max((FAR_RATIO - 1) * abs(level), least, noise) if margin else math.inf
+            far = level + max((FAR_RATIO - 1) * size, least, noise) if margin else math.inf
         floor, far = (level, far) if far < last.far else (last.floor, last.far)
         return Block(stop, total, rises, level, bar, floor, far, self.leap, len(self.leaps))

@@ -20,6 +20,7 @@ LONE_RISE = 0.15  # when the run ended one evaluation after the minimum, with no
 VISIBLE_RISE = 0.01  # of the first evaluation: near zero, a large share of the minimum is still nothing
 ZIGZAGS = 3  # times the curve's usual move against its trend
 FALL = 0.01  # a loss that lost less than this share has not fallen
+HIDDEN_FALL = 0.2  # where the noise could hide a fall of this share, nothing can be said
 
 ENOUGH_ROWS = 10  # two in each fifth
 ENOUGH_STEPS = 50  # a shorter run is a trial of the script
@@ -141,14 +142,15 @@ def _fell(values: Sequence[float]) -> bool:
     early = mean(_thinned(values[:fifth]))
     late = min(mean(_thinned(values[len(values) - n * fifth :][:fifth])) for n in (1, 2, 3, 4))
     opening = _opening(values)
-    if not math.isfinite(early + late + opening):
+    if not math.isfinite(early + late + opening) or min(early, opening) - late > HIDDEN_FALL * abs(early):
         return True
     noise = median([abs(b - a) for a, b in pairwise(values[-_SAMPLE // 5 :])])  # about one deviation
     # The very first rows tell what a fifth hides: a quick fall, or a rise that was never made good.
     doubt = 3 * noise / math.sqrt(min(len(values) // 50 or 1, _SAMPLE))
-    if abs(opening - late) > max(doubt, FALL * abs(opening)) and (opening > late or noise < FALL * abs(late)):
+    if abs(opening - late) > max(doubt, FALL * abs(opening)):
         return opening > late
-    return early - late > max(FALL * abs(early), 2 * noise / math.sqrt(min(fifth, _SAMPLE)))
+    doubt = 2 * noise / math.sqrt(min(fifth, _SAMPLE))
+    return early - late > max(FALL * abs(early), doubt) or doubt > HIDDEN_FALL * abs(early)
 
 
 def _evaluation_fell(run: Run) -> bool:

@@ -1,0 +1,241 @@
+import math
+import random
+from dataclasses import replace
+
+import pytest
+
+from tests.support.curves import curve, healthy, make_run, up_to
+from tsmon.analysis.findings import Diagnosis
+from tsmon.runs.model import Best, Saved
+
+NAN, INF = math.nan, math.inf
+
+
+def diagnose(metrics, **fields):
+    return Diagnosis().update(make_run(metrics, **fields))
+
+
+def found(metrics, **fields):
+    return [finding[:4] for finding in diagnose(metrics, **fields)]
+
+
+def ever(metrics, **fields):
+    """Everything that is said at any length while the run is live, in order."""
+    run, diagnosis = make_run(metrics, **fields), Diagnosis()
+    steps = sorted({int(step) for series in run.metrics.values() for step in series.steps})
+    return list(dict.fromkeys(f[:4] for step in steps for f in diagnosis.update(up_to(run, step))))
+
+
+def having(values, **changes):
+    """`having(loss, at50=9)` has a 9 in row 50, which is step 510."""
+    return [changes.get(f"at{row}", value) for row, value in enumerate(values)]
+
+
+@pytest.mark.parametrize("later", [[0.0] * 8, [2.0] * 8, [NAN] * 8])
+def test_a_nan_gradient_is_an_error_whatever_the_loss_reads(later):
+    metrics = {"loss": [2.2, 2.1, *later], "grad_norm": [1.0] + [NAN] * 9}
+    assert ever(metrics) == [("nonfinite", "error", "grad_norm", 20)]
+
+
+def test_a_nan_names_the_last_checkpoint_known_to_be_sound():
+    (finding,) = diagnose({"loss": [3, 2, 1, NAN]}, saved=(20, 30, 35, 40))
+    assert (
+        finding.message
+        == "loss became NaN at step 40; the last checkpoint from before that is checkpoint-30."
+    )
+    (finding,) = diagnose({"loss": [3, 2, 1, NAN]}, saved=(40,))
+    assert finding.message.endswith("no checkpoint on disk is from before that.")
+
+
+def test_skipped_fp16_steps_are_only_a_note():
+    norms = having([1.0] * 200, at0=INF, at1=INF, at2=NAN, at3=INF, at90=INF, at150=NAN, at151=INF)
+    assert ever({"loss": healthy(), "grad_norm": norms}, every=1) == [("nonfinite", "note", "grad_norm", 1)]
+
+
+def test_a_nan_loss_that_passed_becomes_a_note_and_is_not_announced_again():
+    assert ever({"loss": having(healthy(), at50=NAN, at120=NAN)}) == [
+        ("nonfinite", "error", "loss", 510),
+        ("nonfinite", "note", "loss", 510),
+    ]
+
+
+def test_mostly_nan_is_an_error_though_the_last_row_is_finite():
+    assert found({"grad_norm": [1] * 9 + [NAN, NAN, 1] * 5}) == [("nonfinite", "error", "grad_norm", 100)]
+
+
+def test_a_nan_evaluation_explains_a_zero_loss():
+    metrics = {"loss": healthy()[:50] + [0] * 50, "eval_loss": {400: 2, 800: NAN}}
+    assert found(metrics) == [("nonfinite", "error", "eval_loss", 510)]
+
+
+def test_only_losses_and_the_gradient_are_held_to_be_finite():
+    assert found({"loss": healthy(), "eval_pearson": [NAN] * 5}) == []
+    assert found({"eval_wiki_loss": [2, NAN]}) == [("nonfinite", "error", "eval_wiki_loss", 20)]
+
+
+def test_an_abrupt_and_lasting_zero_is_a_collapse():
+    assert ever({"loss": healthy()[:50] + [0] * 50}) == [("collapsed", "error", "loss", 510)]
+    assert ever({"loss": having(healthy(), at50=0, at51=0)}) == []
+
+
+def test_a_loss_that_fades_to_zero_is_none():
+    assert ever({"loss": [round(2 * 0.7**row, 4) for row in range(60)]}) == []
+    assert ever({"loss": [0.69, 0.16, 0, 0, 0], "grad_norm": [900, 0.01, 1e-8, 1e-8, 1e-8]}) == []
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e4])
+@pytest.mark.parametrize("every", [1, 10, 500])
+def test_rules_hold_at_any_scale_and_logging_interval(scale, every):
+    def kinds(loss):
+        return [f[::3] for f in ever({"loss": [value * scale for value in loss]}, every=every)]
+
+    assert kinds(healthy()) == []
+    assert kinds(having(healthy(), at100=4)) == [("spike", 101 * every)]
+    assert kinds(healthy()[:100] + [6, 7] * 50) == [("diverged", 101 * every)]
+    assert kinds(healthy()[:100] + [0] * 100) == [("collapsed", 101 * every)]
+    assert kinds([2.0, 2.02] * 100) == [("not_learning", every)]
+
+
+def test_a_slow_climb_is_a_divergence():
+    loss = healthy() + [value * 1.01**row for row, value in enumerate(healthy(2000)[-200:])]
+    ((kind, _, _, step),) = ever({"loss": loss})
+    assert kind == "diverged"
+    assert 2000 < step < 2700
+
+
+def test_a_divergence_that_ends_in_nan_is_one_finding_with_a_checkpoint_from_before_both():
+    (finding,) = diagnose({"loss": healthy()[:100] + [9] * 30 + [NAN] * 5}, saved=(500, 1000, 1200))
+    assert finding[:4] == ("nonfinite", "error", "loss", 1310)
+    assert "diverged" in finding.message
+    assert finding.message.endswith("checkpoint-1000.")
+
+
+def test_an_error_silences_what_follows_but_not_what_came_before():
+    loss = having(healthy()[:100] + [6] * 100, at50=9, at150=90)
+    metrics = {"loss": loss, "eval_loss": {500: 2, 1000: 1, 1500: 6, 2000: 7}}
+    assert found(metrics) == [("diverged", "error", "loss", 1010), ("spike", "warning", "loss", 510)]
+
+
+def test_a_lone_spike_is_found_wherever_it_falls():
+    loss = healthy(5000)
+    for row in [*range(12, 120), *range(4000, 4300, 7), 4998]:
+        spiked = [*loss[:row], 50, *loss[row + 1 : row + 300]]
+        assert found({"loss": spiked}, max_steps=10**6) == [("spike", "warning", "loss", 10 * row + 10)]
+
+
+def test_a_spike_is_one_finding_at_its_peak():
+    loss = having(healthy(), at100=3, at101=8, at102=4, at105=5)
+    (finding,) = diagnose({"loss": loss, "grad_norm": having([1] * 200, at100=80)})
+    assert finding[:4] == ("spike", "warning", "loss", 1020)
+    assert "to 8 at step 1020" in finding.message
+
+
+def test_a_jump_in_the_last_row_waits_unless_the_run_has_ended():
+    loss = [*healthy(), 9]
+    assert found({"loss": loss}) == []
+    assert found({"loss": loss}, state="finished") == [("spike", "warning", "loss", 2010)]
+
+
+def test_many_spikes_make_few_findings_and_the_worst_is_among_them():
+    loss = healthy(20_000)
+    loss[500::500] = [20] * 39
+    loss[15_250] = 300
+    findings = diagnose({"loss": loss})
+    assert [finding.step for finding in findings] == [5010, 10010, 15010, 152_510]
+    assert "9 more spikes followed" in findings[-1].message
+
+
+@pytest.mark.parametrize("noise", [0.1, 0.5, 1.0])
+def test_noisy_small_batches_are_no_fault(noise):
+    assert found({"loss": healthy(20_000, noise)}, every=1) == []
+    assert ever({"loss": healthy(300, noise)}, every=1) == []
+
+
+def test_warm_up_epoch_drops_and_short_runs_are_no_faults():
+    warming = {"loss": [2.0] * 100 + healthy()[40:], "learning_rate": [*range(110), *range(110, 0, -1)]}
+    assert ever(warming) == []
+    assert ever({"loss": [level - row / 1000 for level in (2, 1.2, 0.5) for row in range(60)]}) == []
+    assert found({"loss": [1.0, 1.3, 1.1, 1.4]}, state="finished") == []
+
+
+def test_a_policy_loss_is_not_judged():
+    loss = [0.0] * 200 + [row / 100 for row in range(100)] + [-0.2, 0.0, 0.0, 0.0]
+    assert ever({"loss": loss, "reward": list(range(304))}, every=1) == []
+
+
+OVERFIT = {"loss": healthy(60), "eval_loss": {100: 2.0, 200: 1.5, 300: 1.55, 400: 1.7, 500: 1.8, 600: 1.9}}
+
+
+def test_overfit_names_the_minimum_while_the_run_is_live():
+    assert ever(OVERFIT, max_steps=2000) == [("overfit", "warning", "eval_loss", 200)]
+    (finding,) = diagnose(OVERFIT, saved=(300, 600))
+    assert finding.message == (
+        "eval_loss rose from 1.500 at step 200 to 1.900 at step 600 while training loss fell;"
+        " its best checkpoint on disk is checkpoint-300."
+    )
+
+
+@pytest.mark.parametrize(("peak", "severity"), [(600, "note"), (500, "note"), (400, "warning")])
+def test_overfit_is_a_note_while_the_runs_own_metric_improves(peak, severity):
+    metrics = {**OVERFIT, "eval_f1": {step: float(step == peak) for step in OVERFIT["eval_loss"]}}
+    best = Best("eval_f1", "max", "trainer", 1.0, peak, None, None)
+    assert found(metrics, best=best) == [("overfit", severity, "eval_loss", 200)]
+
+
+def test_a_noisy_plateau_or_one_bad_evaluation_is_no_overfit():
+    assert found({"loss": healthy(), "eval_loss": healthy(2000, noise=0.05)[-200:]}) == []
+    assert ever({"loss": healthy(60), "eval_loss": {100: 2, 200: 1.5, 300: 2.5, 400: 1.4}}) == []
+
+
+def test_not_learning_waits_for_its_share_of_the_run_and_believes_the_evaluation():
+    flat = {"loss": [0.69, 0.7] * 20}
+    assert found(flat, max_steps=10_000) == []
+    assert found({**flat, "eval_loss": {200: 0.7, 400: 0.6}}) == []
+    assert "weights are trainable" in diagnose({**flat, "grad_norm": [0] * 40})[0].message
+    assert "labels" in diagnose({"loss": [0] * 5}, max_steps=10_000)[0].message
+
+
+def test_memory():
+    metrics = {"max_memory_allocated (GB)": [70, 77, 78], "total_memory_available (GB)": [80] * 3}
+    assert found(metrics) == [("memory", "note", "max_memory_allocated (GB)", 20)]
+    assert found({**metrics, "total_memory_available (GB)": [96] * 3}) == []
+    assert found({"peak_mem_mb": [7000], "total_mem_gb": [80]}) == []
+
+
+def test_best_missing_allows_for_the_save_that_follows_an_evaluation():
+    best = Best("eval_loss", "min", "trainer", 1.0, 30, None, Saved(1.5, 20, "/runs/run/checkpoint-20"))
+    metrics = {"eval_loss": [2, 1.5, 1]}
+    assert found(metrics, best=best, saved=(20,)) == []
+    assert found(metrics, best=best, state="finished") == []
+    (finding,) = diagnose(metrics, best=best, saved=(20,), state="finished")
+    assert finding[:4] == ("best_missing", "note", "eval_loss", 30)
+    assert "checkpoint-20" in finding.message
+
+
+def troubled(rng, rows):
+    values = healthy(rows, rng.choice([0, 0.05, 0.8]), rng.random())
+    for _ in range(rng.randrange(5)):
+        start, length = rng.randrange(rows), rng.choice([1, 1, 2, 5, 40, rows])
+        factor = rng.choice([0, 0, 3, 10, 50, -1, 1e308, 1e-320, NAN, INF, -INF])
+        values[start : start + length] = [value * factor for value in values[start : start + length]]
+    return values
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_findings_depend_only_on_the_run_given(seed):
+    rng = random.Random(seed)
+    rows = rng.choice([3, 15, 80, 400, 2500])
+    metrics = {name: troubled(rng, rows) for name in ("loss", "grad_norm")}
+    steps = sorted(rng.choices(range(10 * rows + 1), k=12))
+    metrics["eval_loss"] = dict(zip(steps, troubled(rng, 12), strict=True))
+    whole, diagnosis, step = make_run(metrics, saved=steps[::3]), Diagnosis(), 0
+    for _ in range(60):
+        step += rng.choice([10, 10, 10, rows, -rows // 2])
+        if rng.random() < 0.1:  # a resume rewrites the end
+            start = rng.randrange(rows)
+            metrics["loss"][start:] = troubled(rng, rows)[start:]
+            whole = replace(whole, metrics={**whole.metrics, "loss": curve(metrics["loss"])})
+        run = replace(up_to(whole, step), state=rng.choice(["running", "running", "finished"]))
+        findings = diagnosis.update(run)
+        assert findings == Diagnosis().update(run)
+        assert sum(finding.severity == "error" for finding in findings) <= 1

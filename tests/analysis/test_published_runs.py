@@ -1,0 +1,63 @@
+"""The findings on real runs, read from their files."""
+
+import pytest
+
+from bench import accuracy
+from tests.support.files import CORPUS, REAL, SAMPLES, needs_corpus, needs_samples, restore_real
+from tsmon.runs.monitor import read_once
+
+
+def findings(path):
+    (run,) = read_once([str(path)]).runs
+    return run.findings
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("nan/filtered", [("nonfinite", "error", "grad_norm", 125)]),
+        ("nan/unfiltered", [("nonfinite", "error", "loss", 125)]),
+        ("sweep/lr-1e1", [("diverged", "error", "loss", 25)]),
+        ("early-stop", [("overfit", "warning", "eval_loss", 75)]),
+        ("two-evals", [("overfit", "warning", "eval_very_noisy_loss", 50)]),
+        *[(name, []) for name in ("grpo", "dpo", "lora-sft", "plain", "sweep/lr-1e-4", "sweep/lr-1e-2")],
+    ],
+)
+def test_real_trainer_runs(tmp_path, name, expected):
+    assert [finding[:4] for finding in findings(restore_real(tmp_path, name))] == expected
+
+
+def test_a_hidden_nan_is_explained():
+    assert findings(REAL / "nan" / "filtered")[0].message == (
+        "grad_norm became NaN at step 125 and loss has read 0 since step 130, which is how the Trainer"
+        " hides a NaN; the last checkpoint from before that is checkpoint-100."
+    )
+
+
+@needs_samples
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("nncf-pruning", set()),
+        ("gaudi-midrun", {("memory", "note", 10)}),
+        ("whisper", {("overfit", "note", 1000), ("nonfinite", "note", 50), ("best_missing", "note", 4000)}),
+        ("t5-samsum", {("overfit", "note", 230)}),
+        ("trpg", {("spike", "note", 250), ("nonfinite", "note", 5)}),
+    ],
+)
+def test_samples(name, expected):
+    assert {(f.kind, f.severity, f.step) for f in findings(SAMPLES / name)} == expected
+
+
+@needs_corpus
+def test_labelled_runs_whole_and_row_by_row():
+    runs = accuracy.labelled_runs(CORPUS)
+    missed, false = accuracy.score(runs)
+    assert len(runs) == 70
+    assert len(missed) <= 2
+    assert len(false) <= 1
+    healthy = [one for one in runs if not one.labels]
+    live = [
+        one.name for one in healthy if any(accuracy.alarms(found) for _, found in accuracy.replay(one.run))
+    ]
+    assert len(live) <= 1
