@@ -157,7 +157,7 @@ def _warped_ticks(scale: Scale) -> dict[int, str]:
 
 def _candidates(low: float, high: float, scale: Scale) -> Iterable[Sequence[float]]:
     if low and 1 / 5 < high / low < 5:  # too narrow for powers of ten
-        for step in round_numbers(max((high - low) / scale.rows, 1e-320)):
+        for step in round_numbers(max((high - low) / scale.rows, abs(low) * 1e-12, 1e-320), (1, 2, 2.5, 5)):
             yield multiples(step, low, high)
     smallest = scale.warp.knee if scale.warp.kind == "symlog" else max(low, 1e-320)
     exponents = range(math.floor(math.log10(smallest)), math.ceil(math.log10(max(-low, high))) + 1)
