@@ -10,37 +10,16 @@ import time
 from pathlib import Path
 
 STATE_FILE = "trainer_state.json"
+SPIKES = 16  # the most that one launch may be sent: W&B's are written beforehand
 
 Row = dict[str, float]
 
 _HISTORY_END = b"\n  ]"
+_TRAINING_ROW = re.compile(rb'\{[^{}]*"loss": [^{}]*\}')
 _TAIL_BYTES = 20_000  # holds a state's last few rows, and all that follows them
 
 
-class Rows:
-    """The rows that come after a given step."""
-
-    def __init__(self, step: int, epoch: float, every: int, loss: float) -> None:
-        self.step, self.epoch, self._every, self._loss = step, epoch, every, loss
-        self._epochs_a_step = epoch / step
-        self._spike = 50.0
-
-    def ordinary(self) -> Row:
-        """A row like the last, which moves no axis."""
-        return self._row(round(self._loss * (1 + (self.step // self._every % 7 - 3) / 100), 4))
-
-    def spike(self) -> Row:
-        """A row far above all before it, so that any chart of the loss must change."""
-        self._spike *= 2
-        return self._row(self._spike)
-
-    def _row(self, loss: float) -> Row:
-        self.step += self._every
-        self.epoch = self.step * self._epochs_a_step
-        return {"epoch": self.epoch, "loss": loss, "step": self.step}
-
-
-class LiveRun(Rows):
+class LiveRun:
     """A run directory with one checkpoint. Its text is spliced, as a million rows are slow to dump."""
 
     def __init__(self, directory: Path) -> None:
@@ -52,8 +31,29 @@ class LiveRun(Rows):
         end = text.index(_HISTORY_END, max(start, len(text) - _TAIL_BYTES))
         self._head, self._history, self._tail = text[:start], [text[start:end]], text[end:]
         fields = json.loads(self._head + b'"log_history": [' + self._tail)
-        loss = float(re.findall(rb'"loss": ([^,\n]+)', text[-_TAIL_BYTES:])[-1])
-        super().__init__(fields["global_step"], fields["epoch"], int(fields.get("logging_steps", 10)), loss)
+        self.step, self.epoch, self.max_steps = fields["global_step"], fields["epoch"], fields["max_steps"]
+        self._every = int(fields.get("logging_steps", 10))
+        self._epochs_a_step = self.epoch / self.step
+        self._like: Row = json.loads(_TRAINING_ROW.findall(text[-_TAIL_BYTES:])[-1])
+        self._spike = 50.0
+
+    def ordinary(self) -> Row:
+        """The next row: every number a little different from the last, but no axis moved."""
+        self.step += self._every
+        self.epoch = self.step * self._epochs_a_step
+        wobble = 1 + (self.step // self._every % 7 - 3) / 100
+        numbers = {name: value * wobble for name, value in self._like.items()}
+        return {**numbers, "loss": round(numbers["loss"], 4), "epoch": self.epoch, "step": self.step}
+
+    def spike(self) -> Row:
+        """The next row, with a loss far above all before it, so that any chart of it must change."""
+        self._spike *= 2
+        return {**self.ordinary(), "loss": self._spike}
+
+    def evaluated_spike(self) -> list[Row]:
+        """A spike in the eval loss as well, since the peers may show only that on their first page."""
+        row = self.spike()
+        return [row, {"epoch": self.epoch, "eval_loss": row["loss"], "step": self.step}]
 
     def save_checkpoint(self, *rows: Row) -> float:
         """Save with these rows added, keeping two checkpoints. Gives the time when it was on disk."""

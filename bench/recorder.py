@@ -23,14 +23,16 @@ _REPLIES = {  # some programs stall until the terminal has answered these
 
 
 def record(pty: int, bytes_per_second: float) -> None:
+    earlier = b""  # a question may be cut in two
     with contextlib.suppress(OSError):  # EIO, once the program has gone
         while data := os.read(pty, _PACKET if bytes_per_second else 1 << 16):
             if bytes_per_second:
                 time.sleep(len(data) / bytes_per_second)
             os.write(sys.stdout.fileno(), HEADER.pack(time.monotonic(), len(data)) + data)
             for query, reply in _REPLIES.items():
-                if query in data:
+                for _ in range((earlier[1 - len(query) :] + data).count(query)):
                     os.write(pty, reply)
+            earlier = (earlier + data)[-_PACKET:]
 
 
 if __name__ == "__main__":

@@ -38,6 +38,8 @@ now = time.monotonic
 TIMEOUT = 120.0  # several times the slowest thing that any tool was seen to do
 _FRAME_SECONDS = 0.002  # pieces this close are emulated together; the most by which a time can be late
 _LOOK_SECONDS = 0.01  # how often the recording is looked at; it has no bearing on the times
+_REST_SECONDS = 0.6  # longer than the pauses that any of the tools makes while it starts
+_REST_LOAD = 0.6  # a working program wants a whole core, and LEET a sixth of one when idle
 _EMULATOR_NICENESS = 10  # a tenth of a core when the program wants it too; on Linux, per thread
 
 
@@ -123,7 +125,7 @@ class Terminal:
         """The time of the last change to `sign` before `quiet` seconds with none; else `since`."""
         last = now() if since is None else since
         deadline, shown = now() + TIMEOUT, sign(self.screen)
-        for arrived in self.frames(lambda: last + quiet):
+        for arrived in self.frames(lambda: last + quiet):  # noqa: B023 (each change moves the end)
             if arrived > deadline:
                 raise self.failure(f"was still changing after {TIMEOUT:g} s")
             if (latest := sign(self.screen)) != shown:
@@ -133,6 +135,21 @@ class Terminal:
     def repaint(self, sign: Sign, quiet: float = 0.2, timeout: float = TIMEOUT) -> float:
         """The time at which the next change to `sign` was complete."""
         return self.settle(sign, quiet, since=self.change(sign, timeout))
+
+    def rest(self, sign: Sign, since: float) -> float:
+        """The time of the last change to `sign` before the program has stopped working; else `since`.
+
+        A still screen is not enough: a program may load for seconds and show nothing of it.
+        """
+        last, shown, deadline = since, sign(self.screen), now() + TIMEOUT
+        while (began := now()) < deadline:
+            busy = self._busy_seconds()
+            for arrived in self.frames(lambda: began + _REST_SECONDS):
+                if (latest := sign(self.screen)) != shown:
+                    last, shown = max(last, arrived), latest
+            if last < began and self._busy_seconds() - busy < _REST_LOAD * (now() - began):
+                return last
+        raise self.failure(f"was still busy after {TIMEOUT:g} s")
 
     def received(self) -> int:
         """All the bytes that the program has written so far."""
@@ -154,6 +171,15 @@ class Terminal:
 
     def failure(self, what: str) -> Failure:
         return Failure(f"{what}; its screen:\n{self.screen.text.rstrip()}")
+
+    def _busy_seconds(self) -> float:
+        """Time on a core or waiting for one, so that a starved program is not taken for an idle one."""
+        nanoseconds = 0
+        for process in self._processes():
+            for thread in Path(f"/proc/{process.pid}/task").iterdir():
+                with contextlib.suppress(OSError):  # it has just ended
+                    nanoseconds += sum(map(int, (thread / "schedstat").read_text().split()[:2]))
+        return nanoseconds / 1e9
 
     def _processes(self) -> list[psutil.Process]:
         if self._program.poll() is not None:

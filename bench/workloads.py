@@ -16,6 +16,7 @@ import os
 import random
 import shutil
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,8 @@ SHAPES = {"M": (50, 2_000), "L": (1, 100_000), "M10": (500, 2_000), "L10": (1, 1
 
 _SMALL_RUNS = 5
 _PUBLISHED_SAMPLES = PROJECT.parent / "shared" / "samples"
-_VERSION = 1  # raise it when what is made changes, so that nothing older is taken from the cache
+_ENDED_SECONDS_AGO = 3.5 * 86400  # an age shown in days does not change while idleness is measured
+_VERSION = 2  # raise it when what is made changes, so that nothing older is taken from the cache
 
 State = dict[str, Any]
 
@@ -181,5 +183,7 @@ def _write(target: Path, states: Iterator[tuple[str, State]]) -> None:
         checkpoint = target / "trainer" / name / f"checkpoint-{state['global_step']}"
         checkpoint.mkdir(parents=True)
         (checkpoint / STATE_FILE).write_text(json.dumps(state, indent=2, sort_keys=True) + "\n")
+        for path in (checkpoint / STATE_FILE, checkpoint, checkpoint.parent):
+            os.utime(path, (time.time() - _ENDED_SECONDS_AGO,) * 2)
         names.append(name)
     (target / "names.json").write_text(json.dumps(names))

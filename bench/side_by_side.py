@@ -1,0 +1,102 @@
+"""The parts that every monitor goes through, turn by turn: first, load, keys, checkpoint and memory."""
+
+from __future__ import annotations
+
+import random
+
+from bench.screen import curves, has_chart
+from bench.session import Session
+from bench.terminal import Terminal, now
+from bench.tools import MONITORS, TERMINALBOARD, Action, Spike, Tool
+
+USE = ("load", "keys", "checkpoint", "memory")  # the parts that share a launch, in this order
+
+_STARTS = 3  # for each repeat; a start is quick, and the margin of its target is thin
+_PRESSES = 6
+_PRESSING_SECONDS = 2.0  # a tool that takes seconds for a key gets fewer presses
+_KEY_TIMEOUT = 30.0
+_SPIKES = 2
+
+
+def first(session: Session) -> None:
+    for _ in range(_STARTS * session.repeats if "S" in session.sizes else 0):
+        for tool in _monitors(session):
+            with session.attempt(f"{tool.name} on S"), tool.launch(session.workload("S")) as (terminal, _):
+                session.note("first chart", "S", terminal.wait_for(has_chart) - terminal.started, tool.name)
+
+
+def use(session: Session) -> None:
+    for repeat in range(session.repeats):
+        for size in session.sizes:
+            for tool in _monitors(session):
+                if repeat and tool is TERMINALBOARD:  # it is slow, and no target depends on it
+                    continue
+                with session.attempt(f"{tool.name} on {size}"), tool.launch(session.workload(size)) as launch:
+                    _use(session, tool, size, *launch)
+
+
+def overlay_all(tool: Tool, terminal: Terminal) -> float:
+    """The seconds from asking for all runs in the chart to their being there."""
+    if not tool.overlay:
+        return 0.0
+    for key in tool.overlay[:-1]:
+        terminal.settle(curves, quiet=0.3, since=terminal.send(key))
+    sent = terminal.send(tool.overlay[-1])
+    return terminal.rest(tool.sign, since=terminal.change(curves)) - sent
+
+
+def time_spike(tool: Tool, terminal: Terminal, spike: Spike) -> float:
+    """The seconds from a spike being on disk to the last thing that it changes on the screen."""
+    terminal.settle(tool.sign, quiet=random.random())  # so that it falls at any phase of a tool's timers
+    on_disk = spike()
+    return terminal.rest(tool.sign, since=terminal.change(tool.sign, _KEY_TIMEOUT)) - on_disk
+
+
+def _monitors(session: Session) -> list[Tool]:
+    return [MONITORS[name] for name in session.tools if name in MONITORS]
+
+
+def _use(session: Session, tool: Tool, size: str, terminal: Terminal, spike: Spike) -> None:
+    several = len(session.workload(size).names) > 1
+    shown = terminal.wait_for(has_chart)
+    loaded = terminal.rest(tool.sign, since=shown) - terminal.started
+    if "keys" in session.parts and (tool.overlay or not several):
+        for action in tool.actions:
+            if several or action.name != "next run":
+                _press(session, tool, size, terminal, action)
+    if several:
+        loaded += overlay_all(tool, terminal)
+    if "load" in session.parts:
+        session.note("loaded", size, loaded, tool.name)
+        if size != "S":
+            session.note("first chart", size, shown - terminal.started, tool.name)
+    if "keys" in session.parts and size == "M":
+        for action in tool.actions:
+            if action.name != "next run":
+                _press(session, tool, "M overlaid", terminal, action)
+    if "checkpoint" in session.parts:
+        for _ in range(_SPIKES):
+            session.note("checkpoint", size, time_spike(tool, terminal, spike), tool.name)
+    if "memory" in session.parts:
+        session.note("memory", size, terminal.peak_megabytes(), tool.name)
+
+
+def _press(session: Session, tool: Tool, case: str, terminal: Terminal, action: Action) -> None:
+    _prepare(tool, terminal, action.before(terminal.screen))
+    began = now()
+    for press in range(_PRESSES):
+        if press % 2 == 0 and now() - began > _PRESSING_SECONDS:
+            break
+        received = terminal.received()
+        sent = terminal.send(action.keys[press % len(action.keys)])
+        changed = terminal.change(action.sign, _KEY_TIMEOUT)
+        # The pause varies so that presses do not fall into step with a tool's frame clock.
+        painted = terminal.settle(tool.sign, quiet=random.uniform(0.12, 0.2), since=changed)
+        session.note(action.name, case, painted - sent, tool.name)
+        session.note(f"{action.name} bytes", case, terminal.received() - received, tool.name)
+    _prepare(tool, terminal, action.after)
+
+
+def _prepare(tool: Tool, terminal: Terminal, keys: str) -> None:
+    if keys:
+        terminal.rest(tool.sign, since=terminal.send(keys))

@@ -1,0 +1,105 @@
+"""Every figure that is reported, and the target that it is held to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+
+Unit = Literal["s", "ms", "MB", "kB", "%", "B/s", "/s", ""]
+
+
+class Basis(NamedTuple):
+    """What a figure is divided by. A field left empty is that of the figure itself."""
+
+    name: str
+    tool: str = "tsmon"
+    figure: str = ""
+    case: str = ""
+
+
+class Target(NamedTuple):
+    label: str
+    figure: str
+    case: str
+    unit: Unit
+    most: float | None = None  # a ratio if there is a basis, else in the figure's own unit
+    basis: Basis | None = None
+    least: float | None = None
+
+
+_LEET = Basis("LEET", "leet")
+_LEETS_KEY = Basis("LEET's log scale", "leet", figure="log scale")  # its only key that redraws a curve
+_SIZES = ("S", "M", "L")
+_CHARTS = ("S", "M", "M overlaid", "L")
+
+
+def _side_by_side() -> Iterator[Target]:
+    for size in _SIZES:
+        yield Target("Start to first chart", "first chart", size, "s", 0.9 if size == "S" else None, _LEET)
+    for size in _SIZES:
+        yield Target(
+            "Start to all loaded and drawn", "loaded", size, "s", None if size == "S" else 0.2, _LEET
+        )
+    for case in _CHARTS:
+        yield Target("Key to repaint, cursor", "cursor", case, "ms", 1, _LEETS_KEY)
+    for case in _CHARTS:
+        yield Target("Key to repaint, log scale", "log scale", case, "ms", 2 if " " in case else 1.25, _LEET)
+    for size in ("S", "M"):
+        yield Target("Key to repaint, next run", "next run", size, "ms", 1.25, _LEETS_KEY)
+    for size in _SIZES:
+        yield Target("Checkpoint to screen", "checkpoint", size, "ms", 0.5, _LEET)
+    for size in _SIZES:
+        yield Target("Peak memory", "memory", size, "MB", 0.75, _LEET)
+    for size in ("M", "L"):
+        yield Target("`check`", "check", size, "s", 0.5, Basis("losslint", "losslint"))
+
+
+def _traffic() -> Iterator[Target]:
+    for case in _CHARTS:
+        yield Target("Bytes, cursor", "cursor bytes", case, "kB", 2000)
+    for case in _CHARTS:
+        yield Target("Bytes, log scale", "log scale bytes", case, "kB", 8000)
+    for size in ("S", "M"):
+        yield Target("Bytes, next run", "next run bytes", size, "kB", 8000)
+    for log in ("event file", "console log"):
+        yield Target("Bytes, one more row", "row bytes", log, "kB", 2000)
+    for log in ("event file", "console log"):
+        yield Target("Row to screen", "row", log, "ms", 0.1)
+    for key in ("next run", "log scale", "cursor"):
+        yield Target("Backlog of a held key at 256 kbit/s", "backlog", key, "ms", 0.5)
+
+
+def _idle() -> Iterator[Target]:
+    ended = {"M ended": 49, "M10 ended": 499}  # runs
+    for case in (*_SIZES, *ended):
+        yield Target("Idle CPU", "idle cpu", case, "%", 0.01)
+    yield Target("Idle CPU", "idle cpu", "S and 100,000 files", "%", 0.02)
+    for case in (*_SIZES, *ended):
+        yield Target("Idle output", "idle bytes", case, "B/s", 0 if case in ended else 50)
+    for size in _SIZES:
+        yield Target("Idle file system calls", "idle calls", size, "/s")
+    for case, runs in ended.items():  # "next to none": one call in five seconds for each
+        yield Target("Idle file system calls", "idle calls", case, "/s", runs / 5)
+
+
+def _scale() -> Iterator[Target]:
+    for size in ("M", "L"):
+        yield Target(
+            "Start to all loaded and drawn", "scaled load", f"{size}10", "s", 10, Basis(size, case=size)
+        )
+        yield Target("Peak memory", "scaled memory", f"{size}10", "MB", 10, Basis(size, case=size))
+        yield Target("Worst key while loading", "worst key", f"{size}10", "ms", 0.1)
+    yield Target("Frames with a chart and a progress indicator", "charts under progress", "M10", "", least=1)
+    yield Target(
+        "CPU for a checkpoint of L10", "reading cpu", "next", "s", 0.2, Basis("the first", case="first")
+    )
+    alone = Basis("S alone", case="S alone")
+    yield Target("Start to first chart", "first chart in clutter", "S and 100,000 files", "s", 2, alone)
+    # Not waiting for the log allows for sharing a core with its reader, and for noise.
+    yield Target("Start to first chart", "first chart by a log", "S and a 1 GB log", "s", 1.25, alone)
+    warm = Basis("that after 1,000", case="warm")
+    yield Target("Memory over 10,000 updates", "soak memory", "at the end", "MB", 1.1, warm)  # rows take room
+    yield Target("Open files over 10,000 updates", "soak files", "at the end", "", 1, warm)
+
+
+TARGETS = (*_side_by_side(), *_traffic(), *_idle(), *_scale())

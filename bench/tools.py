@@ -1,0 +1,143 @@
+"""The three monitors: where each finds its data, and which of its keys do the same work."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import event_file
+from bench.environments import OFFLINE, programs
+from bench.live import LiveRun, append
+from bench.screen import Screen, Sign, curves, everything
+from bench.terminal import Failure, Terminal, clean_environment
+from bench.workloads import PROJECT, Workload, cached, link_tree, scratch
+
+Spike = Callable[[], float]  # logs a spike in the live run, and gives the time when it was on disk
+
+
+LEFT, RIGHT, DOWN, UP = "\x1b[D", "\x1b[C", "\x1b[B", "\x1b[A"
+
+
+@dataclass(frozen=True)
+class Action:
+    """Something done with a key, again and again. An even number of presses changes nothing."""
+
+    name: str
+    keys: tuple[str, ...]  # pressed in turn
+    sign: Sign  # what each press must change
+    before: Callable[[Screen], str] = lambda _: ""
+    after: str = ""
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    command: tuple[str, ...]
+    stage: Callable[[Workload, Path], Spike]  # puts a copy of the runs, in the tool's format, at a path
+    sign: Sign  # what must have stopped changing for it to be done
+    overlay: tuple[str, ...]  # keys that put all runs in the chart
+    actions: tuple[Action, ...]
+
+    def open(self, data: Path, *, through: tuple[str | Path, ...] = (), bits_per_second: int = 0) -> Terminal:
+        program, *arguments = self.command
+        command = [*through, programs(self.name) / program, *arguments, data]
+        return Terminal(command, data.parent, OFFLINE, bits_per_second)
+
+    @contextlib.contextmanager
+    def launch(self, workload: Workload) -> Iterator[tuple[Terminal, Spike]]:
+        """Start on a fresh copy of the runs, with a fresh home."""
+        with scratch() as home:
+            spike = self.stage(workload, home / "runs")
+            with self.open(home / "runs") as terminal:
+                yield terminal, spike
+
+
+def _stage_checkpoints(workload: Workload, target: Path) -> Spike:
+    live = workload.copy(target)
+    return lambda: live.save_checkpoint(*live.evaluated_spike())
+
+
+def _stage_wandb(workload: Workload, target: Path) -> Spike:
+    def write(directory: Path) -> None:
+        command = [programs("leet") / "python", "-m", "bench.wandb_file", workload.size]
+        with scratch() as home:
+            env = {**clean_environment(home), **OFFLINE}
+            subprocess.run([*command, workload.directory, directory], cwd=PROJECT, env=env, check=True)
+
+    source = cached(f"{workload.directory.name}-wandb", write)
+    link_tree(source / "wandb", target)
+    (log,) = target.glob(f"offline-*/run-{workload.names[-1]}.wandb")
+    _unlink_from_cache(log)
+    pieces = iter(sorted((source / "later").iterdir()))
+    return lambda: append(log, next(pieces).read_bytes())
+
+
+def _stage_events(workload: Workload, target: Path) -> Spike:
+    def write(directory: Path) -> None:
+        for name in workload.names:
+            rows = workload.state(name)["log_history"]
+            (directory / name).mkdir()
+            (directory / name / event_file.NAME).write_bytes(event_file.whole(rows, time.time()))
+
+    link_tree(cached(f"{workload.directory.name}-events", write), target)
+    log = target / workload.names[-1] / event_file.NAME
+    _unlink_from_cache(log)
+    live = LiveRun(workload.runs / workload.names[-1])
+    return lambda: append(
+        log, b"".join(event_file.records(row, time.time()) for row in live.evaluated_spike())
+    )
+
+
+def _unlink_from_cache(path: Path) -> None:
+    """Turn a hard link into a copy that was written just now, and may be written again."""
+    os.replace(shutil.copyfile(path, f"{path}.copy"), path)
+
+
+def _click_on_loss_chart(screen: Screen) -> str:
+    """LEET changes the scale of the focused chart only. A click on a chart that has the focus drops it."""
+    if "train/loss" in screen.lines[-1]:
+        return ""
+    for y, line in enumerate(screen.lines):
+        if (x := line.find("│train/loss")) >= 0:
+            return f"\x1b[<0;{x + 3};{y + 3}M\x1b[<0;{x + 3};{y + 3}m"
+    raise Failure(f"shows no chart of train/loss; its screen:\n{screen.text}")
+
+
+TSMON = Tool(
+    "tsmon",
+    command=("tsmon",),
+    stage=_stage_checkpoints,
+    sign=everything,
+    overlay=("a",),
+    actions=(
+        Action("log scale", ("y",), curves),
+        Action("cursor", (LEFT, RIGHT), everything, before=lambda _: LEFT * 10, after="0"),
+        Action("next run", (DOWN, UP), curves),
+    ),
+)
+LEET = Tool(
+    "leet",
+    command=("wandb", "leet"),
+    stage=_stage_wandb,
+    sign=curves,  # its live dot never rests
+    overlay=("\x01", "y"),  # select all, and confirm
+    actions=(Action("log scale", ("y",), curves, before=_click_on_loss_chart),),
+)
+TERMINALBOARD = Tool(
+    "terminalboard",
+    command=("terminalboard",),
+    stage=_stage_events,
+    sign=everything,
+    overlay=(),  # always so
+    actions=(
+        Action("log scale", ("l",), curves),
+        Action("cursor", (LEFT, RIGHT), everything, before=lambda _: "\r", after="\x1b"),
+    ),
+)
+MONITORS = {tool.name: tool for tool in (TSMON, LEET, TERMINALBOARD)}
