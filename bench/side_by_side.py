@@ -39,9 +39,7 @@ def overlay_all(tool: Tool, terminal: Terminal) -> float:
     """The seconds from asking for all runs in the chart to their being there."""
     if not tool.overlay:
         return 0.0
-    for key in tool.overlay[:-1]:
-        terminal.settle(curves, quiet=0.3, since=terminal.send(key))
-    sent = terminal.send(tool.overlay[-1])
+    sent = tool.overlay(terminal)
     return terminal.rest(tool.sign, since=terminal.change(curves)) - sent
 
 

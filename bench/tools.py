@@ -21,7 +21,7 @@ from bench.workloads import PROJECT, Workload, cached, link_tree, scratch
 Spike = Callable[[], float]  # logs a spike in the live run, and gives the time when it was on disk
 
 
-LEFT, RIGHT, DOWN, UP = "\x1b[D", "\x1b[C", "\x1b[B", "\x1b[A"
+LEFT, RIGHT, DOWN, UP, ESCAPE = "\x1b[D", "\x1b[C", "\x1b[B", "\x1b[A", "\x1b"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Tool:
     command: tuple[str, ...]
     stage: Callable[[Workload, Path], Spike]  # puts a copy of the runs, in the tool's format, at a path
     sign: Sign  # what must have stopped changing for it to be done
-    overlay: tuple[str, ...]  # keys that put all runs in the chart
+    overlay: Callable[[Terminal], float] | None  # puts all runs in the chart; gives the time of its last key
     actions: tuple[Action, ...]
 
     def open(self, data: Path, *, through: tuple[str | Path, ...] = (), bits_per_second: int = 0) -> Terminal:
@@ -99,10 +99,14 @@ def _unlink_from_cache(path: Path) -> None:
     os.replace(shutil.copyfile(path, f"{path}.copy"), path)
 
 
+def _select_all_runs(terminal: Terminal) -> float:
+    terminal.send("\x01")
+    terminal.wait_for(lambda screen: "Press y to confirm" in screen.text)  # else `y` would be log scale
+    return terminal.send("y")
+
+
 def _click_on_loss_chart(screen: Screen) -> str:
-    """LEET changes the scale of the focused chart only. A click on a chart that has the focus drops it."""
-    if "train/loss" in screen.lines[-1]:
-        return ""
+    """LEET changes the scale of the focused chart only."""
     for y, line in enumerate(screen.lines):
         if (x := line.find("│train/loss")) >= 0:
             return f"\x1b[<0;{x + 3};{y + 3}M\x1b[<0;{x + 3};{y + 3}m"
@@ -114,7 +118,7 @@ TSMON = Tool(
     command=("tsmon",),
     stage=_stage_checkpoints,
     sign=everything,
-    overlay=("a",),
+    overlay=lambda terminal: terminal.send("a"),
     actions=(
         Action("log scale", ("y",), curves),
         Action("cursor", (LEFT, RIGHT), everything, before=lambda _: LEFT * 10, after="0"),
@@ -126,18 +130,18 @@ LEET = Tool(
     command=("wandb", "leet"),
     stage=_stage_wandb,
     sign=curves,  # its live dot never rests
-    overlay=("\x01", "y"),  # select all, and confirm
-    actions=(Action("log scale", ("y",), curves, before=_click_on_loss_chart),),
+    overlay=_select_all_runs,
+    actions=(Action("log scale", ("y",), curves, before=_click_on_loss_chart, after=ESCAPE),),
 )
 TERMINALBOARD = Tool(
     "terminalboard",
     command=("terminalboard",),
     stage=_stage_events,
     sign=everything,
-    overlay=(),  # always so
+    overlay=None,  # always so
     actions=(
         Action("log scale", ("l",), curves),
-        Action("cursor", (LEFT, RIGHT), everything, before=lambda _: "\r", after="\x1b"),
+        Action("cursor", (LEFT, RIGHT), everything, before=lambda _: "\r", after=ESCAPE),
     ),
 )
 MONITORS = {tool.name: tool for tool in (TSMON, LEET, TERMINALBOARD)}
