@@ -44,7 +44,9 @@ class ConsoleParser:
             what, gap, end = find
             if self._unjudged:
                 self._judge(self._unjudged, nested=gap.after_nested)
-            self._writing = gap.wiped or (self._writing and (gap.blank or bool(self._held)))
+            # In a buffered log, a write that sets off a flush is followed by older text of any kind.
+            wiped = gap.wiped or (gap.wiped_first and bool(self._steps.marks))
+            self._writing = wiped or (self._writing and (gap.blank or bool(self._held)))
             if isinstance(what, Frame):
                 self._on_frame(what, find)
             elif isinstance(what, Printed):
@@ -137,10 +139,10 @@ class ConsoleParser:
         if not self._held:
             return
         held, self._held, bar = self._held, [], bar or self._bar
-        sure = not bar or self._steps.knows_epochs or self._steps.learn(held, bar)
+        if bar and not self._steps.has_learnt:
+            self._steps.learn(held, bar)
         for row in held:
-            place = self._steps.place(row, bar)
-            self._emit(row, place if sure or place.step is None else place._replace(approximate=True))
+            self._emit(row, self._steps.place(row, bar))
 
     def _on_printed(self, printed: Printed, adjoining: bool, end: int) -> None:
         steps, content = self._steps, printed.content
@@ -195,17 +197,18 @@ class ConsoleParser:
             self._relaunch(end)
         bar, steps = self._bar, self._steps
         alone = not (self._held or steps.marks or self._other)
-        if bar and self._writing and alone and steps.expects(row, bar.step):
+        glued = self._after_frame and row.adjoining and not self._wipes_show
+        if bar and alone and (self._writing or glued) and steps.expects(row, bar.step):
             # No need to wait for the bar, which a line-buffered pipe holds back until the next row.
+            self._emit(row, Place(bar.step, bar.elapsed, approximate=not self._writing))
             self._writing = False
-            self._emit(row, Place(bar.step, bar.elapsed))
             return
-        waits = self._should_wait(row)
+        waits = self._should_wait(row, glued)
         self._held.append(row)
         if not waits:
             self._release()
 
-    def _should_wait(self, row: Logged) -> bool:
+    def _should_wait(self, row: Logged, glued: bool) -> bool:
         """Whether a bar is about to be drawn that tells more about this row."""
         bar = self._other or self._bar
         if not bar or len(self._held) >= (_MAX_HELD if self._bar else 1):
@@ -215,20 +218,17 @@ class ConsoleParser:
         if row.is_summary:
             return False
         if self._held or self._steps.marks:
-            return bool(self._held) or (len(self._steps.marks) > 1 and not self._steps.knows_epochs)
-        return self._after_frame and row.adjoining and not self._wipes_show and bar.step < bar.total
+            return bool(self._held) or (len(self._steps.marks) > 1 and not self._steps.has_learnt)
+        return glued and bar.step < bar.total
 
     def _emit(self, row: Logged, place: Place) -> None:
-        last, last_step = self._steps.last, self._steps.last_place.step
-        self._steps.note(row, place)
+        steps = self._steps
+        again = steps.last and steps.last.values.keys() == row.values.keys() and not steps.marks
+        again = again and place.step is not None and place.step == steps.last_place.step
+        steps.note(row, place)
         self._finished |= row.is_summary
-        if (
-            last
-            and place.step is not None
-            and place.step == last_step
-            and last.values.keys() == row.values.keys()
-        ):
-            return  # a callback of the script's own prints the rows too
+        if again:  # a callback of the script's own prints the rows too
+            return
         self._rows.append(Row(place.step, row.values, None, place.elapsed, place.approximate, self._new_leg))
         self._any_row, self._new_leg = True, False
 

@@ -6,20 +6,24 @@ import re
 
 # Several ranks' tracebacks and the launcher's report fit in this. After more, the job lived on.
 WINDOW = 256 << 10
+_MAX_LINES = 4000  # as many as the window holds at a traceback's usual width
 _LONGEST = 400  # characters kept: enough for CUDA's account of its memory
 
 # Every telling line has one of these, and a search for them is cheap.
 _CLUES = (
     b"Traceback",
-    b"illed",
+    b"Killed",
+    b"job killed",
+    b"Detected ",
     b"CANCELLED",
-    b"of memory",
+    b"out of memory",
     b"Segmentation fault",
     b"core dumped",
     b"Terminated",
     b"TERM_",
     b"terminate called",
 )
+_NOTABLE = re.compile(b"|".join((*_CLUES, b"Exception ignored|Logging error|During|The above|what|Signal")))
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]{0,20}[A-Za-z]")
 _BAR = re.compile(r"%\|[^|]{0,1500}\|[^]]{0,300}\]")
 # Ranks and times. Only one space goes with each, since a traceback's indentation matters.
@@ -63,7 +67,9 @@ def ending_of(tail: bytes) -> str | None:
     found: dict[int, str] = {}
     tracebacks = 0  # those still waiting for their last line; ranks may interleave
     harmless = False
-    for raw in tail[: tail.rfind(b"\n") + 1].splitlines():
+    for raw in tail[: tail.rfind(b"\n") + 1].splitlines()[-_MAX_LINES:]:
+        if not tracebacks and not _NOTABLE.search(raw):
+            continue
         line = _plain(raw)
         weight = next((weight for weight, pattern in _LINES if pattern.search(line)), None)
         if "Traceback (most recent call last)" in line:

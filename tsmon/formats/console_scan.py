@@ -40,6 +40,7 @@ class Gap(NamedTuple):
 
     blank: bool  # no words
     wiped: bool  # a bar was wiped, and no words follow: `tqdm.write` does that before it prints
+    wiped_first: bool  # it starts with a wipe, whatever follows
     after_nested: bool  # the cursor goes up first, so the bar before was drawn below another
 
 
@@ -73,7 +74,7 @@ class Find(NamedTuple):
     end: int  # offset in the file
 
 
-_REDRAWN = Gap(blank=True, wiped=False, after_nested=False)
+_REDRAWN = Gap(blank=True, wiped=False, wiped_first=False, after_nested=False)
 
 
 class Scanner:
@@ -85,8 +86,7 @@ class Scanner:
         self._keep = max(keep, 2 * _REACH + _NEAR)
         self._floor = 0  # in `text`, the end of what was last looked at closely
         self._resume = 0  # in `text`, where the search goes on
-        self._after_nested = False  # what the gap since the last find has shown, if it was interrupted
-        self._interrupted = False
+        self._opening: tuple[bool, bool] | None = None  # how the gap began, once it has been read past
 
     def scan(self, data: bytes) -> Iterator[Find]:
         dropped = max(len(self.text) - self._keep, 0)
@@ -120,9 +120,7 @@ class Scanner:
                 return
             if what:
                 yield Find(what, self._gap(start), self.offset + at)
-            elif not self._interrupted:
-                self._after_nested = self._cursor_goes_up()
-            self._interrupted = not what
+            self._opening = None if what else self._opening or self._gap_opening(start)
             self._floor = at
 
     def _line_start(self, at: int, reach: int) -> int:
@@ -130,22 +128,25 @@ class Scanner:
         start = max(self.text.rfind(b"\r", earliest, at) + 1, earliest)
         return max(self.text.rfind(b"\n", start, at) + 1, start)
 
-    def _cursor_goes_up(self) -> bool:
-        floor = self._floor
-        return floor >= 0 and self.text[floor : floor + 40].lstrip(b" ").startswith(_CURSOR_UP)
+    def _gap_opening(self, end: int) -> tuple[bool, bool]:
+        """Whether the gap starts with a wipe, and whether with a move up."""
+        if end - self._floor > _REACH:
+            return False, False
+        opening = self.text[self._floor : min(self._floor + 100, end)].lstrip(b" ")
+        return opening.startswith(b"\r" + _BLANKED), opening.startswith(_CURSOR_UP)
 
     def _gap(self, end: int) -> Gap:
-        """Of a long gap only the end is looked at."""
-        whole = end - self._floor <= _NEAR
-        between = self.text[self._floor if whole else end - _NEAR : end]
-        if between == b"\r" and not self._interrupted:
+        """Of a long gap only the two ends are looked at."""
+        whole = end - self._floor <= _NEAR and not self._opening
+        between = self.text[max(self._floor, end - _NEAR) : end]
+        if whole and between in (b"\r", b"\n\r"):
             return _REDRAWN
+        if whole and between.startswith(b"\r" + _BLANKED) and between.strip(b" \r") == b"":
+            return Gap(blank=True, wiped=between.endswith(b"\r"), wiped_first=True, after_nested=False)
         between = _DECORATION.sub(b"^", between)
         words = len(between.rstrip(_NOT_LETTERS))
         wiped = _BLANKED + b"\r" in between[words:] or _BLANKED + b"\n" in between[words:]
-        if self._interrupted:
-            return Gap(False, wiped, self._after_nested)
-        return Gap(whole and not words, wiped, whole and self._cursor_goes_up())
+        return Gap(whole and not words, wiped, *(self._opening or self._gap_opening(end)))
 
     def _frame(self, match: re.Match[bytes]) -> tuple[Frame | Printed | Banner | None, int, int]:
         start = self._line_start(match.start(), _NEAR)

@@ -11,11 +11,14 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from tsmon.formats.console_scan import Frame
 
 _MAX_MARKS = 100_000  # rows that fit the 4 MB buffer which Python gives a file on Lustre, twice over
+_MAX_CHOICES = 1000  # marks or intervals tried for one row, which keeps the work linear
+_STRAGGLERS = 2  # marks whose rows just missed a flush, or that a script's greeting left
 
 
 class Logged(NamedTuple):
@@ -64,10 +67,12 @@ class Steps:
         self._anchor = _Anchor(steps_per_epoch, 1.0, 0.0) if steps_per_epoch else None
         self._training_step: int | None = None
         self._interval: int | None = None
+        self._learnt = False
+        self._marks_reliable = True
 
     @property
-    def knows_epochs(self) -> bool:
-        return self._anchor is not None
+    def has_learnt(self) -> bool:
+        return self._anchor is not None or self._learnt
 
     def note(self, row: Logged, place: Place) -> None:
         self.last, self.last_place = row, place
@@ -76,8 +81,9 @@ class Steps:
         if place.step and not place.approximate and row.epoch > 2 * row.blur:
             self._anchor = _Anchor(place.step, row.epoch, row.blur)
         if row.is_training:
-            if self._training_step is not None and place.step > self._training_step and not place.approximate:
-                self._interval = place.step - self._training_step
+            stride = place.step - (self._training_step or place.step)
+            if stride > 0 and place.step % stride == 0 and not place.approximate:
+                self._interval = stride
             self._training_step = place.step
 
     def fits(self, row: Logged, step: int) -> bool:
@@ -90,28 +96,35 @@ class Steps:
         return row.is_training and step == self._due() and self.fits(row, step)
 
     def place(self, row: Logged, bar: Frame | None) -> Place:
-        return self._by_marks(row) or self._by_epoch(row, bar)
+        return (self._marks_reliable and self._by_marks(row)) or self._by_epoch(row, bar)
 
-    def learn(self, rows: Sequence[Logged], bar: Frame) -> bool:
-        """Relate epochs to steps from a leg's first batch of rows. True if that is beyond doubt."""
-        marks = list(self.marks)
+    def learn(self, rows: Sequence[Logged], bar: Frame) -> None:
+        """Work out from a leg's first batch of rows how they and the marks belong together."""
+        self._learnt = any(row.is_training for row in rows)
+        marks = [mark for mark in self.marks if mark.step or not rows[0].is_training]
         spare = len(marks) - len(rows)
-        if spare >= 0 and _proportional(rows, marks):
-            return not spare or (len(rows) > 1 and all(row.adjoining for row in rows[1:]))
-        if spare > 0 and _proportional(rows, marks[spare:]):
-            self.marks = deque(marks[spare:], maxlen=_MAX_MARKS)
-            return False
+        # Whatever else left a mark between two rows has left its text between them too.
+        unmixed = len(rows) > 1 and all(row.adjoining for row in rows[1:])
+        if spare >= 0 and (unmixed or spare <= _STRAGGLERS):
+            for skipped in range(min(spare, _STRAGGLERS) + 1):
+                if _proportional(rows, marks[skipped:]):
+                    self.marks = deque(marks[skipped:], maxlen=_MAX_MARKS)
+                    return
         training = [row for row in rows if row.is_training]
-        if training:
-            # The bar has passed the last row by less than one interval.
-            first, last = training[0], training[-1]
-            span = last.epoch - first.epoch
-            count = round(last.epoch / span * (len(training) - 1)) if span > 20 * last.blur else len(training)
-            self._interval = max(bar.step // count, 1)
-            self._training_step = self._training_step or max(count - len(training), 0) * self._interval
-            if last.epoch > 2 * last.blur:
-                self._anchor = _Anchor(count * self._interval, last.epoch, last.blur)
-        return False
+        if not training:
+            return
+        last, count = training[-1], len(training)
+        if marks and (interval := _interval_among({mark.step for mark in marks}, count)):
+            end = min(-(-marks[0].step // interval) + count - 1, bar.step // interval) * interval
+        else:  # the bar has passed the last row by less than one interval
+            span = last.epoch - training[0].epoch
+            since_start = round(last.epoch / span * (count - 1)) if span > 20 * last.blur else count
+            interval = max(bar.step // max(since_start, 1), 1)
+            end = since_start * interval
+        self._marks_reliable = False
+        self._interval, self._training_step = interval, max(end - count * interval, 0)
+        if end and last.epoch > 2 * last.blur:
+            self._anchor = _Anchor(end, last.epoch, last.blur)
 
     def _due(self) -> int | None:
         if self._training_step is None or self._interval is None:
@@ -131,23 +144,26 @@ class Steps:
 
     def _by_marks(self, row: Logged) -> Place | None:
         """The oldest mark that the epoch allows. Those before it were left by other writes."""
-        marks = self.marks
-        loosest = self._window(row, loose=True)
-        while marks and marks[0].step < loosest[0] and marks[-1].step >= loosest[0]:
+        marks, loosest = self.marks, self._window(row, loose=True)
+        while marks and row.is_training and marks[0].step <= (self._training_step or 0):
             marks.popleft()
-        for low, high in (self._window(row, loose=False), loosest):
-            for index, mark in enumerate(marks):
-                if mark.step > high:
-                    break
-                if mark.step >= low:
-                    for _ in range(index + 1):
-                        marks.popleft()
-                    rivals = index > 0 and bool(marks) and mark.step < marks[0].step <= high
-                    return Place(mark.step, mark.elapsed, rivals)
         if marks and marks[-1].step < loosest[0]:  # the epoch leapt, as when a streamed dataset runs out
-            mark = marks.popleft()
-            self._anchor = None
-            return Place(mark.step, mark.elapsed, approximate=True)
+            oldest, self._anchor = marks.popleft(), None
+            return Place(oldest.step, oldest.elapsed, approximate=True)
+        while marks and marks[0].step < loosest[0]:
+            marks.popleft()
+        due = self._due() if row.is_training else None
+        for low, high in (self._window(row, loose=False), loosest):
+            allowed = (mark for mark in islice(marks, _MAX_CHOICES) if mark.step >= low)
+            mark = next(allowed, None)
+            if mark is None or mark.step > high:
+                continue
+            if due is not None and mark.step < due <= high:
+                mark = next((later for later in allowed if later.step == due), mark)
+            passed_over = marks[0].step != mark.step
+            while marks.popleft() is not mark:
+                pass
+            return Place(mark.step, mark.elapsed, passed_over and high - low >= 2)
         return None
 
     def _by_epoch(self, row: Logged, bar: Frame | None) -> Place:
@@ -156,7 +172,7 @@ class Steps:
         low, high = self._window(row, loose=False)
         if bar and row.is_summary:
             return Place(bar.step, bar.elapsed)
-        if previous is not None and same_epoch and (bar.step == previous if bar else not row.is_training):
+        if previous is not None and same_epoch and (not row.is_training or (bar and bar.step == previous)):
             return self.last_place._replace(approximate=True)
         if row.is_training and due is not None and self.fits(row, due):
             step = due
@@ -169,11 +185,24 @@ class Steps:
         return Place(max(min(step, bar.total) if bar else step, previous or 0), approximate=True)
 
 
+def _interval_among(marked: set[int], count: int) -> int | None:
+    """The roundest logging interval that has about `count` multiples in this stretch, all marked."""
+    first, last = min(marked), max(marked)
+    shortest = max((last - first) // (count + _STRAGGLERS), 1)
+    longest = min(last // max(count - 2, 1), shortest + _MAX_CHOICES)
+    fitting = []
+    for interval in range(shortest, longest + 1):
+        multiples = range(-(-first // interval) * interval, last + 1, interval)
+        if -1 <= len(multiples) - count <= _STRAGGLERS and marked.issuperset(multiples):
+            fitting.append((len(multiples) >= count, math.gcd(interval, 1000), interval))
+    return max(fitting)[-1] if fitting else None
+
+
 def _proportional(rows: Sequence[Logged], marks: Sequence[Frame]) -> bool:
-    """Whether one number of steps per epoch puts each row on its mark, give or take a step."""
+    """Whether one number of steps per epoch puts each row on its mark, give or take short steps."""
     low, high = 0.0, math.inf
     for row, mark in zip(rows, marks, strict=False):
-        slack = 1 + row.epoch
+        slack = min(row.epoch + 0.01, 1)
         low = max(low, (mark.step - slack) / (row.epoch + row.blur))
         if row.epoch > row.blur:
             high = min(high, (mark.step + slack) / (row.epoch - row.blur))

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+import operator
 import re
 import struct
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import compress
 from typing import NamedTuple
 
 from tsmon.formats.json_text import loads
@@ -269,13 +271,15 @@ def _scalar(item: dict[int, int | bytes]) -> tuple[float, bool] | None:
 
 def _shortest(values: list[float]) -> list[float]:
     """Each float32 as the shortest decimal that gives it back: 0.003, not 0.003000000026077032."""
-    known = {value: value for value in values if value and math.isfinite(value)}
-    left = list(known)
+    result = list(values)
+    left: Sequence[int] = range(len(values))
     for digits in (6, 7, 8, 9):  # fewer than 6 come out of 6 by themselves, and 9 always suffice
-        decimals = list(map(float, (f"%.{digits}g " * len(left) % tuple(left)).split()))
-        known.update(zip(left, decimals, strict=True))
-        left = [value for value, back in zip(left, array("f", decimals), strict=True) if value != back]
-    return list(map(known.get, values, values))
+        wanted = tuple(map(values.__getitem__, left))
+        decimals = list(map(float, (f"%.{digits}g " * len(wanted) % wanted).split()))
+        for index, decimal in zip(left, decimals, strict=True):
+            result[index] = decimal
+        left = list(compress(left, map(operator.ne, wanted, array("f", decimals))))
+    return result
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:
