@@ -39,6 +39,8 @@ def _run(argv: Sequence[str], own_process: bool) -> int:
         return int(stop.code or 0)
     if args.command == MONITOR:
         _hint_at_command(args)
+    if args.command != "demo":
+        _check_directory(args.paths)
     one_shot = own_process and args.command not in (MONITOR, "demo", "watch")
     if one_shot:
         gc.disable()  # parsing makes many objects and no cycles, so collecting only costs time
@@ -47,6 +49,15 @@ def _run(argv: Sequence[str], own_process: bool) -> int:
     if one_shot:
         gc.freeze()  # spares the interpreter's last collection too
     return 2 if args.incomplete else code
+
+
+def _check_directory(paths: Sequence[str]) -> None:
+    """People do clear out an `output_dir` while a shell is still inside it."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        if any(not path.startswith(("/", "~")) and ":" not in path for path in paths):
+            raise UsageError("the current directory has been deleted; cd to one that exists") from None
 
 
 def _hint_at_command(args: argparse.Namespace) -> None:

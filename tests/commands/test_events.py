@@ -83,6 +83,13 @@ def test_a_revised_or_flickering_finding_is_no_news_but_a_worse_one_is():
     assert watch.see(run_at(150, findings=(OVERFIT,))) == []
 
 
+def test_leftovers_are_told_once_while_a_resumed_run_overwrites_them():
+    mixed = Finding("mixed", "note", None, 100, "checkpoint-100 is of another run")
+    watch = Watch(run_at(50))
+    assert watch.see(run_at(55, findings=(mixed,))) == ["mixed"]
+    assert watch.see(run_at(150, findings=(mixed._replace(step=150),))) == []
+
+
 def test_a_second_incident_of_a_kind_is_news():
     watch = Watch(run_at(130, findings=(NAN, SPIKE)))
     assert watch.see(run_at(135, findings=(NAN._replace(metric="loss"), SPIKE))) == []

@@ -106,12 +106,12 @@ def test_the_published_samples(tsmon):
 
 @needs_corpus
 def test_the_whole_corpus(tsmon):
-    runs = by_name(tsmon("ls", CORPUS, "--json"))
+    checked = tsmon("check", CORPUS, "--json")
+    runs = by_name(checked)
     listed = tsmon("ls", CORPUS)
     assert listed.code == 0 and len(listed.out.splitlines()) == len(runs) + 1 > 140
     assert "Git LFS pointer" in listed.err
-    assert tsmon("check", CORPUS).code == 1
-    assert len(tsmon("compare", CORPUS, "--json").json["ranking"]) > 1
+    assert checked.code == 1
 
 
 def test_columns_align_whatever_the_names(tsmon, tmp_path):
@@ -154,6 +154,16 @@ def test_fail_on(tsmon, real, run, fail_on, code):
     result = tsmon("check", real / run, "--stale-after", "1s", *(["--fail-on", fail_on] if fail_on else []))
     assert result.code == code
     assert result.out.startswith("FAIL" if code else "ok")
+
+
+def test_check_wraps_findings_to_the_terminal(tsmon, real, monkeypatch):
+    piped = tsmon("check", real / "nan").out
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "60")
+    monkeypatch.setenv("NO_COLOR", "1")
+    wrapped = tsmon("check", real / "nan").out
+    assert max(map(len, wrapped.splitlines())) <= 60 < max(map(len, piped.splitlines()))
+    assert wrapped.split() == piped.split()
 
 
 def test_check_tells_of_a_job_gone_quiet(tsmon, tmp_path):

@@ -103,6 +103,12 @@ def test_no_run_found(tsmon, command):
     assert result[:2] == (2, "") and result.err.startswith("tsmon: no runs in . (")
 
 
+def test_a_deleted_current_directory(tsmon, tmp_path, real):
+    tmp_path.rmdir()
+    assert tsmon("ls") == (2, "", "tsmon: the current directory has been deleted; cd to one that exists\n")
+    assert tsmon("ls", real / "plain").code == 0
+
+
 def test_a_dead_host_is_one_line(real, tmp_path):
     fake = tmp_path / "ssh"
     fake.write_text("#!/bin/sh\necho 'ssh: connect to host box port 22: Connection refused' >&2\nexit 255\n")
@@ -124,8 +130,8 @@ def test_a_mistyped_metric_lists_near_names(tsmon, real, command):
 @pytest.mark.parametrize(
     ("terminal", "expected"),
     [
-        (True, f"\rloading: 1 run so far, 7 to read\r{' ' * 32}\r"),
-        (False, "tsmon: loading: 1 run so far, 7 to read\n"),
+        (True, f"\rloading for 11s: 1 run so far, 7 to read\r{' ' * 40}\r"),
+        (False, "tsmon: loading for 11s: 1 run so far, 7 to read\n"),
     ],
 )
 def test_progress_shows_only_when_loading_is_slow(capsys, monkeypatch, terminal, expected):

@@ -117,6 +117,21 @@ def test_a_run_that_is_deleted_ends_badly(background, tmp_path):
     assert "a: its files are gone" in watch.out and "old" not in watch.out
 
 
+def test_a_dead_host_is_told_once_and_other_runs_are_still_watched(background, tmp_path):
+    fake = tmp_path / "ssh"
+    fake.write_text("#!/bin/sh\necho try >> tries\necho 'ssh: Connection refused' >&2\nexit 255\n")
+    fake.chmod(0o755)
+    write_checkpoint(tmp_path / "out", 20, max_steps=30)
+    watch = background(
+        *TSMON, "watch", "box:runs", "out", "--until-done", PATH=f"{tmp_path}:{os.environ['PATH']}"
+    )
+    watch.says("1 running")
+    watch.until(lambda: (tmp_path / "tries").read_text().count("try") > 1)
+    write_checkpoint(tmp_path / "out", 30, max_steps=30)
+    assert watch.wait() == 0
+    assert len([line for line in watch.err.splitlines() if line.startswith("tsmon: box")]) == 1, watch.err
+
+
 def test_a_closed_pipe_ends_a_plain_watch_but_not_a_verdict(tmp_path):
     write_checkpoint(tmp_path, 150, gone_nan(150), max_steps=200)
     reader, writer = os.pipe()

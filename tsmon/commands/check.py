@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
 
@@ -14,6 +15,7 @@ from tsmon.runs.model import SEVERITIES, Run, Severity
 from tsmon.text import count, duration
 
 DEFAULT_FAIL_ON = ("error", "stale")
+_INDENT = " " * 8
 
 
 def run(args: argparse.Namespace) -> int:
@@ -55,7 +57,20 @@ def _lines(runs: Sequence[Run], failing: Collection[Run], now: float) -> Iterato
     for one, line in zip(runs, align(rows, right=(3,)), strict=True):
         yield line
         for finding in one.findings:
-            label = styled(f"{finding.severity} {finding.kind}", finding.severity)
-            yield f"        {label}: {shown(finding.message)}"
+            yield _detail(f"{finding.severity} {finding.kind}", finding.message, finding.severity)
         if one.ending:
-            yield f"        the log ends with: {shown(one.ending)}"
+            yield _detail("the log ends with", one.ending, "error")
+
+
+def _detail(label: str, message: str, style: str) -> str:
+    """Wrapped on a terminal; elsewhere one line, for grep."""
+    text = f"{_INDENT}{label}: {shown(message)}"
+    if sys.stdout.isatty():
+        import shutil
+        import textwrap
+
+        columns = shutil.get_terminal_size().columns
+        text = textwrap.fill(
+            text, columns, subsequent_indent=_INDENT + "  ", break_long_words=False, break_on_hyphens=False
+        )
+    return text.replace(label, styled(label, style), 1)

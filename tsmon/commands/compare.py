@@ -11,6 +11,7 @@ from tsmon.analysis.compare import Comparison, compare, difference, point_label
 from tsmon.commands.loading import check_metrics, load, report_unreadable
 from tsmon.commands.messages import UsageError, emit, say
 from tsmon.commands.table import shown, table, width
+from tsmon.runs.model import Run
 from tsmon.runs.params import format_param
 from tsmon.text import count, figure, printable
 
@@ -44,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
             say(warning)
     else:
         render = _markdown if args.markdown else _text
-        emit("\n\n".join("\n".join(render(block)) for block in _report(result) if block) + "\n")
+        emit("\n\n".join("\n".join(render(block)) for block in _report(result, runs) if block) + "\n")
     return 0
 
 
@@ -64,7 +65,7 @@ def _json(result: Comparison) -> str:
     return dumps(record, indent=2) + "\n"
 
 
-def _report(result: Comparison) -> list[_Block]:
+def _report(result: Comparison, runs: Sequence[Run]) -> list[_Block]:
     direction = "lower" if result.goal == "min" else "higher"
     blocks: list[_Block] = [[f"{result.verdict} ({direction} is better)"]]
     if result.ranking:
@@ -75,7 +76,7 @@ def _report(result: Comparison) -> list[_Block]:
     )
     equal = count(result.equal_params, "equal parameter")
     if result.params:
-        blocks += [_parameters(result), [f"{equal} hidden"] if result.equal_params else []]
+        blocks += [_parameters(result, runs), [f"{equal} hidden"] if result.equal_params else []]
     elif result.equal_params:
         blocks.append([f"{equal}, and none that differs"])
     return blocks
@@ -94,16 +95,17 @@ def _ranking(result: Comparison) -> _Table:
         gap = difference(score, scores[0]) if place > 1 else ""
         rows.append((str(place), entry.name, first, gap, second, figure(entry.last)))
     first, second = ("best", common) if by_best else (common, "best")
-    return _Table(("#", "run", first, "vs first", second, "last"), rows, right=(0, 2, 3, 4, 5))
+    return _Table(("rank", "run", first, "vs first", second, "last"), rows, right=(0, 2, 3, 4, 5))
 
 
-def _parameters(result: Comparison) -> _Table:
+def _parameters(result: Comparison, runs: Sequence[Run]) -> _Table:
     """Turned whichever way is narrower: two runs differ in many ways, and a sweep in few."""
     told = next(iter(result.params.values()))
     names = list(dict.fromkeys([entry.name for entry in result.ranking] + list(told)))
+    params = {one.name: one.params for one in runs}
     by_key = [["parameter", *names]] + [
-        [key, *(_UNKNOWN if values.get(name) is None else format_param(values[name]) for name in names)]
-        for key, values in result.params.items()
+        [key, *(format_param(params[name][key]) if key in params[name] else _UNKNOWN for name in names)]
+        for key in result.params
     ]
     by_run = [["run", *result.params], *map(list, list(zip(*by_key, strict=True))[1:])]
     head, *rows = min(by_run, by_key, key=_width)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tsmon.runs.model import SEVERITIES, Finding, Kind, Run, Severity, Snapshot, State
 from tsmon.text import duration, figure
 
+_CONDITIONS = ("mixed", "memory")  # these last, and their step moves, so a later step is no new incident
+
 
 class Event(NamedTuple):
     """The fields of `watch --json`, but for the time."""
@@ -195,7 +197,7 @@ def _findings(
         if (
             old is None
             or SEVERITIES.index(finding.severity) > SEVERITIES.index(old.severity)
-            or (finding.step is not None and old.until < finding.step <= step)
+            or (finding.kind not in _CONDITIONS and old.until < (finding.step or 0) <= step)
             or (old.withheld and finding.severity == "error" and step > old.until)
         ):
             known[_incident(finding)] = _Known(finding.severity, step)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import math
-from collections.abc import Callable, Container, Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import chain, repeat
 from typing import NamedTuple
 
 import orjson
@@ -21,35 +22,40 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # Excel take
 
 
 class _Format(NamedTuple):
-    """A line is `names`, `step`, the value and `rest`, so that each part is made once and reused."""
-
     heading: str
-    names: str
-    step: str
-    rest: str
+    between: tuple[str, ...]  # what stands before each of the six fields, and after the last
     unknown: str
     quote: str  # round a time or a non-finite number
     text: Callable[[str], str]
 
-    def number(self, value: float | None) -> str:
-        if value is None:
-            return self.unknown
-        return repr(value) if math.isfinite(value) else f"{self.quote}{nonfinite_name(value)}{self.quote}"
-
-    def numbers(self, values: Sequence[float]) -> list[str]:
-        """orjson writes the shortest exact form of a float ten times faster than `repr`."""
-        joined = orjson.dumps(list(values)).decode()[1:-1]
-        texts = joined.split(",") if joined else []
+    def numbers(self, values: Iterable[float | None]) -> list[str]:
+        """At least one. orjson writes a float's shortest exact form far faster than `repr` does."""
+        listed = list(values)
+        joined = orjson.dumps(listed).decode()[1:-1]
+        texts = joined.split(",")
         if "null" not in joined:
             return texts
-        return [self.number(v) if text == "null" else text for text, v in zip(texts, values, strict=True)]
+        return [self._null(v) if text == "null" else text for text, v in zip(texts, listed, strict=True)]
 
-    def time(self, seconds: float | None) -> str:
+    def _null(self, value: float | None) -> str:
+        return self.unknown if value is None else f"{self.quote}{nonfinite_name(value)}{self.quote}"
+
+    def time(self, seconds: float) -> str:
         text = timestamp(seconds, precise=True)
         return self.unknown if text is None else f"{self.quote}{text}{self.quote}"
 
+    def lines(self, name: str, metric: str, *columns: Iterable[str]) -> bytes:
+        """From the columns of step, value, epoch and time. UTF-8 whatever the locale, as befits data."""
+        to_run, to_metric, to_step, to_value, to_epoch, to_time, end = self.between
+        start = f"{to_run}{self.text(name)}{to_metric}{self.text(metric)}{to_step}"
+        lines = [
+            f"{start}{step}{to_value}{value}{to_epoch}{epoch}{to_time}{time}{end}"
+            for step, value, epoch, time in zip(*columns, strict=True)
+        ]
+        return "".join(lines).encode()
 
-def csv_text(text: str) -> str:
+
+def _csv_text(text: str) -> str:
     """A cell that stays text in a spreadsheet, whichever separator its locale has."""
     text = printable(text)
     if text.lstrip().startswith(_FORMULA_STARTS):
@@ -58,9 +64,13 @@ def csv_text(text: str) -> str:
 
 
 _FORMATS = {
-    "csv": _Format("run,metric,step,value,epoch,time\n", "{},{},", "{},", ",{},{}\n", "", "", csv_text),
+    "csv": _Format("run,metric,step,value,epoch,time\n", ("", *",,,,,", "\n"), "", "", _csv_text),
     "jsonl": _Format(
-        "", '{{"run":{},"metric":{},', '"step":{},"value":', ',"epoch":{},"time":{}}}\n', "null", '"', dumps
+        "",
+        ('{"run":', ',"metric":', ',"step":', ',"value":', ',"epoch":', ',"time":', "}\n"),
+        "null",
+        '"',
+        dumps,
     ),
 }
 
@@ -73,47 +83,36 @@ def run(args: argparse.Namespace) -> int:
         check_metrics(args.metrics, readable, asides=True)
     form = _FORMATS[args.format]
     emit(form.heading.encode())
-    # `all` stops at a closed pipe. The bytes are UTF-8 whatever the locale, as befits a data file.
-    all(emit(lines.encode()) for one in readable for lines in _batches(one, set(args.metrics), form))
+    for lines in chain.from_iterable(_batches(one, args.metrics, form) for one in readable):
+        if not emit(lines):
+            break
     return 0 if len(readable) == len(runs) else 1
 
 
-def _batches(one: Run, wanted: Container[str], form: _Format) -> Iterator[str]:
+def _batches(one: Run, wanted: Collection[str], form: _Format) -> Iterator[bytes]:
     """A run's lines: curve by curve, then the numbers that belong to no curve."""
-    name = form.text(one.name)
-    places = _Places(one, form)
+    times = dict(zip(one.times.steps, map(form.time, one.times.values), strict=True))
     for metric, series in one.metrics.items():
         if wanted and metric not in wanted:
             continue
-        names = form.names.format(name, form.text(metric))
         for start in range(0, len(series), _BATCH):
             part = series.cut(start, start + _BATCH)
-            pairs = zip(map(places.__getitem__, part.steps), form.numbers(part.values), strict=True)
-            yield "".join([f"{names}{step}{value}{rest}" for (step, rest), value in pairs])
-    yield "".join(
-        form.names.format(name, form.text(aside.metric))
-        + form.step.format(form.unknown if aside.step is None else aside.step)
-        + form.number(aside.value)
-        + form.rest.format(form.number(aside.epoch), form.unknown)
-        for aside in one.asides
-        if not wanted or aside.metric in wanted
-    )
+            steps = list(part.steps)
+            yield form.lines(
+                one.name,
+                metric,
+                map(str, map(int, steps)),
+                form.numbers(part.values),
+                form.numbers(_epochs(one.epochs, part)),
+                map(times.get, steps, repeat(form.unknown)),
+            )
+    for metric, step, value, epoch, _ in one.asides:
+        if not wanted or metric in wanted:
+            yield form.lines(one.name, metric, *zip(form.numbers([step, value, epoch, None])))
 
 
-class _Places(dict[float, tuple[str, str]]):
-    """By step, the text before and after a value, which all the metrics of a row share."""
-
-    def __init__(self, one: Run, form: _Format) -> None:
-        self._form = form
-        self._epochs = _by_step(one.epochs, form.numbers(one.epochs.values))
-        self._times = _by_step(one.times, list(map(form.time, one.times.values)))
-
-    def __missing__(self, step: float) -> tuple[str, str]:
-        form = self._form
-        rest = form.rest.format(self._epochs.pop(step, form.unknown), self._times.pop(step, form.unknown))
-        self[step] = place = form.step.format(int(step)), rest
-        return place
-
-
-def _by_step(series: Series, texts: Sequence[str]) -> dict[float, str]:
-    return dict(zip(series.steps, texts, strict=True))
+def _epochs(logged: Series, part: Series) -> Iterable[float | None]:
+    near = logged.cut(bisect_left(logged.steps, part.steps[0]), bisect_right(logged.steps, part.steps[-1]))
+    if near.steps == part.steps:
+        return near.values
+    return map(dict(zip(near.steps, near.values, strict=True)).get, part.steps)

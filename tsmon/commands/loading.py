@@ -11,7 +11,7 @@ from tsmon.analysis.metrics import near_names, ordered
 from tsmon.commands.messages import UsageError, say, write_stderr
 from tsmon.runs.model import Run, Snapshot
 from tsmon.runs.monitor import read_once
-from tsmon.text import count
+from tsmon.text import count, duration
 
 __all__ = ["UsageError", "check_metrics", "load", "report_unreadable"]
 
@@ -77,16 +77,20 @@ class Progress:
 
     def __init__(self, terminal: bool) -> None:
         self._terminal = terminal
-        self._due = time.monotonic() + (_QUIET if terminal else _LOG_EVERY)
+        self._began = time.monotonic()
+        self._due = self._began + (_QUIET if terminal else _LOG_EVERY)
         self._shown = ""
 
     def show(self, snapshot: Snapshot) -> None:
-        if time.monotonic() < self._due:
+        now = time.monotonic()
+        if now < self._due:
             return
-        found = count(len(snapshot.runs), "run")
-        text = f"loading: {found} so far" + (f", {snapshot.pending} to read" if snapshot.pending else "")
+        text = f"loading for {duration(now - self._began)}"
+        if snapshot.runs or snapshot.pending:
+            text += f": {count(len(snapshot.runs), 'run')} so far"
+            text += f", {snapshot.pending} to read" if snapshot.pending else ""
         if not self._terminal:
-            self._due = time.monotonic() + _LOG_EVERY
+            self._due = now + _LOG_EVERY
             say(text)
         elif text != self._shown:
             write_stderr(f"\r{text:<{len(self._shown)}}")

@@ -32,7 +32,8 @@ def emit(data: str | bytes) -> bool:
         if isinstance(data, str):
             sys.stdout.write(data)
         else:
-            sys.stdout.buffer.write(data)
+            while data:  # under PYTHONUNBUFFERED, Ctrl-Z cuts a write short
+                data = data[sys.stdout.buffer.write(data) :]
         sys.stdout.flush()
     except OSError as error:
         silence(sys.stdout)
