@@ -48,7 +48,7 @@ def duration(seconds: float) -> str:
     whole = max(round(seconds), 0)
     if whole < 60:
         return f"{whole}s"
-    hours, minutes = divmod(whole // 60, 60)
+    hours, minutes = divmod(round(whole / 60), 60)
     if not hours:
         return f"{minutes}m"
     days, hours = divmod(hours, 24)

@@ -97,6 +97,20 @@ def test_a_file_beyond_the_size_limit_is_refused_unread(tmp_path):
     assert "beyond the limit" in unreadable(read_run(tmp_path)).message
 
 
+def test_weights_given_as_a_path_are_refused(tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(b"\x08\0\0\0\0\0\0\0{}      " + bytes(10_000))
+    assert "not JSON" in unreadable(read_run(tmp_path / "model.safetensors")).message
+
+
+@pytest.mark.parametrize("absurd", [1e308, -1e308, 1e-320, math.nan, math.inf])
+def test_absurd_clocks_and_counts_give_no_absurd_figures(tmp_path, absurd):
+    counters = ("train_runtime", "num_tokens", "eval_runtime", "epoch")
+    rows = [{"step": step, "loss": 1.0, **dict.fromkeys(counters, absurd * step / 4)} for step in (1, 2, 3)]
+    write_state(tmp_path, rows, epoch=absurd)
+    run = read_run(tmp_path)
+    assert (run.step, run.steps_per_second, run.eta_seconds, run.axes) == (3, None, None, {})
+
+
 def test_a_name_that_is_not_utf_8_is_still_a_run(tmp_path):
     name = os.fsdecode(b"caf\xe9")
     write_checkpoint(tmp_path / name, 100)

@@ -138,7 +138,9 @@ def _sniff(head: bytes) -> str:
         return (
             "jsonl" if '"global_step":' not in text and "}\n" in text and jsonl.recognises(head) else "state"
         )
-    return "events" if b"\0" in head and tfevents.recognises(head) else "console"
+    if b"\0" not in head.lstrip(b"\0"):  # a log that was truncated under its writer starts with zeros
+        return "console"
+    return "events" if tfevents.recognises(head) else "state"  # so that weights are refused unread
 
 
 def _upwards(path: str) -> Iterator[str]:

@@ -90,15 +90,16 @@ class LogPool:
         return folder if log.kind != "console" or (alone and not holds_runs) else log.path
 
     def _match(self, leg: Leg, runs: Mapping[str, Tracker], tests: Iterable[_Test]) -> str | None:
-        """The one run that passes the first test that any passes."""
-        if self._matches.get(leg) not in runs:
-            for test in tests:
-                found = [path for path, tracker in runs.items() if test(leg, tracker)]
-                if len(found) == 1:
-                    self._matches[leg] = found[0]
-                if found:
-                    break
-        return self._matches.get(leg) if self._matches.get(leg) in runs else None
+        """The run that passes the first test that any passes, if it is the only one."""
+        if self._matches.get(leg) in runs:
+            return self._matches[leg]
+        for test in tests:
+            found = [path for path, tracker in runs.items() if test(leg, tracker)]
+            if len(found) == 1 and test is _wrote:  # proof, which stands when the history moves on
+                self._matches[leg] = found[0]
+            if found:
+                return found[0] if len(found) == 1 else None
+        return None
 
 
 def logging_directory(run: str, arguments: Mapping[str, Param]) -> str | None:

@@ -240,6 +240,9 @@ class Reader:
         loading = self.snapshot.loading and not self._outage and bool(unfinished or unread_logs)
         pending = len(self._unread) + unread_logs if loading else 0
         snapshot = Snapshot(tuple(runs.values()), tuple(self._notices()), loading, pending)
+        if not loading and not self.source.prefix:  # a link can be dead for a while before that shows
+            for tracker in self._runs.values():
+                tracker.watched_at = time.time()
         changed = snapshot != self.snapshot
         self.undecided |= undecided  # so that it is never false beside a snapshot for which it was true
         self.snapshot = snapshot

@@ -13,6 +13,7 @@ from tsmon.runs.legs import Leg
 from tsmon.runs.model import Axis
 from tsmon.runs.series import Series
 
+_ABSURD = 1e18  # seconds, tokens or epochs; beyond it a number is no count, and sums of it overflow
 _KNOTS = 300  # of an axis; finer than any terminal is wide
 _RECENT_ROWS = 100
 _RECENT_SAVES = 6
@@ -66,7 +67,7 @@ def wall_times(legs: Sequence[Leg]) -> Series:
 
 def axes_of(history: History, clock: Series, step: int | None, epoch: float | None) -> dict[Axis, Series]:
     axes: dict[Axis, Series] = {}
-    if step and epoch and 0 < epoch < math.inf:  # rows' own epochs may be rounded too coarsely
+    if step and epoch and 1 / _ABSURD < epoch < _ABSURD:  # rows' own epochs may be rounded too coarsely
         axes["epoch"] = Series.of((0, step), (0, epoch))
     if clock:
         axes["time"] = clock
@@ -84,7 +85,7 @@ def _until_next(legs: Sequence[Leg], columns: list[Series]) -> list[Series]:
 def _thinned(series: Series) -> list[Point]:
     stride = len(series) // _KNOTS + 1
     indexes = sorted({*range(0, len(series), stride), *range(len(series))[-1:]})
-    return [(series.steps[i], series.values[i]) for i in indexes if math.isfinite(series.values[i])]
+    return [(series.steps[i], series.values[i]) for i in indexes if 0 <= series.values[i] < _ABSURD]
 
 
 def _rising(points: list[Point]) -> list[list[Point]]:
@@ -100,7 +101,7 @@ def _rising(points: list[Point]) -> list[list[Point]]:
 
 def _rate(stretch: Sequence[Point]) -> float:
     (first_step, start), (last_step, end) = stretch[0], stretch[-1]
-    return (last_step - first_step) / (end - start) if end > start else 0.0
+    return (last_step - first_step) / (end - start) if end - start > 1 / _ABSURD else 0.0
 
 
 def _median(values: list[float]) -> float:
@@ -135,7 +136,7 @@ def _clock(stretches: list[list[Point]]) -> Series:
 def _longest_evaluation(history: History) -> float:
     """Several evaluation sets run one after another."""
     return sum(
-        max(filter(math.isfinite, series.values[-_RECENT_ROWS:]), default=0.0)
+        max((seconds for seconds in series.values[-_RECENT_ROWS:] if seconds < _ABSURD), default=0.0)
         for name, series in history.metrics.items()
         if name.startswith("eval_") and name.endswith("_runtime")
     )

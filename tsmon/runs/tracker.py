@@ -34,6 +34,7 @@ class Tracker:
         self.path = path
         self.states = StateFiles(source)
         self.run: Run | None = None  # None until there is data, or a problem worth showing
+        self.watched_at = 0.0  # when the reader last knew that it had missed no change
         self._source = source
         self._name = name
         self._stale_after = stale_after
@@ -173,10 +174,8 @@ class Tracker:
         if written != self._written[0]:
             now, stamped = time.time(), written - self._source.skew
             advanced = self._data is not None and self._data.step != step and written > self._written[0]
-            self._written = (
-                written,
-                now if advanced and abs(now - stamped) > _CLOCKS_DIFFER else min(stamped, now),
-            )
+            witnessed = advanced and now - self.watched_at < _CLOCKS_DIFFER < now - stamped
+            self._written = written, now if witnessed else min(stamped, now)
         return self._written[1]
 
     def _max_steps(self, joined: Joined, step: int) -> int | None:

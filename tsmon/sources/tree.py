@@ -347,9 +347,8 @@ class Tree:
         self, folder: _Folder, items: list[os.DirEntry[str]], children: Iterable[str]
     ) -> dict[str, Entry]:
         roles = {item.path: its_role for item in items if (its_role := role(item.name))}
-        in_run = bool(roles) and (
-            not {"state", "events", "jsonl"}.isdisjoint(roles.values()) or any(map(_is_part_of_run, children))
-        )
+        in_run = not {"state", "events", "jsonl"}.isdisjoint(roles.values())
+        in_run = in_run or any(is_checkpoint(os.path.basename(child)) for child in children)
         if not in_run:
             near = folder.depth <= _LOOSE_LOG_DEPTH
             roles = {path: its_role for path, its_role in roles.items() if near and its_role == "console"}
