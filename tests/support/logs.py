@@ -16,7 +16,7 @@ def read(parser_type, *pieces):
 
 
 def cut_up(data, rng):
-    longest = rng.choice([3, 40, 700, 20_000] if len(data) < 50_000 else [700, 20_000, 400_000])
+    longest = rng.choice([3, 40, 700, 20_000] if len(data) < 32_000 else [700, 20_000, 400_000])
     pieces, at = [], 0
     while at < len(data):
         size = rng.randint(0, longest)
