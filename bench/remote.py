@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import random
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from bench.terminal import Terminal, now
 from bench.workloads import scratch, workload
 from tests.support.relay import Relay
 from tests.support.sshd import SSH, SSHD, Server, serving
+from tsmon.text import figure
 
 TSMON = (sys.executable, "-m", "tsmon")
 ROUND_TRIP = 0.1
@@ -45,7 +47,7 @@ class Figure(NamedTuple):
 
     def __str__(self) -> str:
         limit = "" if self.limit is None else f"{self.limit:g} {self.unit}" + ", missed" * self.missed
-        median, worst = (f"{pick(self.samples):.3g} {self.unit}" for pick in (statistics.median, max))
+        median, worst = (f"{figure(pick(self.samples), 3)} {self.unit}" for pick in (statistics.median, max))
         return f"| {self.what} | {median} | {worst} | {limit} |"
 
 
@@ -61,7 +63,10 @@ class Host(NamedTuple):
 def host_with(size: str) -> Iterator[Host]:
     with scratch() as home, tempfile.TemporaryDirectory() as keys, serving(Path(keys)) as server:
         relay = server.add_host("gpu1", round_trip=ROUND_TRIP)
-        yield Host(server, relay, workload(size).copy(home / "runs"), f"gpu1:{home}/runs", home)
+        made = workload(size)
+        # Copies, not links: each new link to the cache, by another benchmark, would count as a change.
+        runs = shutil.copytree(made.runs, home / "runs", copy_function=shutil.copyfile)
+        yield Host(server, relay, LiveRun(runs / made.names[-1]), f"gpu1:{runs}", home)
 
 
 def opening(size: str, title: str, repeats: int) -> Iterator[Figure]:
@@ -138,9 +143,9 @@ def main() -> int:
         parser.error("OpenSSH's server and client must be installed")
     print("| Over ssh, 100 ms round trip | Median | Worst | Limit |\n|---|---|---|---|")
     missed = False
-    for figure in measure(repeats):
-        print(figure, flush=True)
-        missed |= figure.missed
+    for result in measure(repeats):
+        print(result, flush=True)
+        missed |= result.missed
     return int(missed)
 
 

@@ -1,13 +1,11 @@
 """SshSource against a real OpenSSH server."""
 
-import contextlib
 import errno
 import os
 import random
 import shutil
 import socket
 import subprocess
-import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,76 +13,22 @@ import psutil
 import pytest
 
 from tests.support.files import write_checkpoint
+from tests.support.ssh_sources import assert_serves, failure, listing
+from tests.support.ssh_sources import server as server
+from tests.support.ssh_sources import source_for as source_for
 from tests.support.sshd import (
     PYTHON_38,
     SERVER_PYTHON,
     free_port,
     needs_sshd,
-    public,
-    serving,
     wait_until,
     write_script,
 )
-from tsmon.sources import ssh, ssh_command, ssh_link
+from tsmon.sources import ssh_link
 from tsmon.sources.base import Span, Unreachable
-from tsmon.sources.ssh import SshSource, connect_all
 from tsmon.sources.tree import ENDED, Tree
 
 pytestmark = needs_sshd
-
-
-@pytest.fixture
-def server(tmp_path):
-    banner = tmp_path / "banner"
-    banner.write_text("Authorised use only.\nPermission denied to all others.\n")
-    with serving(tmp_path / "ssh", f"Banner {banner}") as server:
-        yield server
-
-
-@pytest.fixture
-def source_for(monkeypatch):
-    monkeypatch.setattr(ssh, "_RETRY_SECONDS", (0.05, 0.2))
-    monkeypatch.setattr(ssh, "_can_prompt", lambda: False)  # not on the terminal of whoever runs the tests
-    with contextlib.ExitStack() as stack:
-
-        def make(host, *roots, connect=True):
-            source = stack.enter_context(contextlib.closing(SshSource(host, poll=0.05)))
-            source.follow(roots)
-            if connect:
-                source.connect()
-            return source
-
-        yield make
-
-
-def listing(source, until=lambda files: True):
-    """All that is reported up to the end of a scan after which `until` holds."""
-    roots, files = {}, {}
-
-    def settled():
-        with contextlib.suppress(Unreachable):
-            changes = source.changes(0.2)
-            roots.update(changes.roots)
-            files.update(changes.files)
-            return not changes.scanning and until(files)
-
-    wait_until(settled)
-    return roots, files
-
-
-def failure(source):
-    with pytest.raises(Unreachable) as caught:
-        wait_until(lambda: not source.changes(0.2))
-    assert str(caught.value).isprintable()
-    return str(caught.value)
-
-
-def assert_serves(source_for, server, host="gpu1"):
-    state = write_checkpoint(server.home(host) / "run", 50)
-    source = source_for(host, "run")
-    assert list(listing(source)[1]) == [str(state)]
-    assert source.read([Span(str(state), 0, 1 << 30)]) == [state.read_bytes()]
-    return source
 
 
 def test_the_listing_is_that_of_a_local_scan(server, source_for):
@@ -321,121 +265,3 @@ def test_odd_paths_stay_text(server, source_for):
     assert set(listing(source)[1]) == set(map(str, states))
     assert source.read([Span(str(state), 0, 1) for state in states]) == [b"{"] * len(names)
     assert sorted(os.listdir(home)) == sorted(names)
-
-
-@pytest.mark.parametrize(
-    "host", ["-V", "-oProxyCommand=true", "me@-V", "-l@gpu1", "a b", "a'b", "$(true)", "`true`@a", "a\n", ""]
-)
-def test_an_odd_host_never_reaches_ssh(source_for, tmp_path, monkeypatch, host):
-    write_script(tmp_path / "ssh", f": > {tmp_path}/ran")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert failure(source_for(host)).endswith(": not a valid [user@]host")
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    ("host", "given"), [("me@[::1]", "me@::1"), ("me@lab.org@gpu_1.lab", "me@lab.org@gpu_1.lab")]
-)
-def test_hosts_as_scp_spells_them(source_for, tmp_path, monkeypatch, host, given):
-    write_script(tmp_path / "ssh", 'while [ "$1" != -- ]; do shift; done; echo "got $2" >&2; exit 255')
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert failure(source_for(host)) == f"{host}: got {given}"
-
-
-def test_no_ssh(source_for, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert failure(source_for("gpu1")) == "gpu1: there is no `ssh` on PATH; install an OpenSSH client"
-
-
-def test_a_wrong_host(server, source_for):
-    port = free_port()
-    server.add_host("gpu1", Port=port, LogLevel="QUIET")
-    assert failure(source_for("gpu1")) == f"gpu1: connect to host 127.0.0.1 port {port}: Connection refused"
-
-
-def test_a_refused_key_is_not_tried_again_and_again(server, source_for):
-    key = server.new_key("other")
-    relay = server.add_host("gpu1", IdentityFile=key, User="nobody-at-all")
-    source = source_for("gpu1")
-    assert (
-        failure(source) == "gpu1: login refused for nobody-at-all@127.0.0.1 (the server accepts: publickey)"
-    )
-    assert relay.connections == 1
-
-
-def test_a_rescan_tries_again_at_once(server, source_for, monkeypatch):
-    monkeypatch.setattr(ssh, "_REFUSED_RETRY_SECONDS", (600,))
-    key = server.new_key("other")
-    server.add_host("gpu1", IdentityFile=key)
-    source = source_for("gpu1", "")
-    assert "login refused" in failure(source)
-    server.authorized_keys.write_text(public(key))
-    source.rescan()
-    assert listing(source)[0][""].kind == "directory"
-
-
-def test_host_keys_are_checked(server, source_for):
-    server.add_host("new", HostKeyAlias="new")
-    server.add_host("changed", HostKeyAlias="changed")
-    known = f"changed {public(server.key)}"
-    server.known_hosts.write_text(known)
-    assert failure(source_for("new")).startswith("new: the host key is not known")
-    assert failure(source_for("changed")).startswith("changed: the host key has changed")
-    assert server.known_hosts.read_text() == known
-
-
-@pytest.mark.parametrize(
-    ("startup", "reason"),
-    [
-        ("echo This account is not available.; exit 1", "did not run Python: This account is not available"),
-        ("exec yes", "start-up files print without end"),
-        ("echo tsmon is ready; exec yes", "the server sent endless other output"),
-    ],
-)
-def test_a_server_that_does_not_run_the_probe(server, source_for, startup, reason):
-    server.add_host("gpu1", startup=startup)
-    assert failure(source_for("gpu1")).endswith(reason)
-
-
-def test_no_python(server, source_for):
-    server.add_host(
-        "gpu1", startup="SSH_ORIGINAL_COMMAND=$(echo \"$SSH_ORIGINAL_COMMAND\" | sed 's/python/no/g')"
-    )
-    assert failure(source_for("gpu1")) == "gpu1: no Python 3.8 or newer on the server's PATH"
-
-
-def test_an_unusable_python3_is_passed_over(server, source_for, tmp_path):
-    server.add_host("gpu1", python=write_script(tmp_path / "old", "echo Python 3.6; exit 1"))
-    (server.home("gpu1").with_name("bin") / "python").symlink_to(SERVER_PYTHON)
-    assert_serves(source_for, server)
-
-
-def test_start_up_files_that_never_end(server, source_for, monkeypatch):
-    server.add_host("gpu1", startup="exec cat")
-    source = source_for("gpu1", connect=False)
-    connect_all([source])
-    wait_until(lambda: source._link and source._link.logged_in)
-    monkeypatch.setattr(ssh_command, "START_SECONDS", 0.5)
-    assert failure(source) == "gpu1: the shell's start-up files do not end"
-
-
-def test_a_dead_host_holds_up_no_other(server, source_for, monkeypatch):
-    monkeypatch.setattr(ssh, "_can_prompt", lambda: True)
-    monkeypatch.setattr(ssh, "_ANSWER_SECONDS", 0.3)
-    server.add_host("dead", ConnectTimeout=600).freeze()
-    server.add_host("gpu1")
-    dead, live = source_for("dead", "", connect=False), source_for("gpu1", "", connect=False)
-    connect_all([dead, live])
-    assert listing(live)[0][""].kind == "directory"
-    assert dead.changes(0) == ({}, {}, True)
-
-
-def test_retries_back_off(server, source_for, monkeypatch):
-    pauses = []
-    server.add_host("gpu1", Port=free_port())
-    source = source_for("gpu1", connect=False)
-    monkeypatch.setattr(ssh, "_RETRY_SECONDS", (1, 2, 4))
-    monkeypatch.setattr(source._retry, "wait", lambda seconds: (pauses.append(seconds), time.sleep(0.01)))
-    source.connect()
-    wait_until(lambda: len(pauses) >= 4)
-    assert pauses[:4] == [1, 2, 4, 4]
