@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
-from tsmon.commands.messages import say, write_stderr
+from tsmon.commands.messages import say, silence, write_stderr
 from tsmon.runs.monitor import Monitor
 
 if TYPE_CHECKING:
@@ -79,6 +79,8 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
         app.run()
     if saved:
         saved.save(board.state)
+    if not os.isatty(1):  # it hung up, and the last flush must not count as a failure
+        silence(sys.stdout)
     if app.failure:
         _report(app.failure)
     return app.return_code or 0

@@ -96,6 +96,7 @@ class MonitorApp(App[None]):
         self._alerts = Alerts(time.time())
         self._news = threading.Event()  # a notification is queued, so more would add nothing
         self._loaded = threading.Event()
+        self._resume_at = 0.0
         self._frame_queued = False
         self._held_frame: Timer | None = None
 
@@ -130,17 +131,19 @@ class MonitorApp(App[None]):
             self.call_later(self._take_snapshot)
 
     def _take_snapshot(self) -> None:
+        if (pause := self._resume_at - time.monotonic()) > 0:
+            self.set_timer(pause, self._take_snapshot)
+            return
         self._news.clear()
         board = self.board
         snapshot = board.snapshot = self.monitor.snapshot()
         if news := self._alerts.news(snapshot):
             run, finding = news[0]
             more = quiet(f"  and {len(news) - 1} more") if len(news) > 1 else ()
-            board.state.flash = run_words.finding(finding, about=run.name) + more
+            board.state.flash = run_words.finding(run, finding, named=True) + more
             self.bell()
         if snapshot.loading or snapshot.pending > 1:
-            self._news.set()
-            self.set_timer(_LOADING_PAUSE, self._take_snapshot)
+            self._resume_at = time.monotonic() + _LOADING_PAUSE
         else:
             self._loaded.set()
             self._pin_selection()
@@ -194,6 +197,10 @@ class MonitorApp(App[None]):
             }
             effects[effect.kind]()
         self._request_frame()
+
+    def bell(self) -> None:
+        if self.terminal:
+            self.terminal.write("\a")
 
     def _copy(self, path: str) -> None:
         """Textual's own way fails on a name that is not UTF-8."""

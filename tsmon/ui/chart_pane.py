@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tsmon.analysis.compare import point_label
+from tsmon.analysis.metrics import is_evaluation
 from tsmon.charts.chart import draw, would_flatten
 from tsmon.charts.cursor import column_of, reading, span_of
 from tsmon.charts.curves import curves_for
@@ -12,10 +13,12 @@ from tsmon.charts.legend import legend, legend_lines
 from tsmon.charts.names import shorten
 from tsmon.charts.reduce import x_at
 from tsmon.charts.spec import Chart, Curve, Line, View
+from tsmon.text import printable
 from tsmon.ui import run_words
 from tsmon.ui.board import Board
 from tsmon.ui.lines import (
     ACCENT,
+    RED,
     Block,
     Zone,
     clip,
@@ -29,6 +32,7 @@ from tsmon.ui.lines import (
     width_of,
 )
 
+_CROWD = 8  # curves; beyond this, colours repeat
 _KEY_SHARE = 5  # the legend takes at most one row in this many
 _PLACE_WIDTH = 13  # "▲ step 100000"
 _READING_WIDTH = 14  # a symbol, a figure and often its step
@@ -64,12 +68,22 @@ def drawing(board: Board, metric: str, width: int, height: int, small: bool = Fa
         growing=any(run.state == "running" for run in board.charted),
         ascii=board.look.ascii,
     )
+    if len(curves) > _CROWD and not small and (run := board.selected):
+        curves = _picked_out(curves, printable(run.name))
+    if small and len(board.charted) == 1 and is_evaluation(metric):
+        curves = [curve for curve in curves if curve.label == printable(metric)]  # `loss` has its own tile
     inputs = (curves, view, width, height, small)
     return board.memo(("chart", metric), inputs, lambda: draw(*inputs))
 
 
+def _picked_out(curves: Sequence[Curve], label: str) -> list[Curve]:
+    """The selected run on top, in the terminal's own colour, which no other run has."""
+    others = [curve for curve in curves if curve.label != label]
+    return others + [curve._replace(colour=None) for curve in curves if curve.label == label]
+
+
 def options(board: Board) -> Line:
-    """Whatever makes the chart other than the plain values against the step."""
+    """Whatever makes the chart other than the plain values against the step, and what it cannot draw."""
     state, metric = board.state, board.metric
     chosen = [
         (board.axis != "step", f"by {board.axis}"),
@@ -78,7 +92,10 @@ def options(board: Board) -> Line:
         (state.clip if state.view == "grid" or not metric else is_clipping(board, metric), "clipped"),
         (state.window, "zoomed"),
     ]
-    return join((text(words, ACCENT) for on, words in chosen if on), quiet(" · "))
+    parts = [text(words, ACCENT) for on, words in chosen if on]
+    if metric and state.view != "grid" and len(runs := board.charted) == 1 and metric in runs[0].metrics:
+        parts.insert(0, text(run_words.not_finite(runs[0].metrics[metric]), RED))
+    return join(parts, quiet(" · "))
 
 
 def no_chart(board: Board, width: int, height: int) -> Block:

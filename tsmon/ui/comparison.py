@@ -23,6 +23,7 @@ from tsmon.ui.lines import (
     fit,
     gap,
     join,
+    part_of,
     quiet,
     rule,
     sized,
@@ -34,7 +35,9 @@ from tsmon.ui.lines import (
 from tsmon.ui.run_table import GAP, GUTTER, param_cell, param_title, param_widths, short_names
 
 _LEAST_CHART = 5  # rows; with fewer, the ranking gets them
+_ROOMY = 32  # rows, from which blank lines can be spared
 _CURSOR_WIDTH = 13  # room for most readings, so that the columns after it hold still
+_FEW_RUNS = 6  # as many as have a column each in the table of parameters, on a usual screen
 _CELL = (10, 30)  # the narrowest and widest column of parameter values
 
 
@@ -51,7 +54,7 @@ class _Column(NamedTuple):
 def comparison_view(board: Board, width: int, height: int) -> Block:
     comparison, runs = board.comparison, board.choices
     tall = height >= 16
-    head = wrap(text(comparison.verdict, bold=True), width - 2, most=2)
+    head = wrap(text(comparison.verdict, bold=True), width - 2, most=2 if width >= 60 else 3)
     for warning in comparison.warnings[: max(height // 10, 1)]:
         head += wrap(text(f"! {warning}", YELLOW), width - 2, indent=2, most=1 + tall)
     way = quiet(f", {'lower' if comparison.goal == 'min' else 'higher'} is better")
@@ -64,13 +67,16 @@ def comparison_view(board: Board, width: int, height: int) -> Block:
     param_rows = min(len(keys), rest // 2 if on_params else rest // 6) if tall or on_params else 0
     param_height = 1 + (param_rows and param_rows + 1) if tall or on_params else 0
     ranking_rows = min(len(runs), max(rest // (5 if on_params else 3) - 1, 2))
-    chart_height = rest - param_height - ranking_rows - 1
+    air = Block([()] * (height >= _ROOMY))
+    chart_height = rest - param_height - ranking_rows - 1 - 2 * len(air.lines)
     if chart_height < _LEAST_CHART:
         ranking_rows, chart_height = min(len(runs), max(rest - param_height - 1, 0)), 0
 
     chart = chart_pane(board, width - 1, chart_height, keyed=False) if chart_height else Block()
     params = _params(board, keys, width, param_rows) if param_height else Block()
-    return stack(top, chart, _ranking(board, comparison, width, ranking_rows), sized(params, param_height))
+    return stack(
+        top, chart, air, _ranking(board, comparison, width, ranking_rows), air, sized(params, param_height)
+    )
 
 
 def _baseline(board: Board, comparison: Comparison) -> Entry | None:
@@ -85,7 +91,7 @@ def _ranking(board: Board, comparison: Comparison, width: int, rows: int) -> Blo
         return Block()
     longest = max(cells_of(printable(run.name)) for run in runs)
     rank_width = len(str(len(runs)))
-    start = GUTTER + rank_width + 1
+    start = GUTTER + rank_width + 2
     name_width = max(min(longest, max(width // 3, 10)), len("run"))
     columns: list[_Column] = []
     spare = width - start - name_width - 1
@@ -99,8 +105,11 @@ def _ranking(board: Board, comparison: Comparison, width: int, rows: int) -> Blo
         return join((fit(cell, c.width, c.right) for cell, c in zip(cells, columns, strict=True)), gap(GAP))
 
     names, slots = short_names(board, runs, name_width), board.slots(board.compared)
-    shown = f"{visible.start + 1}-{visible.stop} of {len(runs)}" if len(visible) < len(runs) else "run"
-    lines = [gap(start) + fit(quiet(shown), name_width + GAP) + row([quiet(c.title) for c in columns])]
+    shown = part_of(visible, len(runs)) if len(visible) < len(runs) else "run"
+    lines = [
+        fit(gap(start if shown == "run" else 2) + quiet(shown), start + name_width + GAP)
+        + row([quiet(c.title) for c in columns])
+    ]
     zones = []
     for y, index in enumerate(visible):
         run, ranked = runs[index], index < len(comparison.ranking)
@@ -131,28 +140,26 @@ def _columns(board: Board, comparison: Comparison, visible: range) -> list[_Colu
     runs = board.choices[visible.start : visible.start + len(entries)]
     if not entries or baseline is None or comparison.common is None:
         return []
+    by_best = comparison.ranked_by == "best"
 
-    def figures(field: str) -> list[Line]:
-        return [
-            run_words.value(getattr(e, field), bold=e is comparison.ranking[0] and field == lead)
-            for e in entries
-        ]
+    def score(entry: Entry) -> float | None:
+        return entry.best if by_best else entry.at_common
 
-    def differences(field: str) -> list[Line]:
-        base = getattr(baseline, field)
-        return [
-            quiet("baseline") if entry is baseline else _difference(getattr(entry, field), base, comparison)
-            for entry in entries
-        ]
-
-    lead = "best" if comparison.ranked_by == "best" else "at_common"
-    best = [
-        _Column("best", figures("best"), True),
-        _Column("at step", [quiet(str("" if e.best_step is None else e.best_step)) for e in entries], True),
+    step_width = max(len(f" @{entry.best_step}") for entry in entries)
+    bests = [
+        run_words.value(entry.best, bold=by_best)
+        + fit(quiet("" if entry.best_step is None else f" @{entry.best_step}"), step_width)
+        for entry in entries
     ]
-    common = [_Column(f"at {point_label(comparison.axis, comparison.common)}", figures("at_common"), True)]
-    first, second = (best, common) if lead == "best" else (common, best)
-    columns = [first[0], _Column("", differences(lead), True), *first[1:], *second]
+    best = _Column("best" + " " * step_width, bests, right=True)
+    at_common = [run_words.value(entry.at_common, bold=not by_best) for entry in entries]
+    common = _Column(f"at {point_label(comparison.axis, comparison.common)}", at_common, right=True)
+    differences = [
+        quiet("baseline") if entry is baseline else _difference(score(entry), score(baseline), comparison)
+        for entry in entries
+    ]
+    lead, other = (best, common) if by_best else (common, best)
+    columns = [lead, _Column("", differences, right=True), other]
     if board.drawn and cursor_in(board, board.drawn[0]) is not None:
         axes = [None if comparison.axis == "step" else run.axes[comparison.axis] for run in runs]
         curves = [
@@ -161,13 +168,12 @@ def _columns(board: Board, comparison: Comparison, visible: range) -> list[_Colu
         where, values = read_at_cursor(board, board.drawn[0], curves)
         columns.insert(0, _Column(f"▲ {where}".ljust(_CURSOR_WIDTH), values))
     columns += [
-        _Column("last", figures("last"), True),
+        _Column("last", [run_words.value(entry.last) for entry in entries], right=True),
         _Column("state", [run_words.state(run, board.now, in_full=False) for run in runs]),
     ]
     if any(flags := [run_words.flag(run) for run in runs]):
         columns.append(_Column("", flags))
-    # With more runs than the table of parameters has columns for, the first few are told here.
-    if len(board.choices) > 6:
+    if len(board.choices) > _FEW_RUNS:
         widths = param_widths(board, board.compared, key_params_first(list(comparison.params)))
         for key, cells in widths.items():
             columns.append(_Column(param_title(key), [fit(param_cell(run, key), cells) for run in runs]))
@@ -192,9 +198,9 @@ def _params(board: Board, keys: Sequence[str], width: int, rows: int) -> Block:
         words += f", {len(keys)} with /{query}"
     visible = board.visible("params", len(keys), rows)
     focused = board.state.focus == "params"
-    asides = [f"{visible.start + 1}-{visible.stop} shown{'' if focused else ', tab for more'}"] * (
-        0 < len(visible) < len(keys)
-    )
+    asides = []
+    if 0 < len(visible) < len(keys):
+        asides.append(part_of(visible, len(keys)) if focused else "tab for more")
     asides += [f"{comparison.equal_params} equal"] * bool(comparison.equal_params)
     lines = [rule(text(words, ACCENT if focused else None, bold=True), quiet(" · ".join(asides)), width)]
     if visible:

@@ -23,8 +23,19 @@ _FAR = 10**9  # rows; further than any list is long
 _WHEEL_ROWS = 3  # in text, as terminals scroll
 _LONGEST_FILTER = 200
 _WHILE_TYPING = ("up", "down", "pageup", "pagedown", "ctrl+c", "ctrl+z", "ctrl+l")
-_NAVIGATION = ("up", "down", "first", "last", "page_up", "page_down", "previous_metric", "next_metric")
-_IN_HELP = (*_NAVIGATION[:6], "back", "help", "quit", "suspend", "redraw")
+_IN_HELP = (
+    "up",
+    "down",
+    "first",
+    "last",
+    "page_up",
+    "page_down",
+    "back",
+    "help",
+    "quit",
+    "suspend",
+    "redraw",
+)
 
 
 class Effect(NamedTuple):

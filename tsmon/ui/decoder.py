@@ -22,6 +22,7 @@ _BACKGROUND = re.compile(r"11;rgba?:([0-9a-f]{1,4})/([0-9a-f]{1,4})/([0-9a-f]{1,
 _LUMA = (0.299, 0.587, 0.114)
 _ESCAPE_WAIT = 0.025  # seconds; a key's sequence arrives in one piece, and no one notices this long
 _SEQUENCE_WAIT = 0.3  # a report or a paste may be split between packets
+_LONGEST_KEY = 30  # characters; Textual would read a longer sequence as so many keys
 _LONGEST = 65_536  # characters held for the end of a paste
 
 
@@ -80,6 +81,8 @@ def _sequence(match: re.Match[str]) -> list[Message]:
             return []
         levels = (int(part, 16) / (16 ** len(part) - 1) for part in colour.groups())
         return [Background(sum(level * weight for level, weight in zip(levels, _LUMA, strict=True)) > 0.5)]
+    if len(match[0]) > _LONGEST_KEY:
+        return []
     try:
         found = list(XTermParser().feed(match[0]))
     except (ValueError, OverflowError):  # the shape of a known sequence, with impossible numbers

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from tsmon.analysis.metrics import is_evaluation, is_score, ordered
@@ -85,12 +84,10 @@ def checkpoint_table(board: Board, run: Run, width: int, latest: int | None = No
             lines.append(star + fit(text(str(step), bold=step == best), step_width, right=True))
         for name in dict.fromkeys(name for name in names if name in run.metrics):
             cells = [quiet(name), *(run_words.value(run.metrics[name].at(s), s == best) for s in steps)]
-            room = min(max(map(width_of, cells)), width - step_width - 4) + 2
-            if width_of(lines[0]) + room <= width:
-                lines = [
-                    line + fit(cell, room - 2, True)
-                    for line, cell in zip([ln + gap(2) for ln in lines], cells, strict=True)
-                ]
+            room = min(max(map(width_of, cells)), width - step_width - 4)
+            if width_of(lines[0]) + 2 + room <= width:
+                pairs = zip(lines, cells, strict=True)
+                lines = [line + gap(2) + fit(cell, room, right=True) for line, cell in pairs]
         return lines
 
     return board.memo("checkpoints", (run, width, latest), table) if run.checkpoints else []
@@ -99,7 +96,11 @@ def checkpoint_table(board: Board, run: Run, width: int, latest: int | None = No
 def _summary(board: Board, run: Run, width: int) -> list[Line]:
     state = run_words.state(run, board.now)
     facts = [state, *(fact for fact in run_words.facts(run, board.now) if fact != state)]
-    fields = [("state", join(facts, quiet(" · "))), ("best", _best(run))]
+    fields = [
+        ("state", join(facts[:3], quiet(" · "))),
+        ("", join(facts[3:], quiet(" · "))),
+        ("best", _best(run)),
+    ]
     fields.append(("resumed", text(", ".join(f"at step {step}" for step in run.resumes))))
     lines = _fields(fields, width)
     lines += [line for note in run_words.notes(run) for line in wrap(note, width, indent=2)]
@@ -110,14 +111,9 @@ def _summary(board: Board, run: Run, width: int) -> list[Line]:
     if closing:
         lines += [(), text("summary figures", bold=True)]
         lines += _fields([(name, run_words.value(closing[name])) for name in ordered(closing)], width)
-    broken = [
-        (name, sum(not math.isfinite(v) for v in series.values), len(series))
-        for name, series in run.metrics.items()
-        if not math.isfinite(sum(series.values))
-    ]
-    if broken:
-        lines += [(), text("values that are not finite", bold=True)]
-        lines += _fields([(name, text(f"{bad} of {total}")) for name, bad, total in broken], width)
+    broken = [(name, text(run_words.not_finite(series))) for name, series in run.metrics.items()]
+    if counts := _fields(broken, width):
+        lines += [(), text("NaN and infinity", bold=True), *counts]
     lines += [(), text("files", bold=True)]
     source = (run.source or "").removeprefix(f"{run.path}/")
     return lines + _fields([("run", text(run.path)), ("history", text(source))], width)
@@ -129,13 +125,14 @@ def _best(run: Run) -> Line:
         return ()
     words = f"{best.metric} {figure(best.value)}" + ("" if best.step is None else f" at step {best.step}")
     way = "lowest" if best.goal == "min" else "highest"
-    whose = "the Trainer's choice" if best.origin == "trainer" else "inferred"
-    return text(words) + quiet(f" ({way}; {whose}{'' if best.checkpoint else '; not on disk'})")
+    asides = [way, *["inferred"] * (best.origin == "inferred"), *["not on disk"] * (not best.checkpoint)]
+    return text(words) + quiet(f" ({', '.join(asides)})")
 
 
 def _params(run: Run, query: str, width: int) -> tuple[list[Line], int]:
     """The lines, and how many parameters they hold. The filter looks at values too."""
-    pairs = {f"{key}={format_param(run.params[key])}": key for key in key_params_first(list(run.params))}
+    nested_last = sorted(run.params, key=lambda key: "." in key)
+    pairs = {f"{key}={format_param(run.params[key])}": key for key in key_params_first(nested_last)}
     keys = [pairs[pair] for pair in matching_names(pairs, query)]
     lines = _fields([(key, text(format_param(run.params[key]))) for key in keys], width)
     return lines or [quiet("none match" if run.params else "no file of this run tells its parameters")], len(

@@ -21,6 +21,8 @@ from tsmon.ui.terminal import INPUT, Terminal
 if TYPE_CHECKING:
     from tsmon.ui.app import MonitorApp
 
+_FATAL = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
 
 class TerminalDriver(Driver):
     """The terminal is already taken over when this starts, and is handed back by whoever took it."""
@@ -37,12 +39,12 @@ class TerminalDriver(Driver):
         return self._monitor.terminal
 
     def write(self, data: str) -> None:
-        self._terminal.write(data)
+        """What Textual sends of its own accord, such as the mouse pointer's shape, is not wanted."""
 
     def start_application_mode(self) -> None:
         self._decoder = Decoder()
         self._loop.add_reader(INPUT, self._read)
-        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM):
+        for number in _FATAL:
             self._loop.add_signal_handler(number, self._end, number)
         self._loop.add_signal_handler(signal.SIGTSTP, self._app.call_later, self._monitor.suspend_job)
         self._loop.add_signal_handler(signal.SIGWINCH, self._resized)
@@ -54,6 +56,9 @@ class TerminalDriver(Driver):
 
     def stop_application_mode(self) -> None:
         self.disable_input()
+        for number in (*_FATAL, signal.SIGTSTP, signal.SIGWINCH):
+            self._loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_IGN)  # we are leaving, and must get to tidy up
 
     def _resized(self) -> None:
         self._terminal.forget()

@@ -137,7 +137,7 @@ def _footer(board: Board, width: int) -> Block:
     room = width - sum(width_of(shown(hint)) for hint in always)
     line: Line = ()
     zones = []
-    for hint in keys.hints(board.state.view) + always:
+    for hint in keys.hints(board.state.view, bool(board.choices)) + always:
         cells = width_of(shown(hint))
         if hint in always or width_of(line) + cells <= room:
             zones.append(Zone(width_of(line), 0, cells, 1, "action", hint.action))

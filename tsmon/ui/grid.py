@@ -16,6 +16,7 @@ from tsmon.ui.lines import (
     beside,
     gap,
     message,
+    part_of,
     quiet,
     rule,
     spread,
@@ -64,7 +65,9 @@ def grid(board: Board, run: Run, width: int, height: int) -> Block:
         bands.append(band)
     shown = count(len(names), "metric")
     if down < total:
-        shown = f"{rows.start * across + 1}-{min(rows.stop * across, len(names))} of {shown}"
+        shown = (
+            f"{part_of(range(rows.start * across, min(rows.stop * across, len(names))), len(names))} metrics"
+        )
     if query := board.state.filters.get("metrics"):
         shown += f" with /{query}"
     title = rule(quiet(f"{shown} · ") + text(run.name, bold=True), options(board), width)
@@ -72,8 +75,7 @@ def grid(board: Board, run: Run, width: int, height: int) -> Block:
 
 
 def _tile(board: Board, run: Run, name: str, label: str, chosen: bool, width: int, height: int) -> Block:
-    series = run.metrics.get(name)
-    value = run_words.value(series.values[-1] if series else None)
+    value = run_words.last(run, name)
     title = run_words.pointer(chosen, True) + gap(1) + text(label, ACCENT if chosen else None, bold=True)
     if board.is_value(name):
         only = next(other.metrics[name] for other in board.charted if name in other.metrics)

@@ -75,7 +75,7 @@ _WORDS = {
     "log_y": "log",
     "smoothing": "smooth",
     "clip": "clip",
-    "axis": "x axis",
+    "axis": "axis",
     "baseline": "baseline",
     "direction": "direction",
     "best_path": "best path",
@@ -109,8 +109,9 @@ def hint(action: str) -> Hint:
     return Hint(" ".join(key.lower() if len(key) > 1 else key for key in keys), _WORDS[action], action)
 
 
-def hints(view: ViewName) -> list[Hint]:
-    return [hint(action) for action in _FOOTERS[view].split()]
+def hints(view: ViewName, has_run: bool) -> list[Hint]:
+    actions = _FOOTERS[view] if has_run or view == "help" else "rescan" if view == "overview" else "back"
+    return [hint(action) for action in actions.split()]
 
 
 def manual_table() -> str:

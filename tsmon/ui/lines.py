@@ -47,6 +47,11 @@ def gap(cells: int) -> Line:
     return (Piece(" " * cells),) if cells > 0 else ()
 
 
+def part_of(rows: range, total: int) -> str:
+    """Which of a list's rows are in view: `3-8 of 50`."""
+    return f"{rows.start + 1}-{rows.stop} of {total}" if len(rows) > 1 else f"{rows.stop} of {total}"
+
+
 def plain(line: Line) -> str:
     return "".join(piece.text for piece in line)
 

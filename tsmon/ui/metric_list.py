@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from tsmon.analysis.metrics import is_constant
 from tsmon.charts.names import shorten
-from tsmon.charts.sparkline import sparkline
 from tsmon.charts.spec import Line
 from tsmon.runs.model import Run
 from tsmon.text import printable
 from tsmon.ui import run_words
 from tsmon.ui.board import KEY_PARAMS, Board
 from tsmon.ui.details import checkpoint_table
-from tsmon.ui.lines import ACCENT, Block, Zone, cells_of, fit, gap, quiet, rule, spread, text
+from tsmon.ui.lines import ACCENT, Block, Zone, cells_of, fit, gap, part_of, quiet, rule, spread, text
 from tsmon.ui.run_table import param_cell
 
 _VALUE_WIDTH = 8
@@ -36,7 +35,7 @@ def side_pane(board: Board, run: Run, width: int, height: int) -> Block:
 
     lines: list[Line] = []
     if titled:
-        shown = f"{rows.start + 1}-{rows.stop} of {len(names)}" if len(rows) < len(names) else str(len(names))
+        shown = part_of(rows, len(names)) if len(rows) < len(names) else str(len(names))
         lines.append(
             spread(quiet("  metrics ") + text(f"/{query}" if query else "", ACCENT), quiet(shown), width)
         )
@@ -44,7 +43,7 @@ def side_pane(board: Board, run: Run, width: int, height: int) -> Block:
     for index in rows:
         chosen = names[index] == metric
         label = text(labels[index], ACCENT if chosen else None, bold=chosen)
-        figures = _figures(board, run, names[index], min(room - name_width, _MOST_TREND))
+        figures = _figures(board, run, names[index], min(room - name_width, _MOST_TREND), chosen)
         pointer = run_words.pointer(chosen, board.state.focus == "metrics")
         lines.append(pointer + gap(1) + fit(label, name_width) + figures)
 
@@ -59,15 +58,11 @@ def side_pane(board: Board, run: Run, width: int, height: int) -> Block:
     return Block(lines, zones)
 
 
-def _figures(board: Board, run: Run, name: str, trend_width: int) -> Line:
+def _figures(board: Board, run: Run, name: str, trend_width: int, lit: bool) -> Line:
     series = run.metrics.get(name)
-
-    def figures() -> Line:
-        value = gap(1) + fit(run_words.value(series.values[-1] if series else None), _VALUE_WIDTH, right=True)
-        if not series or trend_width < 1:
-            return value
-        if is_constant(series):
-            return value + quiet(" constant" if trend_width >= len("constant") else " const")
-        return value + gap(1) + text(sparkline(series, trend_width, board.look.ascii), ACCENT)
-
-    return board.memo(("figures", name), (series, trend_width), figures)
+    value = gap(1) + fit(run_words.last(run, name), _VALUE_WIDTH, right=True)
+    if not series or trend_width < 1:
+        return value
+    if is_constant(series):
+        return value + quiet(" constant" if trend_width >= len("constant") else " const")
+    return value + gap(1) + run_words.trend(series, trend_width, board.look, lit)

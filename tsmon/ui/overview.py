@@ -12,7 +12,7 @@ from tsmon.ui.metric_list import side_pane
 from tsmon.ui.run_table import run_table, short_names
 
 _LEAST_CHART = (44, 8)  # cells; below this, other panes give way
-_SIDE = (32, 56)  # the narrowest side pane that is of use, and the widest that is
+_SIDE = (34, 58)  # the narrowest side pane that is of use, and the widest that is
 
 
 def overview(board: Board, run: Run, width: int, height: int) -> Block:
@@ -25,7 +25,7 @@ def overview(board: Board, run: Run, width: int, height: int) -> Block:
     notes = findings(run, width, min(max(rest - _LEAST_CHART[1], 0), max(height // 7, 1), 5))
     rest -= len(notes.lines)
 
-    side = min(max(width * 35 // 100, _SIDE[0]), _SIDE[1])
+    side = min(max(width * 38 // 100, _SIDE[0]), _SIDE[1])
     if not board.all_metrics:
         body = chart_pane(board, width, rest)
     elif width - side - 2 >= _LEAST_CHART[0]:

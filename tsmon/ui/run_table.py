@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tsmon.charts.names import shorten
-from tsmon.charts.sparkline import sparkline
 from tsmon.charts.spec import Line
 from tsmon.runs.model import Run
 from tsmon.runs.params import format_param
 from tsmon.text import duration, figure, printable
 from tsmon.ui import run_words
 from tsmon.ui.board import Board
-from tsmon.ui.lines import ACCENT, Block, Zone, cells_of, fit, gap, join, quiet, text, width_of
+from tsmon.ui.lines import ACCENT, Block, Zone, cells_of, fit, gap, join, part_of, quiet, text, width_of
 from tsmon.ui.memo import per_run
 from tsmon.ui.sorting import PARAM, SORTS, share_done
 from tsmon.ui.state import LIVE_FIRST
@@ -72,14 +71,17 @@ def run_table(board: Board, width: int, rows: int, titled: bool) -> Block:
         lambda: _column_widths(board, width),
     )
     names = short_names(board, runs, widths["name"])
+    visible = board.visible("runs", len(runs), rows, runs.index(selected) if selected else None)
     lines, zones = [], []
     if titled:
-        lines.append(_titles(board, widths))
+        scrolled = f"run {part_of(visible, len(runs))}" if len(visible) < len(runs) else "run"
+        first = next(t for t in (scrolled, scrolled[4:], "run") if len(t) <= max(widths["name"], 3))
+        lines.append(_titles(board, widths, first))
         x = GUTTER
         for column, cells in widths.items():
             zones.append(Zone(x, 0, cells, 1, "sort", "metric" if column == "trend" else column))
             x += cells + GAP
-    for index in board.visible("runs", len(runs), rows, runs.index(selected) if selected else None):
+    for index in visible:
         run = runs[index]
         slot = state.marks.get(run.path)
         gutter = run_words.pointer(run is selected, state.focus == "runs")
@@ -89,32 +91,46 @@ def run_table(board: Board, width: int, rows: int, titled: bool) -> Block:
             Zone(0, len(lines), GUTTER, 1, "mark", run.path),
             Zone(0, len(lines), width, 1, "run", run.path),
         ]
-        lines.append(gutter + fit(name, widths["name"]) + gap(GAP) + _figures(board, run, widths))
+        lines.append(
+            gutter + fit(name, widths["name"]) + gap(GAP) + _figures(board, run, widths, run is selected)
+        )
     return Block(lines, zones)
 
 
-def _figures(board: Board, run: Run, widths: dict[str, int]) -> Line:
+def _figures(board: Board, run: Run, widths: dict[str, int], lit: bool) -> Line:
     def cells() -> Line:
         columns = list(widths.items())[1:]
-        return join((fit(_cell(board, run, c, room), room, c in _RIGHT) for c, room in columns), gap(GAP))
+        return join(
+            (fit(_cell(board, run, c, room, lit), room, c in _RIGHT) for c, room in columns), gap(GAP)
+        )
 
-    inputs = (run, widths, board.table_metric, run_words.age(run, board.now))
+    inputs = (
+        run,
+        widths,
+        lit,
+        _widest(board),
+        board.table_metric,
+        run_words.state(run, board.now),
+        run_words.age(run, board.now),
+    )
     return board.memo(("row", run.path), inputs, cells)
 
 
-def _titles(board: Board, widths: dict[str, int]) -> Line:
+def _titles(board: Board, widths: dict[str, int], first: str) -> Line:
     state = board.state
     judged = {run.best.metric for run in board.listed if run.best}
     best = f"best {judged.pop()}" if len(judged) == 1 else "best"
     titles = {
-        "name": "run",
+        "name": first,
         LIVE_FIRST: "state",
-        "progress": "progress" if widths.get("progress", 0) >= len("progress") else "done",
+        "progress": "progress" if widths.get("progress", 0) >= len("progress") else "step",
         "metric": board.table_metric,
         "best": best if cells_of(best) <= widths.get("best", 0) else "best",
         "findings": "findings" if widths.get("findings", 0) >= len("findings") else "",
         "updated": "age",
     }
+    if widths.get("progress", 0) < _widest(board)["steps"]:
+        titles["progress"] = "done"
     line = gap(GUTTER)
     for column, cells in widths.items():
         title = titles.get(column, param_title(column.removeprefix(PARAM)))
@@ -129,7 +145,7 @@ def _titles(board: Board, widths: dict[str, int]) -> Line:
     return line
 
 
-def _cell(board: Board, run: Run, column: str, width: int) -> Line:
+def _cell(board: Board, run: Run, column: str, width: int, lit: bool) -> Line:
     """The fullest wording that fits."""
     series = run.metrics.get(board.table_metric)
     if column == LIVE_FIRST:
@@ -140,9 +156,9 @@ def _cell(board: Board, run: Run, column: str, width: int) -> Line:
     if column == "eta":
         return () if run.eta_seconds is None else text(duration(run.eta_seconds))
     if column == "metric":
-        return run_words.value(series.values[-1] if series else None)
+        return run_words.last(run, board.table_metric)
     if column == "trend":
-        return text(sparkline(series, width, board.look.ascii), ACCENT) if series else ()
+        return run_words.trend(series, width, board.look, lit) if series else ()
     if column == "best":
         return _best(board, run, width)
     if column == "findings":

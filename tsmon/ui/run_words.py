@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 
+from tsmon.charts.blocks import summary_of
 from tsmon.charts.palette import run_colour, run_symbol
+from tsmon.charts.sparkline import sparkline
 from tsmon.charts.spec import Line
 from tsmon.runs.model import Finding, Run, Severity
+from tsmon.runs.series import Series
 from tsmon.text import duration, figure
 from tsmon.ui.lines import ACCENT, GREEN, RED, YELLOW, gap, quiet, text
 from tsmon.ui.look import Look
-from tsmon.ui.sorting import share_done
+from tsmon.ui.sorting import has_false_zero, share_done
 
 _SIGNS: dict[Severity, tuple[str, int | None]] = {
     "error": ("✗", RED),
     "warning": ("!", YELLOW),
     "note": ("·", None),
 }
-_KINDS = {"nonfinite": "NaN", "not_learning": "not learning", "best_missing": "best gone"}
+_KINDS = {"nonfinite": "NaN", "not_learning": "not learning", "best_missing": "best missing"}
 
 
 def pointer(selected: bool, focused: bool) -> Line:
@@ -34,6 +37,23 @@ def value(number: float | None, bold: bool = False) -> Line:
     if number is None:
         return quiet("–")
     return text(figure(number), None if math.isfinite(number) else RED, bold=bold)
+
+
+def last(run: Run, metric: str) -> Line:
+    series = run.metrics.get(metric)
+    if has_false_zero(run, metric):
+        return text("0", RED)
+    return value(series.values[-1] if series else None)
+
+
+def trend(series: Series, width: int, look: Look, lit: bool) -> Line:
+    """Only the selected row's is bright: stacked bars would otherwise outshine the chart."""
+    return text(sparkline(series, width, look.ascii), ACCENT, dim=not lit)
+
+
+def not_finite(series: Series) -> str:
+    broken = summary_of(series, 0, len(series)).broken
+    return f"{broken} of {len(series)} not finite" if broken else ""
 
 
 def age(run: Run, now: float) -> str:
@@ -98,16 +118,17 @@ def flag(run: Run) -> Line:
     return text(f"{sign} {_KINDS.get(worst.kind, worst.kind)}", colour, dim=colour is None)
 
 
-def finding(found: Finding, about: str = "") -> Line:
+def finding(run: Run, found: Finding, named: bool = False) -> Line:
     sign, colour = _SIGNS[found.severity]
-    name = text(f"{about}: ", bold=True) if about else ()
-    return text(f"{sign} ", colour, bold=True) + name + text(found.message, colour, dim=colour is None)
+    name = text(f"{run.name}: ", bold=True) if named else ()
+    message = found.message.replace(f"{run.path}/", "")
+    return text(f"{sign} ", colour, bold=True) + name + text(message, colour, dim=colour is None)
 
 
 def notes(run: Run) -> list[Line]:
     """All that there is to say about a run in sentences, the gravest first."""
     lines = [text("✗ ", RED, bold=True) + text(f"its log ends: {run.ending}", RED)] if run.ending else []
-    lines += map(finding, run.findings)
+    lines += (finding(run, found) for found in run.findings)
     if run.approximate_from is not None:
         lines.append(
             quiet(f"· steps from {run.approximate_from} on are estimated: the log does not give them")

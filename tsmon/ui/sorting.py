@@ -48,12 +48,16 @@ def _badness(value: float, goal: Goal) -> float | None:
     return None if not math.isfinite(value) else value if goal == "min" else -value
 
 
+def has_false_zero(run: Run, metric: str) -> bool:
+    """Whether its last loss is the 0 that the Trainer logs in place of NaN."""
+    broken = any(finding.severity == "error" for finding in run.findings)
+    return broken and metric == "loss" and metric in run.metrics and run.metrics[metric].values[-1] == 0
+
+
 def _last(run: Run, metric: str, goal: Goal) -> float | None:
-    if metric not in run.metrics:
+    if metric not in run.metrics or has_false_zero(run, metric):
         return None
-    value = run.metrics[metric].values[-1]
-    faulty = value == 0 and any(finding.severity == "error" for finding in run.findings)
-    return None if faulty else _badness(value, goal)  # the Trainer logs a NaN loss as 0
+    return _badness(run.metrics[metric].values[-1], goal)
 
 
 def _param(run: Run, name: str) -> Any:

@@ -1,0 +1,129 @@
+"""Make docs/images/*.svg: each of the monitor's views, on the replay that `tsmon demo` shows.
+
+    python scripts/screenshots.py [DIRECTORY]
+
+Braille, bars and rules are drawn as shapes, so the pictures need no particular font.
+"""
+
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from xml.sax.saxutils import escape
+
+from rich.color import Color
+
+from tsmon.charts.chart import warm_up
+from tsmon.commands.demo import Replay, recordings
+from tsmon.runs.monitor import read_once
+from tsmon.ui.board import Board
+from tsmon.ui.controls import Controls
+from tsmon.ui.frame import compose
+from tsmon.ui.lines import cells_of
+from tsmon.ui.look import Look
+from tsmon.ui.painter import adapt
+from tsmon.ui.state import ViewState
+
+SIZE = (124, 36)
+VIEWS = {
+    "overview": "",
+    "comparison": "c",
+    "grid": "m",
+    "chart": "f y left left left left left left",
+    "details": "enter",
+    "help": "?",
+}
+SHOWN_AT = "/data/runs"  # in place of the temporary directory
+REPLAYED = 24  # seconds of the demo: past the NaN
+
+CELL, ROW, MARGIN = 9, 19, 14
+DARK = {"paper": "#15181e", None: "#d8dee9", 1: "#f47067", 2: "#6bc46d", 3: "#e3b341", 6: "#56c2d6"}
+LIGHT = {"paper": "#ffffff", None: "#24292f", 1: "#cf222e", 2: "#1a7f37", 4: "#0550ae"}
+BRAILLE_DOTS = ((0, 0), (0, 1), (0, 2), (1, 0), (1, 1), (1, 2), (0, 3), (1, 3))
+ARMS = {"─": "lr", "━": "lr", "│": "ud", "┤": "lud", "└": "ur", "┬": "lrd"}
+ARM_PATHS = {"l": f"h{-CELL / 2}", "r": f"h{CELL / 2}", "u": f"v{-ROW / 2}", "d": f"v{ROW / 2}"}
+
+
+def shape(glyph, x, y):
+    """A stroke's width and path for a glyph that fonts draw badly or lack, else None."""
+    if "\u2800" <= glyph <= "\u28ff":
+        dots = (dot for bit, dot in enumerate(BRAILLE_DOTS) if (ord(glyph) - 0x2800) >> bit & 1)
+        return 2.6, "".join(f"M{x + 1 + c * CELL / 2:g} {y + (r + 0.5) * ROW / 4:.1f}h2.6" for c, r in dots)
+    if "▁" <= glyph <= "█":
+        return CELL - 1, f"M{x + CELL / 2:g} {y + ROW - 3}v{-(ROW - 5) * (ord(glyph) - 0x2580) / 8:g}"
+    if glyph in ARMS:
+        middle = f"M{x + CELL / 2:g} {y + ROW / 2:g}"
+        return (4 if glyph == "━" else 1), "".join(middle + ARM_PATHS[arm] for arm in ARMS[glyph])
+    return None
+
+
+def svg(lines, width, look):
+    theme = LIGHT if look.light else DARK
+    body = []
+    for row, line in enumerate(lines):
+        x, y = MARGIN, MARGIN + row * ROW
+        for piece in adapt(line, look):
+            colour = theme.get(piece.colour) or Color.from_ansi(piece.colour).get_truecolor().hex
+            faint = ' opacity=".55"' * piece.dim
+            strokes, words = {}, []
+            for glyph in piece.text:
+                if drawn := shape(glyph, x, y):
+                    strokes[drawn[0]] = strokes.get(drawn[0], "") + drawn[1]
+                elif glyph != " ":
+                    if words and words[-1][1] == x and (words[-1][2] + glyph).isascii():
+                        words[-1][1:] = [x + CELL, words[-1][2] + glyph]
+                    else:
+                        words.append([x, x + CELL, glyph])
+                x += CELL * cells_of(glyph)
+            body += (
+                f'<path d="{d}" stroke="{colour}" stroke-width="{w}"{faint}/>' for w, d in strokes.items()
+            )
+            if words:
+                spans = "".join(f'<tspan x="{start}">{escape(word)}</tspan>' for start, _, word in words)
+                weight = ' font-weight="bold"' * piece.bold
+                body.append(f'<text y="{y + 14}" fill="{colour}"{weight}{faint}>{spans}</text>')
+    right, bottom = width * CELL + 2 * MARGIN, len(lines) * ROW + 2 * MARGIN
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {right} {bottom}" font-size="15"'
+        ' font-family="DejaVu Sans Mono,Menlo,Liberation Mono,Consolas,monospace">\n'
+        f'<rect width="{right}" height="{bottom}" rx="8" fill="{theme["paper"]}"/>\n'
+        + "\n".join(body)
+        + "\n</svg>\n"
+    )
+
+
+def demo_snapshot(directory):
+    started = time.time() - REPLAYED
+    replay = Replay(recordings(), directory, started)
+    replay.advance(started + REPLAYED)
+    snapshot = read_once([str(directory)])
+
+    def moved(path):
+        return path.replace(str(directory), SHOWN_AT)
+
+    runs = (replace(run, path=moved(run.path), source=moved(run.source)) for run in snapshot.runs)
+    return snapshot._replace(runs=tuple(runs))
+
+
+def picture(snapshot, keys, size=SIZE, look=None):
+    board = Board(["runs/"], None, ViewState(), look or Look())
+    board.snapshot = snapshot
+    controls = Controls(board)
+    controls.size = size
+    for key in keys.split():
+        controls.press(key, key if len(key) == 1 else None)
+    return svg(compose(board, *size).lines, size[0], board.look)
+
+
+def main(target):
+    warm_up()
+    target.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory() as directory:
+        snapshot = demo_snapshot(Path(directory).resolve())
+    for view, keys in VIEWS.items():
+        (target / f"{view}.svg").write_text(picture(snapshot, keys), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]) if len(sys.argv) > 1 else Path(__file__).resolve().parents[1] / "docs" / "images")

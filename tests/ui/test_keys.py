@@ -1,0 +1,40 @@
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+from tests.support.files import PROJECT
+from tests.support.screen import Screen
+from tsmon.ui import keys
+from tsmon.ui.controls import Controls
+
+ROWS = [row for rows in keys.GROUPS.values() for row in rows]
+
+
+def test_the_manual_has_the_table_of_keys():
+    assert f"\n\n{keys.manual_table()}\n\n" in (PROJECT / "docs" / "monitor.md").read_text(encoding="utf-8")
+
+
+def test_each_key_has_one_action_and_each_action_exists():
+    assert len(keys.ACTIONS) == sum(len(names.split()) for row in ROWS for names in row.actions.values())
+    assert all(callable(getattr(Controls, action)) for action in keys.ACTIONS.values())
+
+
+def test_help_shows_every_key_uncut_at_80x24(sweep):
+    screen = Screen(sweep).press("?")
+    shown = screen.prose + screen.press("G").prose
+    for row in ROWS:
+        assert f"{row.shown} {row.does}" in shown
+
+
+def test_the_footer_always_offers_help_and_quit(sweep):
+    for view in ("escape", "c", "m", "f", "enter", "?"):
+        assert Screen(sweep, (40, 10)).press(view).lines[-1].endswith("? help  q quit")
+
+
+def test_the_script_pictures_each_view_without_machine_paths(tmp_path):
+    subprocess.run([sys.executable, PROJECT / "scripts" / "screenshots.py", tmp_path], check=True)
+    pictures = sorted(tmp_path.iterdir())
+    assert [path.name for path in pictures] == sorted(p.name for p in (PROJECT / "docs" / "images").iterdir())
+    for path in pictures:
+        words = " ".join(ElementTree.parse(path).getroot().itertext())
+        assert "tsmon" in words and "/tmp" not in words and str(PROJECT) not in words
