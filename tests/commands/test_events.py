@@ -204,3 +204,12 @@ def test_a_run_that_is_unreadable_at_first_starts_when_it_can_be_read():
     assert not watch.memory.done
     assert watch.see(run_at(300, "finished", saved=[300])) == ["started", "checkpoint", "finished"]
     assert watch.memory.done
+
+
+def test_a_console_log_that_joins_its_directory_is_one_run_throughout():
+    logs = ("/slurm-1.out",)
+    watch = Watch(run_at(40, path="/slurm-1.out", logs=logs))
+    assert watch.see(run_at(50, saved=[50], logs=logs)) == ["checkpoint"]
+    assert watch.see(run_at(300, "finished", saved=[50], logs=logs), later=60) == ["finished"]
+    assert watch.memory.done
+    assert [track.ended_well for track in watch.memory.followed] == [True]

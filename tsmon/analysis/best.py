@@ -30,6 +30,16 @@ def goal_for(metric: str, runs: Iterable[Run]) -> Goal:
     return next(stated, None) or goal_of(metric) or "min"
 
 
+def ruined_from(run: Run, metric: str) -> float:
+    """The step from which a training metric must not win: the Trainer logs a NaN loss as 0.0."""
+    steps = (
+        step
+        for kind, severity, broken, step, _ in run.findings
+        if kind in ("nonfinite", "collapsed") and severity == "error" and not is_evaluation(broken or "")
+    )
+    return math.inf if is_evaluation(metric) else min(filter(None, steps), default=math.inf)
+
+
 def best_on_disk(run: Run, metric: str, goal: Goal) -> Saved | None:
     """The best of the checkpoints that have a finite value of the metric at their own step."""
     series = run.metrics.get(metric, Series())

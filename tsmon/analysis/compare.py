@@ -7,7 +7,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from tsmon.analysis.best import extreme, goal_for
+from tsmon.analysis.best import extreme, goal_for, ruined_from
 from tsmon.analysis.metrics import lead_metric, reward_metric
 from tsmon.runs.model import Axis, Goal, Param, Run
 from tsmon.runs.params import BOOKKEEPING
@@ -189,27 +189,19 @@ def _most_shared_point(spans: Sequence[_Span]) -> float:
     return max(reversed(lasts), key=lambda x: bisect_right(firsts, x * _SAME_POINT) - bisect_left(lasts, x))
 
 
-def _false_zeros_from(run: Run, metric: str) -> int | None:
-    """The step from which the training loss reads 0 through a fault, and must not win by it."""
-    if metric != "loss" or run.metrics[metric].values[-1] != 0:
-        return None
-    broken = (f for f in run.findings if f.severity == "error" and f.kind in ("nonfinite", "collapsed"))
-    return min((finding.step for finding in broken if finding.step is not None), default=None)
-
-
 def _score(
     run: Run, metric: str, goal: Goal, axis: Axis, common: float, by_best: bool
 ) -> tuple[float | None, Entry]:
     """A run's entry, after the value to rank it by, which is None unless it is a true result."""
     series = run.metrics[metric]
-    broken = _false_zeros_from(run, metric)
-    best, best_step = extreme(series if broken is None else series.before(broken), goal) or (None, None)
+    broken = ruined_from(run, metric)
+    best, best_step = extreme(series.before(broken), goal) or (None, None)
     reached = bisect_right(series.steps, common * _SAME_POINT, key=lambda step: _position(run, axis, step))
     value, step = (series.values[reached - 1], int(series.steps[reached - 1])) if reached else (None, None)
     entry = Entry(run.name, run.path, best, best_step, series.values[-1], value, step)
     if by_best:
         return best, entry
-    if value is None or step is None or not math.isfinite(value) or (broken is not None and step >= broken):
+    if value is None or step is None or not math.isfinite(value) or step >= broken:
         return None, entry
     return value, entry
 
@@ -250,7 +242,8 @@ def _warnings(ranked: Sequence[Run], leader: Entry | None, metric: str, axis: Ax
         )
     for run in ranked:
         error = next((finding for finding in run.findings if finding.severity == "error"), None)
-        if (broken := _false_zeros_from(run, metric)) is not None:
+        broken = ruined_from(run, metric)
+        if metric == "loss" and broken < math.inf and run.metrics[metric].values[-1] == 0:
             warnings.append(f"{run.name}: its loss of 0 after step {broken} is a fault, and does not count")
         elif error and leader and run.path == leader.path:
             warnings.append(f"{run.name} comes first but has an error: {error.message}")

@@ -96,7 +96,7 @@ COMMANDS = {
         "the charts, printed once",
         "Print the chart of one run, or of several overlaid. It is plain text when piped.",
         (
-            _metrics("chart this metric; may be repeated (default: loss, or reward for RL)"),
+            _metrics("chart this metric; may be repeated (default: loss or reward, and the best metric)"),
             _AXIS,
             _switch("--log-y", "use a logarithmic y axis"),
             Option("--smooth", type=values.smoothing, default=0.0, metavar="WEIGHT", help="0 to below 1"),

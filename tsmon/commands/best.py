@@ -9,14 +9,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tsmon.analysis.best import best_on_disk, extreme, goal_for
-from tsmon.analysis.metrics import goal_of, is_evaluation
+from tsmon.analysis.best import best_on_disk, extreme, goal_for, ruined_from
+from tsmon.analysis.metrics import goal_of
 from tsmon.commands.loading import check_metrics, load, report_unreadable
 from tsmon.commands.messages import UsageError, emit, say
 from tsmon.runs.model import Goal, Run, Saved
-from tsmon.text import figure, printable
-
-_NAMED = 3  # runs named in a message, which should stay one line
+from tsmon.text import figure, listing, printable
 
 
 class _Standing(NamedTuple):
@@ -41,7 +39,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"no run has a usable {metric}")
         return 1
     if left_out := [one for one in runs if one not in standings]:
-        say(f"left out, with no usable {metric}: {_names(left_out)}")
+        say(f"left out, with no usable {metric}: {listing(one.name for one in left_out)}")
 
     pick = min if goal == "min" else max
     top = pick(standings.values(), key=lambda standing: standing.value)
@@ -68,7 +66,9 @@ def _shared_metric(runs: Sequence[Run]) -> str | None:
         if one.best:
             groups.setdefault(one.best.metric, []).append(one)
     if len(groups) > 1:
-        listed = "; ".join(f"{metric}: {_names(group)}" for metric, group in groups.items())
+        listed = "; ".join(
+            f"{metric}: {listing(one.name for one in group)}" for metric, group in groups.items()
+        )
         raise UsageError(f"cannot rank runs that go by different metrics ({listed}); choose one with -m")
     return next(iter(groups), None)
 
@@ -88,12 +88,7 @@ def _standing(one: Run, metric: str, goal: Goal) -> _Standing | None:
     series = one.metrics.get(metric)
     if series is None:
         return None
-    if not is_evaluation(metric):
-        # The Trainer logs a NaN loss as 0.0, with which a ruined checkpoint would win.
-        for kind, severity, broken, step, _ in one.findings:
-            ruined = kind in ("nonfinite", "collapsed") and severity == "error"
-            if ruined and step is not None and not is_evaluation(broken or ""):
-                series = series.before(step)
+    series = series.before(ruined_from(one, metric))
     found = extreme(series, goal)
     saved = best_on_disk(replace(one, metrics={metric: series}), metric, goal)
     return found and _Standing(one, *found, saved)
@@ -101,8 +96,3 @@ def _standing(one: Run, metric: str, goal: Goal) -> _Standing | None:
 
 def _describe(value: float, step: int | None, one: Run) -> str:
     return f"{figure(value, 5)} {'in' if step is None else f'at step {step} of'} {one.name}"
-
-
-def _names(runs: Sequence[Run]) -> str:
-    more = f" and {len(runs) - _NAMED} more" if len(runs) > _NAMED else ""
-    return ", ".join(one.name for one in runs[:_NAMED]) + more

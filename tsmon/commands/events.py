@@ -79,7 +79,11 @@ def advance(memory: Memory, snapshot: Snapshot, now: float) -> tuple[Memory, lis
         return memory, []
     tracks = dict(memory.tracks or {})
     events: list[Event] = []
+    absent = tracks.keys() - {run.path for run in snapshot.runs}
     for run in snapshot.runs:
+        for path in [path for path in absent if set(tracks[path].run.logs) & set(run.logs)]:
+            tracks.setdefault(run.path, tracks.pop(path))  # a log's own run has found its directory
+            absent.remove(path)
         track = tracks.get(run.path)
         if not run.reachable or (track and track.run is run and track.missing_since is None):
             continue  # a host that does not answer tells nothing about its runs
@@ -89,7 +93,7 @@ def advance(memory: Memory, snapshot: Snapshot, now: float) -> tuple[Memory, lis
         else:
             tracks[run.path], news = _first_look(run)
         events += news
-    for path in sorted(tracks.keys() - {run.path for run in snapshot.runs}):
+    for path in sorted(absent):
         track = tracks[path]
         if track.state == "running":
             since = now if track.missing_since is None else track.missing_since

@@ -11,7 +11,7 @@ from tsmon.analysis.metrics import near_names, ordered
 from tsmon.commands.messages import UsageError, say, write_stderr
 from tsmon.runs.model import Run, Snapshot
 from tsmon.runs.monitor import read_once
-from tsmon.text import count, duration
+from tsmon.text import count, duration, listing
 
 __all__ = ["UsageError", "check_metrics", "load", "report_unreadable"]
 
@@ -67,9 +67,7 @@ def check_metrics(wanted: Iterable[str], runs: Sequence[Run], asides: bool = Fal
             raise UsageError(f"'{name}' is logged only outside the curves; 'tsmon export' prints it")
         if near := near_names(name, known):
             raise UsageError(f"no metric '{name}'; did you mean {', '.join(near)}?")
-        listed = ", ".join(ordered(known)[:_NAMES_SHOWN]) or "none"
-        more = f" and {len(known) - _NAMES_SHOWN} more" if len(known) > _NAMES_SHOWN else ""
-        raise UsageError(f"no metric '{name}'; logged: {listed}{more}")
+        raise UsageError(f"no metric '{name}'; logged: {listing(ordered(known), _NAMES_SHOWN) or 'none'}")
 
 
 class Progress:

@@ -26,13 +26,12 @@ from tsmon.commands.messages import UsageError, emit, say
 from tsmon.commands.table import shown
 from tsmon.commands.table import width as cells
 from tsmon.runs.model import Run
-from tsmon.text import count
+from tsmon.text import count, listing
 from tsmon.ui.look import Look, detect
 
 _PIPED_SIZE = (100, 24)  # fits a code block in a chat or a pull request
 _WIDEST, _TALLEST, _SHORTEST = 160, 24, 12  # by default; beyond these a chart gains nothing, or says little
 _BRAILLE = re.compile("[\u2801-\u28ff]")
-_NAMED = 3  # runs in a message, before the rest are only counted
 
 
 def run(args: argparse.Namespace) -> int:
@@ -41,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     check_metrics(args.metrics or (), runs)
     metrics = list(dict.fromkeys(args.metrics or _default_metrics(runs)))
     if not metrics:
-        raise UsageError(f"nothing to chart: {_names(runs)} logged no curve")
+        raise UsageError(f"nothing to chart: {listing(one.name for one in runs)} logged no curve")
     if len(runs) == 1:
         metrics = _without_companions(metrics)
     look = _look(args.ascii)
@@ -179,11 +178,6 @@ def _painted(line: Line, look: Look) -> str:
 
 def _report_absent(runs: Sequence[Run], metric: str, axis: str) -> None:
     if lacking := [run for run in runs if metric not in run.metrics]:
-        say(f"no {metric} in {_names(lacking)}")
+        say(f"no {metric} in {listing(one.name for one in lacking)}")
     if lacking := [run for run in runs if metric in run.metrics and axis != "step" and axis not in run.axes]:
-        say(f"no {axis} axis for {metric} in {_names(lacking)}")
-
-
-def _names(runs: Sequence[Run]) -> str:
-    more = f" and {len(runs) - _NAMED} more" if len(runs) > _NAMED else ""
-    return ", ".join(run.name for run in runs[:_NAMED]) + more
+        say(f"no {axis} axis for {metric} in {listing(one.name for one in lacking)}")

@@ -13,9 +13,8 @@ from tsmon.runs.problems import Problem
 from tsmon.runs.state_files import StateFile, StateFiles
 from tsmon.runs.timing import Timing
 from tsmon.sources.tree import Entry, role
-from tsmon.text import duration
+from tsmon.text import duration, listing
 
-_NAMES_LISTED = 3
 _PROBLEMS_LISTED = 5  # a clone without Git LFS has one for every checkpoint
 
 
@@ -33,11 +32,8 @@ def mixed(directory: str, states: StateFiles, joined: Joined) -> tuple[Finding, 
     if not others:
         return ()
     names = [os.path.relpath(file.folder if file.in_checkpoint else file.path, directory) for file in others]
-    listed = ", ".join(names[:_NAMES_LISTED])
-    if len(names) > _NAMES_LISTED:
-        listed += f" and {len(names) - _NAMES_LISTED} more"
     verb = "is" if len(names) == 1 else "are"
-    message = f"{listed} {verb} of another or an abandoned run, and left out here."
+    message = f"{listing(names)} {verb} of another or an abandoned run, and left out here."
     return (Finding("mixed", "note", None, others[0].step, message),)
 
 

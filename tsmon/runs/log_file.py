@@ -9,8 +9,8 @@ from tsmon.runs.params import clean
 from tsmon.sources.base import Source, read_one
 from tsmon.sources.tree import Entry
 
-# Each takes some tens of milliseconds to parse, after which other runs get their turn.
-_SLICE_BYTES = {"events": 256 << 10, "jsonl": 256 << 10, "console": 2 << 20}
+# Each takes a tenth of a second to parse at worst, after which other runs get their turn.
+_SLICE_BYTES = {"events": 256 << 10, "jsonl": 256 << 10, "console": 512 << 10}
 _OVERLAP_BYTES = 64  # read again each time, to tell a file that grew from one that was replaced
 
 

@@ -81,7 +81,8 @@ class Monitor:
     def _guard(self, hung_after: float) -> None:
         """A reader that is stuck in a system call cannot say so itself."""
         while not self._closed.wait(min(1.0, hung_after / 2)):
-            stuck = [reader for reader in self._readers if reader.source.silence > hung_after]
+            local = [reader for reader in self._readers if not reader.source.prefix]  # ssh has a heartbeat
+            stuck = [reader for reader in local if reader.source.silence > hung_after]
             if stuck != list(self._hung):
                 self._hung = {reader: self._hung.get(reader) or _unreachable(reader) for reader in stuck}
                 self._changed()

@@ -57,7 +57,7 @@ def connect(routes: Sequence[Route]) -> None:
     if any(source.prefix for source, _ in routes):
         from tsmon.sources.ssh import SshSource, connect_all
 
-        connect_all([source for source, _ in routes if isinstance(source, SshSource)])
+        connect_all([source for source, _ in routes if isinstance(source, SshSource)], alone=len(routes) == 1)
 
 
 def _locate(paths: list[str]) -> dict[str, _Place]:
