@@ -52,21 +52,24 @@ def _load(session: Session, case: str) -> float:
     with TSMON.launch(workload) as (terminal, spike):
         progress: list[bool] = []
 
-        def watched(screen: Screen) -> object:
+        def is_loaded(screen: Screen) -> bool:
             if _PROGRESS.search(screen.text):
                 progress.append(has_chart(screen))
-            return everything(screen)
+                return False
+            return has_chart(screen)
 
         opened = terminal.wait_for(_is_open)
         cpu_to_open = terminal.cpu_seconds()
-        loaded = terminal.rest(watched, since=opened) - terminal.started
+        shown = opened if is_loaded(terminal.screen) else terminal.wait_for(is_loaded)
+        loaded = terminal.rest(everything, since=shown) - terminal.started
         cpu = terminal.cpu_seconds()
         if case == "M10":
             session.note("charts under progress", case, sum(progress))
-        if case == "L10":
-            session.note("reading cpu", "first", cpu - cpu_to_open)
+        if case.startswith("L"):
             for _ in range(_CHECKPOINTS):
                 time_spike(TSMON, terminal, spike)
+        if case == "L10":
+            session.note("reading cpu", "first", cpu - cpu_to_open)
             session.note("reading cpu", "next", (terminal.cpu_seconds() - cpu) / _CHECKPOINTS)
         overlaid = overlay_all(TSMON, terminal) if len(workload.names) > 1 else 0.0
         session.note("scaled load", case, loaded + overlaid)
@@ -82,13 +85,18 @@ def _press_while_loading(session: Session, case: str, seconds: float) -> None:
         while not presses or now() < terminal.started + seconds:
             presses.append(terminal.send(_HELP_KEY))
             time.sleep(_KEY_INTERVAL)
-        session.note("worst key", case, max(_waits(terminal, presses)))
+        waits = _waits(terminal, presses)
+        session.note("worst key", case, max(waits))
+        # Tells a late start from a stall: the first frame is drawn before keys are read.
+        awake = presses[0] + waits[0]
+        if later := [wait for sent, wait in zip(presses, waits, strict=True) if sent > awake]:
+            session.note("worst later key", case, max(later))
 
 
 def _waits(terminal: Terminal, presses: list[float]) -> list[float]:
     """Two presses answered in one frame cancel out; a press is charged until the screen is right."""
     changes = [(terminal.started, False)]
-    end = now() + 1.0  # ten times the target
+    end = now() + 2.0  # twenty times the target
     changes += [(arrived, _HELP_TEXT in terminal.screen.text) for arrived in terminal.frames(lambda: end)]
     if not any(helping for _, helping in changes):
         raise terminal.failure("never showed its help")

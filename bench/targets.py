@@ -89,6 +89,7 @@ def _scale() -> Iterator[Target]:
         )
         yield Target("Peak memory", "scaled memory", f"{size}10", "MB", 10, Basis(size, case=size))
         yield Target("Worst key while loading", "worst key", f"{size}10", "ms", 0.1)
+        yield Target("The same, after the first answer", "worst later key", f"{size}10", "ms", 0.1)
     yield Target("Frames with a chart and a progress indicator", "charts under progress", "M10", "", least=1)
     yield Target(
         "CPU for a checkpoint of L10", "reading cpu", "next", "s", 0.2, Basis("the first", case="first")

@@ -58,6 +58,7 @@ class Terminal:
         self.screen = Screen()
         self._pieces: deque[tuple[float, bytes]] = deque()
         self._offset = self._received = 0
+        self._busy: dict[Path, int] = {}  # nanoseconds by thread, ended ones included
         self._exits = contextlib.ExitStack()
         self._emulator = self._exits.enter_context(
             ThreadPoolExecutor(1, initializer=os.nice, initargs=(_EMULATOR_NICENESS,))
@@ -174,12 +175,11 @@ class Terminal:
 
     def _busy_seconds(self) -> float:
         """Time on a core or waiting for one, so that a starved program is not taken for an idle one."""
-        nanoseconds = 0
         for process in self._processes():
             for thread in Path(f"/proc/{process.pid}/task").iterdir():
                 with contextlib.suppress(OSError):  # it has just ended
-                    nanoseconds += sum(map(int, (thread / "schedstat").read_text().split()[:2]))
-        return nanoseconds / 1e9
+                    self._busy[thread] = sum(map(int, (thread / "schedstat").read_text().split()[:2]))
+        return sum(self._busy.values()) / 1e9
 
     def _processes(self) -> list[psutil.Process]:
         if self._program.poll() is not None:

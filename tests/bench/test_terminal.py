@@ -31,7 +31,14 @@ def test_a_key_is_answered_and_its_bytes_are_counted(tmp_path):
 
 
 def test_rest_waits_for_silent_work(tmp_path):
-    code = "say('>')\nwhile time.process_time() < 1: pass\nsay('done')"
+    code = """
+import threading
+def work(until):
+    while time.process_time() < until: pass
+say('>')
+thread = threading.Thread(target=work, args=[0.8])  # whose time the kernel forgets when it ends
+thread.start(); thread.join()
+work(1.6); say('done')"""
     with program(tmp_path, code) as terminal:
         opened = terminal.change(everything)
         assert terminal.rest(everything, since=opened) > opened
