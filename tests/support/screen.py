@@ -10,6 +10,7 @@ from tsmon.text import printable
 from tsmon.ui.app import MonitorApp
 from tsmon.ui.board import Board
 from tsmon.ui.controls import Controls
+from tsmon.ui.feed import Feed
 from tsmon.ui.frame import compose
 from tsmon.ui.lines import plain, width_of
 from tsmon.ui.look import Look
@@ -113,8 +114,7 @@ async def live(*paths, size=(80, 24), stale_after=None):
     """The real app, with the real watcher."""
     paths = [str(path) for path in paths]
     monitor = Monitor(paths, stale_after)
-    app = MonitorApp(monitor, Board(paths, "runs", ViewState(), Look()))
-    monitor.start(app.changed)
+    app = MonitorApp(Feed(monitor), Board(paths, "runs", ViewState(), Look()))
     try:
         async with app.run_test(size=size) as pilot:
             yield Live(app, pilot)

@@ -54,7 +54,7 @@ async def test_a_half_written_save_keeps_the_last_good_data(tmp_path):
         await screen.shows("checkpoint-200", "100/1000")
         assert has_braille(screen.text)
         (newest / "trainer_state.json").write_text(whole)
-        await screen.shows("200/1000", "no findings")
+        await screen.until(lambda: "200/1000" in screen.text and "cut off" not in screen.text)
 
 
 async def test_a_new_error_rings_once_and_an_old_one_never(tmp_path):

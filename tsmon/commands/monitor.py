@@ -7,19 +7,13 @@ import gc
 import os
 import signal
 import sys
-import threading
-import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 from tsmon.commands.messages import say, silence, write_stderr
 from tsmon.runs.monitor import Monitor
+from tsmon.ui.feed import Feed
 
-if TYPE_CHECKING:
-    from tsmon.ui.board import Board
-    from tsmon.ui.terminal import Terminal
-
-_FIRST_RUNS = 0.15  # seconds that the first frame waits for runs; importing Textual takes longer
+_FIRST_RUNS = 0.2  # seconds to wait for the runs; less than importing Textual takes
 _SWITCH_INTERVAL = 0.001  # seconds; at Python's 5 ms, a busy reader thread makes keys feel slow
 
 
@@ -50,11 +44,10 @@ def _has_terminal() -> bool:
 def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
     gc.disable()  # until the imports are done: they make many objects and no garbage
     sys.setswitchinterval(_SWITCH_INTERVAL)
-    news = threading.Event()
-    listeners: list[Callable[[], None]] = [news.set]
-    monitor.start(lambda: listeners[-1]())
+    feed = Feed(monitor)
 
     from tsmon.ui.board import Board
+    from tsmon.ui.frame import compose
     from tsmon.ui.look import detect, is_console
     from tsmon.ui.saved import SavedView
     from tsmon.ui.state import ViewState
@@ -68,12 +61,15 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
         signal.signal(number, _leave)  # until the app takes them over
 
     with Terminal(not args.no_mouse, ask_background) as terminal:
-        _first_frame(monitor, news, board, terminal)
+        # Importing Textual takes longer than reading a few runs, so those are shown first.
+        # A screen that is still loading waits until it can answer keys.
+        board.snapshot = feed.first(_FIRST_RUNS)
+        if not board.snapshot.loading:
+            terminal.show(compose(board, *terminal.size).lines, board.look)
 
         from tsmon.ui.app import MonitorApp
 
-        app = MonitorApp(monitor, board, terminal, saved)
-        listeners.append(app.changed)
+        app = MonitorApp(feed, board, terminal, saved)
         gc.freeze()
         gc.enable()
         app.run()
@@ -84,23 +80,6 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
     if app.failure:
         _report(app.failure)
     return app.return_code or 0
-
-
-def _first_frame(monitor: Monitor, news: threading.Event, board: Board, terminal: Terminal) -> None:
-    """Drawn before Textual is imported, which takes longer than all else. Keys wait in the terminal."""
-    from tsmon.ui.frame import compose
-
-    deadline = time.monotonic() + _FIRST_RUNS
-    while True:
-        news.clear()
-        board.snapshot = monitor.snapshot()
-        if (
-            not board.snapshot.loading
-            or not news.wait(max(deadline - time.monotonic(), 0))
-            or time.monotonic() > deadline
-        ):
-            break
-    terminal.show(compose(board, *terminal.size).lines, board.look)
 
 
 def _leave(number: int, _: object) -> NoReturn:

@@ -4,7 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from tsmon.runs.model import Finding, Run, Snapshot
+from tsmon.charts.spec import Line
+from tsmon.runs.model import Finding, Kind, Run, Snapshot
+from tsmon.ui import run_words
+from tsmon.ui.feed import is_loaded
+from tsmon.ui.lines import quiet
+from tsmon.ui.state import ViewState
 
 
 class Alerts:
@@ -13,8 +18,22 @@ class Alerts:
         self._runs: dict[str, Run] = {}
         self._told: dict[str, set[Hashable]] = {}
         self._loaded = False
+        self._shown: tuple[Line, str, Kind] | None = None
 
-    def news(self, snapshot: Snapshot) -> list[tuple[Run, Finding]]:
+    def announce(self, snapshot: Snapshot, state: ViewState) -> bool:
+        """Show the gravest news, and say whether there was any. What has passed is taken down."""
+        if news := self._news(snapshot):
+            run, finding = news[0]
+            more = quiet(f"  and {len(news) - 1} more") if len(news) > 1 else ()
+            state.flash = run_words.finding(run, finding, named=True) + more
+            self._shown = (state.flash, run.path, finding.kind)
+        elif self._shown and state.flash is self._shown[0]:
+            _, path, kind = self._shown
+            if path in self._runs and all(finding.kind != kind for finding in self._runs[path].findings):
+                state.flash = ()
+        return bool(news)
+
+    def _news(self, snapshot: Snapshot) -> list[tuple[Run, Finding]]:
         news = []
         for run in snapshot.runs:
             before = self._runs.get(run.path)
@@ -28,7 +47,7 @@ class Alerts:
             if self._is_live(run, before):
                 news += [(run, finding) for finding in fresh.values()]
         self._runs = {run.path: run for run in snapshot.runs}
-        self._loaded = self._loaded or not (snapshot.loading or snapshot.pending)
+        self._loaded = self._loaded or is_loaded(snapshot)
         return sorted(news, key=lambda pair: pair[1].severity != "error")
 
     def _is_live(self, run: Run, before: Run | None) -> bool:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import os
-import threading
 import time
 from collections.abc import Callable
 from functools import lru_cache
@@ -20,24 +19,21 @@ from textual.strip import Strip
 from textual.timer import Timer
 from textual.widget import Widget
 
-from tsmon.charts import chart
-from tsmon.runs.monitor import Monitor
-from tsmon.ui import run_words
+from tsmon.runs.model import Snapshot
 from tsmon.ui.alerts import Alerts
 from tsmon.ui.board import Board
 from tsmon.ui.controls import Controls, Effect
 from tsmon.ui.decoder import Background
 from tsmon.ui.driver import TerminalDriver
+from tsmon.ui.feed import Feed
 from tsmon.ui.frame import compose
-from tsmon.ui.lines import Block, Zone, quiet
+from tsmon.ui.lines import Block, Zone
 from tsmon.ui.painter import adapt
 from tsmon.ui.saved import SavedView
 from tsmon.ui.terminal import Terminal
 
 _AGE_TICK = 15.0  # seconds; ages are shown by the minute, and a frame that is the same sends nothing
 _SAVE_EVERY = 5.0  # seconds, and on leaving; only when a choice changed
-_LOADING_PAUSE = 0.1  # seconds between frames while runs pour in, so that drawing leaves time for reading
-_EXTRAS_AFTER = 2.0  # seconds; the latest that file events and plotext start, if loading takes longer
 
 
 @lru_cache(1024)
@@ -74,29 +70,26 @@ class Canvas(Widget):
 
 
 class MonitorApp(App[None]):
-    """`monitor` is already started, and is to call `changed`. Without a `terminal`, it runs headless."""
+    """Without a `terminal`, it runs headless."""
 
     ENABLE_COMMAND_PALETTE = False
     BINDINGS: ClassVar[list[Any]] = []
 
     def __init__(
         self,
-        monitor: Monitor,
+        feed: Feed,
         board: Board,
         terminal: Terminal | None = None,
         saved: SavedView | None = None,
     ) -> None:
         super().__init__(driver_class=TerminalDriver, ansi_color=True)
-        self.monitor = monitor
+        self._feed = feed
         self.board = board
         self.terminal = terminal
         self.frame = Block()
         self._controls = Controls(board)
         self._saved = saved
         self._alerts = Alerts(time.time())
-        self._news = threading.Event()  # a notification is queued, so more would add nothing
-        self._loaded = threading.Event()
-        self._resume_at = 0.0
         self._frame_queued = False
         self._held_frame: Timer | None = None
 
@@ -108,15 +101,12 @@ class MonitorApp(App[None]):
         yield Canvas(self)
 
     def on_mount(self) -> None:
-        self._take_snapshot()
+        self._feed.follow(lambda news: self.call_later(self._take, news))
         self.set_interval(_AGE_TICK, self._request_frame)
         self.set_interval(_SAVE_EVERY, self._save)
-        threading.Thread(target=self._start_extras, name="tsmon-extras", daemon=True).start()
 
-    def _start_extras(self) -> None:
-        self._loaded.wait(_EXTRAS_AFTER)
-        self.monitor.start_events()
-        chart.warm_up()
+    def on_unmount(self) -> None:
+        self._feed.stop()
 
     def _save(self) -> None:
         if self._saved:
@@ -124,28 +114,13 @@ class MonitorApp(App[None]):
 
     # Snapshots
 
-    def changed(self) -> None:
-        """Called from the readers' threads."""
-        if self.is_running and not self._news.is_set():
-            self._news.set()
-            self.call_later(self._take_snapshot)
-
-    def _take_snapshot(self) -> None:
-        if (pause := self._resume_at - time.monotonic()) > 0:
-            self.set_timer(pause, self._take_snapshot)
-            return
-        self._news.clear()
-        board = self.board
-        snapshot = board.snapshot = self.monitor.snapshot()
-        if news := self._alerts.news(snapshot):
-            run, finding = news[0]
-            more = quiet(f"  and {len(news) - 1} more") if len(news) > 1 else ()
-            board.state.flash = run_words.finding(run, finding, named=True) + more
+    def _take(self, news: Snapshot | Exception) -> None:
+        if isinstance(news, Exception):
+            raise news
+        self.board.snapshot = news
+        if self._alerts.announce(news, self.board.state):
             self.bell()
-        if snapshot.loading or snapshot.pending > 1:
-            self._resume_at = time.monotonic() + _LOADING_PAUSE
-        else:
-            self._loaded.set()
+        if not news.loading:
             self._pin_selection()
         self._request_frame()
 
@@ -192,7 +167,7 @@ class MonitorApp(App[None]):
                 "quit": self.exit,
                 "suspend": self.suspend_job,
                 "redraw": self._redraw,
-                "rescan": self.monitor.rescan,
+                "rescan": self._feed.monitor.rescan,
                 "copy": lambda: self._copy(effect.text),
             }
             effects[effect.kind]()

@@ -174,6 +174,10 @@ def _readout_rows(curves: Sequence[Curve], width: int) -> int:
 
 def _readout(board: Board, chart: Chart, curves: Sequence[Curve], width: int, rows: int) -> list[Line]:
     """With names as long as let every curve be read, down to each curve's symbol alone."""
+    total, selected = len(curves), board.selected
+    if total > _CROWD and selected:  # not all may fit, so the selected run leads
+        first = next((i for i, curve in enumerate(curves) if curve.label == printable(selected.name)), 0)
+        curves = [*curves[first:], *curves[:first]][: rows * width // len("  A 1.234") + 1]
     where, values = read_at_cursor(board, chart, curves)
     labels = [curve.label for curve in curves]
     for name_width in (40, 16, 9, 0):
@@ -185,6 +189,6 @@ def _readout(board: Board, chart: Chart, curves: Sequence[Curve], width: int, ro
                 lines[-1] += gap(2) + entry
             else:
                 lines.append(gap(2) + entry)
-        if len(lines) <= rows:
+        if len(lines) <= rows and len(curves) == total:
             return lines
-    return [*lines[: rows - 1], clip(lines[rows - 1] + lines[rows], width)]
+    return [*lines[: rows - 1], clip(join(lines[rows - 1 : rows + 1], ()), width)]

@@ -38,7 +38,7 @@ _LEAST_CHART = 5  # rows; with fewer, the ranking gets them
 _ROOMY = 32  # rows, from which blank lines can be spared
 _CURSOR_WIDTH = 13  # room for most readings, so that the columns after it hold still
 _FEW_RUNS = 6  # as many as have a column each in the table of parameters, on a usual screen
-_CELL = (10, 30)  # the narrowest and widest column of parameter values
+_CELL = (12, 30)  # the narrowest and widest column of parameter values
 
 
 class _Column(NamedTuple):
@@ -116,10 +116,12 @@ def _ranking(board: Board, comparison: Comparison, width: int, rows: int) -> Blo
         if ranked:
             rest = row([column.cells[y] for column in columns])
         else:
-            rest = quiet(f"set aside: {comparison.excluded[index - len(comparison.ranking)].reason}")
+            reason = comparison.excluded[index - len(comparison.ranking)].reason
+            rest = quiet(f"set aside: {reason}")
+            rest = rest if start + name_width + GAP + width_of(rest) <= width else quiet(reason)
         lines.append(
             run_words.pointer(run is selected, board.state.focus == "runs")
-            + fit(quiet(str(index + 1) if ranked else ""), rank_width + 1, right=True)
+            + fit(quiet(str(index + 1) if ranked else "–"), rank_width + 1, right=True)
             + gap(1)
             + run_words.swatch(slots[run.path], board.look)
             + gap(1)

@@ -62,10 +62,10 @@ class Controls:
     def press(self, key: str, character: str | None) -> Effect | None:
         self.state.flash = ()
         typed = character if character and character.isprintable() else None
+        action = ACTIONS.get(typed or key) or ACTIONS.get(key)
         if self.state.typing and key not in _WHILE_TYPING:
             self._edit(key, typed)
             return None
-        action = ACTIONS.get(typed or key) or ACTIONS.get(key)
         return self._do(action) if action else None
 
     def paste(self, words: str) -> None:
@@ -89,8 +89,8 @@ class Controls:
                 self.chart()
         elif zone.kind == "sort":
             state.sort, state.reverse = zone.value, state.sort == zone.value and not state.reverse
-        elif zone.kind == "chart" and self.board.drawn:
-            travel.point_at(state, *self.board.drawn, x - zone.x)
+        elif zone.kind == "chart" and (drawn := self._chart_now()):
+            travel.point_at(state, *drawn, x - zone.x)
         elif pane := next((pane for pane in PANES[state.view] if pane == zone.kind), None):
             state.focus = pane
         return None
@@ -109,10 +109,15 @@ class Controls:
         if self.state.view == "help" and action not in _IN_HELP:
             self.back()  # so a key can be tried straight from the list
         method: Callable[[], Effect | None] = getattr(self, action)
-        return method()
+        window = self.state.window
+        effect = method()
+        if action not in ("left", "right") or self.state.window != window:
+            self.board.drawn = None
+        return effect
 
     def _edit(self, key: str, typed: str | None) -> None:
         state = self.state
+        self.board.drawn = None
         query = state.filters.get(state.focus, "")
         if typed:
             query = (query + typed)[:_LONGEST_FILTER]
@@ -305,8 +310,9 @@ class Controls:
             travel.zoom(self.state, drawn[1], factor)
 
     def _chart_now(self) -> travel.Drawn | None:
-        """Frames are skipped while keys come fast, so the last one may show another chart."""
-        compose(self.board, *self.size)
+        """Frames are skipped while keys come fast, so the chart may be yet to be laid out."""
+        if self.board.drawn is None:
+            compose(self.board, *self.size)
         return self.board.drawn
 
     def left(self) -> None:

@@ -10,6 +10,7 @@ from tsmon.ui import keys
 from tsmon.ui.board import Board
 from tsmon.ui.comparison import comparison_view
 from tsmon.ui.details import details
+from tsmon.ui.feed import is_loaded
 from tsmon.ui.filters import matching_names
 from tsmon.ui.grid import grid
 from tsmon.ui.help import help_view
@@ -26,7 +27,6 @@ from tsmon.ui.lines import (
     message,
     quiet,
     sized,
-    split,
     spread,
     stack,
     text,
@@ -54,7 +54,7 @@ def compose(board: Board, width: int, height: int) -> Block:
         flash = [gap(1) + line for line in wrap(board.state.flash, width - 2, most=height // 2)]
         end = height - board.state.typing
         lines[end - len(flash) : end] = flash
-    return Block([split(line, width)[0] if width_of(line) > width else line for line in lines], frame.zones)
+    return Block([clip(line, width) for line in lines], frame.zones)
 
 
 def _view(board: Board, width: int, height: int) -> Block:
@@ -78,7 +78,7 @@ def _why_empty(board: Board) -> list[Line]:
         ]
     where = ", ".join(board.paths) if len(board.paths) <= 3 else count(len(board.paths), "PATH")
     where = "the current directory" if where == "." else where
-    if snapshot.loading or snapshot.pending:
+    if not is_loaded(snapshot):
         return [text(f"Looking for runs in {where}…")]
     return [
         text(f"No runs yet in {where}", bold=True),
@@ -92,7 +92,7 @@ def _header(board: Board, width: int) -> Line:
     runs = snapshot.runs
     total = count(len(runs), "run")
     parts = [text(f"{len(board.listed)} of {total}", ACCENT) if state.filters.get("runs") else text(total)]
-    if snapshot.loading or snapshot.pending:
+    if not is_loaded(snapshot):
         parts.append(text(f"loading{f' {snapshot.pending} more' if snapshot.pending else ''}…", ACCENT))
     states = Counter(run.state if run.reachable else "disconnected" for run in runs)
     worst = Counter(run.findings[0].severity for run in runs if run.findings)
@@ -106,13 +106,13 @@ def _header(board: Board, width: int) -> Line:
     )
     parts += [text(words, colour) for number, words, colour in tallies if number]
     right = fitting(
-        parts, gap(2), max(width - 22, width - 9 - len(board.title)) if width >= 60 else width - 9
+        parts, gap(2), max(width - 30, width - 10 - len(board.title)) if width >= 60 else width - 9
     )
-    room = width - width_of(right) - 11
-    title = board.title if len(board.title) <= room else f"…{board.title[1 - room :]}" if room > 4 else ""
     query = (
         text(f"  /{state.filters['runs']}", ACCENT) if state.filters.get("runs") and not state.typing else ()
     )
+    room = width - width_of(right) - width_of(query) - 11
+    title = board.title if len(board.title) <= room else f"…{board.title[1 - room :]}" if room > 4 else ""
     return spread(text(" tsmon  ", ACCENT, bold=True) + text(title) + query, right, width - 1)
 
 

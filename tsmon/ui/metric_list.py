@@ -11,11 +11,10 @@ from tsmon.ui import run_words
 from tsmon.ui.board import KEY_PARAMS, Board
 from tsmon.ui.details import checkpoint_table
 from tsmon.ui.lines import ACCENT, Block, Zone, cells_of, fit, gap, part_of, quiet, rule, spread, text
-from tsmon.ui.run_table import param_cell
+from tsmon.ui.run_table import MOST_TREND, param_cell
 
 _VALUE_WIDTH = 8
 _LEAST_TREND = 6  # cells; fewer show no shape
-_MOST_TREND = 24  # as in the run table; more only costs bytes
 _CHECKPOINTS = 6  # the latest; details has them all
 
 
@@ -43,7 +42,7 @@ def side_pane(board: Board, run: Run, width: int, height: int) -> Block:
     for index in rows:
         chosen = names[index] == metric
         label = text(labels[index], ACCENT if chosen else None, bold=chosen)
-        figures = _figures(board, run, names[index], min(room - name_width, _MOST_TREND), chosen)
+        figures = _figures(board, run, names[index], min(room - name_width, MOST_TREND), chosen)
         pointer = run_words.pointer(chosen, board.state.focus == "metrics")
         lines.append(pointer + gap(1) + fit(label, name_width) + figures)
 

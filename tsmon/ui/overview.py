@@ -50,14 +50,19 @@ def status(board: Board, run: Run, width: int) -> Line:
     if board.state.baseline == run.path:
         name += quiet(" (baseline)")
     room = width - 4 - (width_of(chosen) + 3 if chosen else 0)
-    return rule(fitting([name, *run_words.facts(run, board.now)], quiet(" · "), room) or name, chosen, width)
+    facts = run_words.facts(run, board.now)
+    if run.best and any(other.best and other.best.metric != run.best.metric for other in board.listed):
+        facts.insert(2, text(f"best by {run.best.metric}"))  # a narrow table cannot say so
+    return rule(fitting([name, *facts], quiet(" · "), room) or name, chosen, width)
 
 
 def findings(run: Run, width: int, most: int) -> Block:
-    notes = run_words.notes(run)
-    if not run.findings and not run.ending and run.metrics and not notes:
-        notes = [quiet("✓ no findings")]
-    lines = [gap(1) + line for note in notes for line in wrap(note, width - 2, indent=2)]
+    lines: list[Line] = []
+    for note in run_words.notes(run) or [quiet("✓ no findings")] * bool(run.metrics):
+        wrapped = [gap(1) + line for line in wrap(note, width - 2, indent=2)]
+        is_aside = note[-1].dim and lines
+        if not is_aside or len(lines) + len(wrapped) <= most:
+            lines += wrapped
     if len(lines) > most > 0:
         more = quiet("  enter: more")
         lines[most - 1] = clip(lines[most - 1], width - 1 - width_of(more)) + more

@@ -20,6 +20,7 @@ GUTTER = 3  # the pointer, the mark and a space
 GAP = 2
 _PARAM_COLUMNS = 8  # more would not fit on the widest screen
 _PARAM_WIDTH = 24  # cuts paths and lists, but no usual parameter's name
+MOST_TREND = 24  # cells; more would only cost bytes
 _VALUE_WIDTH = 7  # of most figures, so that columns hold still as values change
 _ORDER = ("name", LIVE_FIRST, "progress", "eta", "metric", "trend", "best", "findings", "updated")
 _RIGHT = ("progress", "eta", "metric", "updated")
@@ -142,7 +143,7 @@ def _titles(board: Board, widths: dict[str, int], first: str) -> Line:
             line += gap(GAP - 1)
         else:
             line += fit(quiet(title), cells, column in _RIGHT) + gap(GAP)
-    return line
+    return line[:-1]
 
 
 def _cell(board: Board, run: Run, column: str, width: int, lit: bool) -> Line:
@@ -254,28 +255,29 @@ def _column_widths(board: Board, width: int) -> dict[str, int]:
         ("progress", most["steps"]),
         ("name", min(name, 40)),
         ("progress", most["steps"] + 7),
-        *params[:2],
+        *params[:1],
         ("trend", 12),
         ("progress", most["steps"] + 11),
+        *params[1:2],
         ("updated", 6),
         ("metric", min(cells_of(printable(metric)), 28)),
         ("trend", 16),
         ("name", name),
         *params[2:],
         ("best", most["best metric"] and best + most["best metric"] + 1),
-        ("trend", 24),
+        ("trend", MOST_TREND),
         ("progress", most["steps"] + 21),
     ]
-    granted: dict[str, int] = {}
-    spare = width - GUTTER + GAP - 1
+    granted = {"name": 1}
+    spare = width - GUTTER - 2
     for column, cells in wishes:
         cost = cells - granted.get(column, -GAP)
         if cells and 0 < cost <= spare:
             granted[column] = cells
             spare -= cost
-    granted["name"] = min(name, granted.get("name", 1) + max(spare, 0))
-    if "trend" in granted:
-        granted["trend"] += min(
-            max(width - GUTTER - 1 - sum(granted.values()) - GAP * (len(granted) - 1), 0), 7
-        )
+    for column, limit in (("name", name), ("trend", MOST_TREND)):
+        if column in granted:
+            extra = max(min(limit - granted[column], spare), 0)
+            granted[column] += extra
+            spare -= extra
     return {column: granted[column] for column in (*_ORDER, *dict(params)) if column in granted}

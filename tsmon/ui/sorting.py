@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from tsmon.analysis.best import ruined_from
 from tsmon.runs.model import SEVERITIES, Goal, Run
 from tsmon.runs.params import format_param
 from tsmon.text import natural_key
@@ -50,8 +51,10 @@ def _badness(value: float, goal: Goal) -> float | None:
 
 def has_false_zero(run: Run, metric: str) -> bool:
     """Whether its last loss is the 0 that the Trainer logs in place of NaN."""
-    broken = any(finding.severity == "error" for finding in run.findings)
-    return broken and metric == "loss" and metric in run.metrics and run.metrics[metric].values[-1] == 0
+    series = run.metrics.get(metric)
+    return metric == "loss" and bool(
+        series and series.values[-1] == 0 and ruined_from(run, metric) <= series.steps[-1]
+    )
 
 
 def _last(run: Run, metric: str, goal: Goal) -> float | None:
