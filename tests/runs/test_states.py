@@ -63,7 +63,7 @@ def test_speed_and_eta_come_from_checkpoint_times_without_downtime(tmp_path):
     assert run.steps_per_second == pytest.approx(1, rel=0.05)
     assert run.eta_seconds == pytest.approx(500, abs=30)
     assert run.axes["time"].interpolate(500) == pytest.approx(500, rel=0.05)
-    assert "about every 2m" in run.remarks[0]
+    assert "(every 2m)" in run.remarks[0]
 
 
 @pytest.mark.parametrize("ages", [[0], [0.02, 0.01, 0], [100, 300, 200]])

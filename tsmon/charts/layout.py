@@ -57,7 +57,8 @@ def lay_out(curves: Sequence[Curve], view: View, width: int, height: int, small:
             break
         left = needed
 
-    behind, strokes = [], []
+    behind: list[Stroke] = []
+    strokes: list[Stroke] = []  # each is drawn over those before it
     board = marks.Board(grid, scale, view.ascii, curves)
     for curve, envelope in zip(curves, raw, strict=True):
         line = envelope
@@ -68,7 +69,9 @@ def lay_out(curves: Sequence[Curve], view: View, width: int, height: int, small:
             line = envelope_of(curve, grid, view.smoothing)
             trace = trace_of(line, scale, grid.columns)
         if not board.stands_alone(curve, envelope):
-            strokes.append(Stroke(trace, Piece("", curve.colour)))
+            strokes.insert(
+                0 if board.accompanies(curve) else len(strokes), Stroke(trace, Piece("", curve.colour))
+            )
         board.mark_curve(curve, line, trace)
     x_ticks = ticks.x_ticks(Grid(*x_range, width - left), view.axis, roomy=not small) if curves else []
     return Layout(

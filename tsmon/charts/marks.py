@@ -12,8 +12,9 @@ from tsmon.charts.spec import Curve, Mark, Piece
 from tsmon.charts.trace import DOTS_ACROSS, Trace
 
 _CROWD = 8  # with more curves than colours, a symbol at each one's end is all there is room for
-_POINTS_APART = 3  # cells a point, on average, for each to have its symbol
+_POINTS_APART = 3  # cells a point, on average, for each to have its symbol; more, the more runs
 _SYMBOLS_APART = 28  # cells between a line's symbols: a few to a line, without breaking it up
+_UNDER_APART = 5  # the same for a line that lies under another, and may show by nothing else
 _ARROWS_APART = 3  # cells between the arrows over a stretch that is out of range
 # Which symbol a cell shows when several fall in it: the later here.
 _RANKS = ("run", "point", "resume", "note", "best", "arrow", "warning", "nonfinite", "error")
@@ -39,7 +40,11 @@ class Board:
 
     def stands_alone(self, curve: Curve, envelope: Envelope) -> bool:
         """Whether the curve is symbols with no line: a few evaluations over their training curve."""
-        return curve.evaluation and self._has_training and not self._overlay and self._is_sparse(envelope)
+        return self.accompanies(curve) and self._is_sparse(envelope)
+
+    def accompanies(self, curve: Curve) -> bool:
+        """Whether it is an evaluation beside its training curve, which often runs through the same cells."""
+        return curve.evaluation and self._has_training and not self._overlay
 
     def mark_edges(self, curve: Curve, envelope: Envelope, trace: Trace) -> None:
         """Mark the raw points that have no dot: those out of range, and those that are not finite."""
@@ -65,7 +70,7 @@ class Board:
                 for value in (low, high) if column not in envelope.crossings else ():
                     self._put_value(value, column, "point", symbol)
         elif self._count > 1 and curve.symbol and envelope.columns:
-            for column in self._symbol_columns(envelope, trace):
+            for column in self._symbol_columns(curve, envelope, trace):
                 dot = (trace.starts[column] + trace.stops[column] - 1) // 2
                 self._put(self._scale.rows - 1 - dot // DOTS_DOWN, column // DOTS_ACROSS, "run", symbol)
         for mark in curve.marks:
@@ -73,15 +78,16 @@ class Board:
         self._marked += 1
 
     def _is_sparse(self, envelope: Envelope) -> bool:
-        return len(envelope.points) <= max(self._grid.columns // DOTS_ACROSS // _POINTS_APART, 1)
+        apart = _POINTS_APART * (self._count if self._overlay else 1)
+        return len(envelope.points) <= max(self._grid.columns // DOTS_ACROSS // apart, 1)
 
-    def _symbol_columns(self, envelope: Envelope, trace: Trace) -> list[int]:
+    def _symbol_columns(self, curve: Curve, envelope: Envelope, trace: Trace) -> list[int]:
         """Where the line ends, and places along it that differ from curve to curve."""
         backwards = range(envelope.columns[-1], -1, -1)
         end = next((column for column in backwards if trace.starts[column] < trace.stops[column]), None)
         if end is None:
             return []
-        apart = _SYMBOLS_APART * DOTS_ACROSS
+        apart = (_UNDER_APART if self.accompanies(curve) else _SYMBOLS_APART) * DOTS_ACROSS
         along = () if self.crowded else range(apart * (self._marked + 1) // (self._count + 1), end, apart)
         return [*(column for column in along if trace.starts[column] < trace.stops[column]), end]
 

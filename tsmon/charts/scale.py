@@ -105,7 +105,7 @@ def _around(value: float, warp: Warp) -> tuple[float, float]:
 
 
 def _rounded_out(low: float, high: float) -> tuple[float, float]:
-    step = next(round_numbers(high / 8 - low / 8))
+    step = next(round_numbers(high / 16 - low / 16))
     return max(math.floor(low / step) * step, -_LARGEST), min(math.ceil(high / step) * step, _LARGEST)
 
 

@@ -71,8 +71,6 @@ def remarks(run: Run, timing: Timing | None = None, has_live_log: bool = False) 
     elif evaluations and all(map(is_timing, evaluations)):
         lines.append("Evaluation logged no loss or score, only timings: does the evaluation set have labels?")
     if timing and run.state == "running" and not has_live_log:
-        rhythm = f", about every {duration(timing.gap)}" if timing.gap else ""
-        lines.append(
-            f'Updates at each save{rhythm}. For every row, add its console log or report_to="tensorboard".'
-        )
+        rhythm = f" (every {duration(timing.gap)})" if timing.gap else ""
+        lines.append(f"Updates only at saves{rhythm}; for every row, add the console log as a PATH.")
     return tuple(lines)
