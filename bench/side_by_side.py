@@ -80,7 +80,7 @@ def _use(session: Session, tool: Tool, size: str, terminal: Terminal, spike: Spi
 
 
 def _press(session: Session, tool: Tool, case: str, terminal: Terminal, action: Action) -> None:
-    _prepare(tool, terminal, action.before(terminal.screen))
+    _prepare(tool, terminal, action.before(terminal))
     began = now()
     for press in range(_PRESSES):
         if press % 2 == 0 and now() - began > _PRESSING_SECONDS:

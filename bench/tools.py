@@ -14,8 +14,8 @@ from pathlib import Path
 from bench import event_file
 from bench.environments import OFFLINE, programs
 from bench.live import LiveRun, append
-from bench.screen import Screen, Sign, curves, everything
-from bench.terminal import Failure, Terminal, clean_environment
+from bench.screen import Sign, curves, everything
+from bench.terminal import Terminal, clean_environment
 from bench.workloads import PROJECT, Workload, cached, link_tree, scratch
 
 Spike = Callable[[], float]  # logs a spike in the live run, and gives the time when it was on disk
@@ -31,7 +31,7 @@ class Action:
     name: str
     keys: tuple[str, ...]  # pressed in turn
     sign: Sign  # what each press must change
-    before: Callable[[Screen], str] = lambda _: ""
+    before: Callable[[Terminal], str] = lambda _: ""  # gives the keys that set it up
     after: str = ""
 
 
@@ -105,12 +105,16 @@ def _select_all_runs(terminal: Terminal) -> float:
     return terminal.send("y")
 
 
-def _click_on_loss_chart(screen: Screen) -> str:
-    """LEET changes the scale of the focused chart only."""
-    for y, line in enumerate(screen.lines):
-        if (x := line.find("│train/loss")) >= 0:
-            return f"\x1b[<0;{x + 3};{y + 3}M\x1b[<0;{x + 3};{y + 3}m"
-    raise Failure(f"shows no chart of train/loss; its screen:\n{screen.text}")
+def _click_on_loss_chart(terminal: Terminal) -> str:
+    """LEET changes the scale of the focused chart only, and may have the loss on a later page."""
+    for turn_page in ("\tn", "n", "n", "n"):
+        if "train/loss" in terminal.screen.lines[-1]:  # it has the focus, which a click would take away
+            return ""
+        for y, line in enumerate(terminal.screen.lines):
+            if (x := line.find("│train/loss")) >= 0:
+                return f"\x1b[<0;{x + 3};{y + 3}M\x1b[<0;{x + 3};{y + 3}m"
+        terminal.rest(curves, since=terminal.send(turn_page))
+    raise terminal.failure("shows no chart of train/loss")
 
 
 TSMON = Tool(
