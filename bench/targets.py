@@ -70,16 +70,18 @@ def _traffic() -> Iterator[Target]:
 
 
 def _idle() -> Iterator[Target]:
-    ended = {"M ended": 49, "M10 ended": 499}  # runs
+    ended = ("M ended", "M10 ended")
     for case in (*_SIZES, *ended):
         yield Target("Idle CPU", "idle cpu", case, "%", 0.01)
     yield Target("Idle CPU", "idle cpu", "S and 100,000 files", "%", 0.02)
     for case in (*_SIZES, *ended):
         yield Target("Idle output", "idle bytes", case, "B/s", 0 if case in ended else 50)
-    for size in _SIZES:
-        yield Target("Idle file system calls", "idle calls", size, "/s")
-    for case, runs in ended.items():  # "next to none": one call in five seconds for each
-        yield Target("Idle file system calls", "idle calls", case, "/s", runs / 5)
+    for case in (*_SIZES, "M ended"):
+        yield Target("Idle file system calls", "idle calls", case, "/s")
+    # Ended runs share a fixed budget, so that 450 more of them cost next to nothing.
+    yield Target(
+        "Idle file system calls", "idle calls", "M10 ended", "/s", 1.1, Basis("M ended", case="M ended")
+    )
 
 
 def _scale() -> Iterator[Target]:

@@ -131,4 +131,4 @@ class Snapshot(NamedTuple):
     runs: tuple[Run, ...] = ()  # by name, numbers in natural order
     notices: tuple[Notice, ...] = ()
     loading: bool = False  # the first pass over the PATHs is still under way
-    pending: int = 0  # runs found but not yet read in full
+    pending: int = 0  # runs found whose state files are yet to be read

@@ -238,7 +238,7 @@ class Reader:
         unfinished = self._scanning or self._unread or self._unassembled or self._unanswered()
         unread_logs = sum(not log.complete for log in self._logs.files.values())
         loading = self.snapshot.loading and not self._outage and bool(unfinished or unread_logs)
-        pending = len(self._unread) + unread_logs if loading else 0
+        pending = len(self._unread) if loading else 0
         snapshot = Snapshot(tuple(runs.values()), tuple(self._notices()), loading, pending)
         if not loading and not self.source.prefix:  # a link can be dead for a while before that shows
             for tracker in self._runs.values():

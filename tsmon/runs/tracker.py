@@ -60,7 +60,7 @@ class Tracker:
     @property
     def undecided(self) -> bool:
         """A file is torn, and it is too early to say whether it is being written."""
-        return any(problem.due > time.time() for problem in self._problems.values())
+        return bool(self._problems) and max(problem.due for problem in self._problems.values()) > time.time()
 
     def read(self, state_files: Mapping[str, Entry], other_files: Mapping[str, Entry]) -> None:
         self.states.update(state_files)
@@ -133,9 +133,12 @@ class Tracker:
             run, findings=findings, remarks=explaining.remarks(run, self._timing, bool(live))
         )
 
-    def judge(self, reachable: bool = True) -> bool:
-        """Bring `run` up to this moment. True if it changed."""
+    def judge(self, reachable: bool) -> None:
+        """Bring `run` up to this moment. It stays the same object unless something changed."""
         before, now = self.run, time.time()
+        settled = before and before.state in ("finished", "stopped") and self._shown is self._data
+        if before and settled and before.reachable == reachable and not self._problems:
+            return
         due = {path: problem.cause for path, problem in self._problems.items() if problem.due <= now}
         if not reachable:
             self.run = before and (replace(before, reachable=False) if before.reachable else before)
@@ -143,7 +146,6 @@ class Tracker:
             self.run = self._at(now, explaining.unreadable(self._source.prefix, due, self._data is not None))
         else:
             self.run = None
-        return self.run is not before
 
     def _at(self, now: float, problems: tuple[Finding, ...]) -> Run:
         data = self._data or Run(self._name, self._source.prefix + self.path, "unreadable")

@@ -150,9 +150,9 @@ class Tree:
         self._rotas = (
             _Rota(300, self._urgent),
             _Rota(60, lambda: self._paths_of_runs(QUIET)),
-            _Rota(20, lambda: self._runs(ENDED)),
-            _Rota(20, self._beside_runs),
-            _Rota(20, lambda: self._paths_in(self._folders)),
+            _Rota(12, lambda: self._runs(ENDED)),
+            _Rota(12, self._beside_runs),
+            _Rota(6, self._rest),
         )
 
     def follow(self, roots: Iterable[str]) -> None:
@@ -219,9 +219,9 @@ class Tree:
 
     def _above_runs(self) -> list[str]:
         found = dict.fromkeys(root.path for root in self._roots.values() if root)
-        for path in self._paces:
-            while (path := os.path.dirname(path)) in self._folders and path not in found:
-                found[path] = None
+        for path in {run.rpartition("/")[0] for run in self._paces}:
+            while path in self._folders and path not in found:
+                found[path], path = None, os.path.dirname(path)
         return [path for path in found if path in self._folders and path not in self._paces]
 
     def _beside_runs(self) -> Iterator[str]:
@@ -234,6 +234,14 @@ class Tree:
         yield from self._above_runs()
         yield from self._paths_of_runs(RUNNING)
         yield from self._paths_in(self._stirred)
+
+    def _rest(self) -> Iterator[str]:
+        for path, folder in self._folders.items():
+            growing = list(filter(_grows, folder.files))
+            # A save into an existing checkpoint shows in its state file.
+            if path not in self._paces and not (growing and is_checkpoint(os.path.basename(path))):
+                yield path
+            yield from growing
 
     def _paths_of_runs(self, pace: int) -> Iterator[str]:
         runs = self._runs(pace)
@@ -271,11 +279,12 @@ class Tree:
         folder = self._folders.get(path)
         if folder is not None:
             try:
-                changed = surely or os.stat(path).st_ctime_ns != folder.stamp
+                changed = os.stat(path).st_ctime_ns != folder.stamp
             except OSError:
                 changed = True
             if changed:
                 self._stirred[path] = 0
+            if changed or surely:
                 self._list(path, folder.depth)
         elif path in self._files and (entry := _entry(path)) != self._files[path]:
             self._report(path, entry)
