@@ -83,6 +83,15 @@ def test_shortening_cuts_what_names_share():
     assert shorten(["a\x1b[31m", "run[lr=3e-4]"], 20) == ["a\\x1b[31m", "run[lr=3e-4]"]
 
 
+def test_shortened_metrics_stay_readable():
+    speeds = ["eval_loss", "eval_samples_per_second", "eval_steps_per_second"]
+    assert shorten(speeds, 16) == ["eval_loss", "eval_samples/s", "eval_steps/s"]
+    assert shorten(speeds, 23) == speeds
+    kinds = ("length", "terminated_length")
+    lengths = [f"completions/{of}_{kind}" for of in ("max", "mean", "min") for kind in kinds]
+    assert shorten([*lengths, "loss"], 16)[1:4:2] == ["…max_terminated…", "…mean_terminat…"]
+
+
 def test_shortened_names_fit_and_stay_distinct():
     random = Random(5)
     words = ["run", "学習率", "🙂", "e\u0301", "x" * 30, "1e-3", "seed", "7", "8", ""]

@@ -11,7 +11,7 @@ from tsmon.charts.palette import glyphs
 from tsmon.charts.spec import Curve, Line, Piece
 
 _GAP = "  "
-_SHORTEST_NAME = 10  # cells: below this a name says too little, and fewer names are better
+_SHORTEST_NAME = 13  # cells: below this a name says too little, and fewer names are better
 
 
 def legend(curves: Sequence[Curve], width: int, ascii: bool = False) -> Line:

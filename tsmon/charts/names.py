@@ -13,6 +13,9 @@ from tsmon.text import printable
 
 # A number stays whole with its exponent, so that `1e-3` and `1e-4` do not become `3` and `4`.
 _WORD = re.compile(r"(?:[0-9.]+e[-+][0-9]+|[^-_/ ,=:])+[-_/ ,=:]*|[-_/ ,=:]+")
+_CUT = "\0"  # stands for what was left out, and is in no printable name
+_CUTS = re.compile("[-_ ,]*\0+")
+_LEAST_STUB = 4  # cells of a word that are worth showing
 
 
 def shorten(names: Sequence[str], width: int, ascii: bool = False) -> list[str]:
@@ -25,9 +28,9 @@ def shorten(names: Sequence[str], width: int, ascii: bool = False) -> list[str]:
     if width < 1:
         return [""] * len(names)
     ellipsis = glyphs(ascii).ellipsis
-    words = {name: _WORD.findall(name) for name in names}
+    words = {name: _WORD.findall(_abbreviated(name, width)) for name in names}
     uses = Counter(word for its in words.values() for word in set(its))
-    short = {name: _drop_words(its, uses, width, ellipsis) for name, its in words.items()}
+    short = {name: _drop_words(its, uses, len(words), width, ellipsis) for name, its in words.items()}
     clashes: dict[str, list[str]] = {}
     for name, text in short.items():
         clashes.setdefault(text, []).append(name)
@@ -37,15 +40,23 @@ def shorten(names: Sequence[str], width: int, ascii: bool = False) -> list[str]:
     return [short[name] for name in names]
 
 
-def _drop_words(words: list[str], uses: Counter[str], width: int, ellipsis: str) -> str:
+def _abbreviated(name: str, width: int) -> str:
+    return name if cell_len(name) <= width else name.replace("_per_second", "/s")
+
+
+def _drop_words(words: list[str], uses: Counter[str], total: int, width: int, ellipsis: str) -> str:
     """Leave out words until it fits: those in most names first, and of those the earliest."""
-    kept: list[str | None] = list(words)
+    kept = list(words)
     text = "".join(words)
     for place in sorted(range(len(words)), key=lambda place: -uses[words[place]])[:-1]:
         if cell_len(text) <= width or uses[words[place]] == 1:
             break
-        kept[place] = None
-        text = "".join(word or (ellipsis if i == 0 or kept[i - 1] else "") for i, word in enumerate(kept))
+        kept[place] = _CUT
+        text = _CUTS.sub(ellipsis, "".join(kept))
+        # The word that made it fit may have left room for its own start, if that tells anything.
+        if uses[words[place]] < total and (spare := width - cell_len(text) - 2) >= _LEAST_STUB:
+            kept[place] = start_of(words[place], spare) + _CUT
+            return _cut_middle(_CUTS.sub(ellipsis, "".join(kept)), width, ellipsis)
     return _cut_middle(text, width, ellipsis)
 
 
