@@ -60,6 +60,7 @@ class Screen:
 
     def select(self, name):
         self.state.selected = next(run.path for run in self.board.snapshot.runs if run.name == name)
+        self.state.on_leader = False
         return self.draw()
 
     @property

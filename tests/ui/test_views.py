@@ -10,6 +10,7 @@ from tests.support.files import SAMPLES, history, needs_samples, write_checkpoin
 from tests.support.screen import Screen, has_braille, snapshot_of
 from tsmon.runs.model import Notice, Patience, Snapshot
 from tsmon.text import figure
+from tsmon.ui.alerts import Alerts
 from tsmon.ui.look import Look
 
 WIDE = (160, 45)
@@ -84,6 +85,39 @@ def test_what_a_run_tells_besides_its_curves(sweep):
         "from 200 on",
     ):
         assert wanted in screen.text
+
+
+def test_a_log_that_ends_badly_is_an_error_and_is_announced_once(sweep):
+    well = replace(sweep.runs[1], state="running")
+    dead = Snapshot((replace(well, ending="CUDA out of memory"),))
+    screen = Screen(dead)
+    assert "1 error" in screen.lines[0] and screen.filter("error").listed == [well.name]
+    alerts = Alerts(time.time())
+    assert not alerts.announce(Snapshot((well,)), screen.state) and alerts.announce(dead, screen.state)
+    assert screen.draw().lines[-1] == f" ✗ {well.name}: its log ends: CUDA out of memory"
+    assert not alerts.announce(with_first_run(dead, step=301), screen.state)
+    assert not Alerts(time.time()).announce(dead, screen.state)
+
+
+def test_the_demo_gives_no_advice(sweep):
+    screen = Screen(with_first_run(sweep, findings=(), remarks=("Add the console log.",)))
+    screen.board.advises = False
+    assert "console log" not in screen.draw().text + screen.press("enter").text
+
+
+def test_a_narrow_best_column_still_names_its_metric(tmp_path):
+    screen = screen_of(tmp_path, history(1000))
+    titles = [screen.resize((width, 24)).lines[1] for width in range(50, 90)]
+    assert any("★ eval_loss" in title for title in titles) and "best eval_loss" in titles[-1]
+
+
+def test_a_flipped_direction_stays_in_sight(sweep):
+    assert "flipped" in Screen(sweep).press("d", "j").line_with("step 300/300")
+
+
+def test_filtering_metrics_does_not_move_the_chart(sweep):
+    screen = Screen(sweep).filter("1e-3").press("tab")
+    assert screen.lines[3].startswith("─ lr-1e-3") and screen.press("/").lines[3].startswith("─ lr-1e-3")
 
 
 def test_a_host_that_does_not_answer_is_disconnected_not_stale(sweep):
@@ -285,9 +319,9 @@ def test_one_key_shows_the_winner_and_the_only_difference(sweep):
 
 def test_baseline_direction_and_metric(sweep):
     screen = Screen(sweep, WIDE).press("c")
-    assert "+17.6%" in screen.line_with("2 ▲ lr-1e-3")
+    assert "+17.6%" in screen.line_with("2 ▼ lr-1e-3")
     screen.select("lr-1e-3").press("b")
-    assert "baseline" in screen.line_with("2 ▲ lr-1e-3") and "-14.9%" in screen.line_with("1 ■ lr-1e-2")
+    assert "baseline" in screen.line_with("2 ▼ lr-1e-3") and "-14.9%" in screen.line_with("1 ■ lr-1e-2")
     assert "lr-1e1 wins" in screen.press("d").text and "higher is better" in screen.text
     assert "eval_accuracy" in screen.press("]").lines[1]
 

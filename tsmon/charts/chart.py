@@ -49,7 +49,8 @@ def draw(curves: Sequence[Curve], view: View, width: int, height: int, small: bo
     glyphs = palette.glyphs(view.ascii)
     inks = _Inks()
     strokes, size = inks.of_strokes(layout.strokes), (layout.columns, layout.rows)
-    if _plotext_paint and not small and not view.ascii and 0 < len(strokes) <= PLOTEXT_CURVES:
+    is_few = 0 < max(len(strokes), len(layout.behind)) <= PLOTEXT_CURVES
+    if _plotext_paint and is_few and not small and not view.ascii:
         cells = _plotext_paint(strokes, *size)
     else:
         cells = raster.paint(strokes, *size, view.ascii)

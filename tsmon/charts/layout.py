@@ -34,7 +34,7 @@ class Layout(NamedTuple):
     scale: Scale
     y_ticks: dict[int, str]  # by row
     x_ticks: list[tuple[int, str]]
-    behind: list[Stroke]  # the raw curves of smoothed ones
+    behind: list[Stroke]  # the raw curves of smoothed ones, and the rest of a crowd
     strokes: list[Stroke]
     symbols: dict[tuple[int, int], Piece]  # by row and column; row `rows` is the x axis
     clipped: bool
@@ -60,19 +60,23 @@ def lay_out(curves: Sequence[Curve], view: View, width: int, height: int, small:
     behind: list[Stroke] = []
     strokes: list[Stroke] = []  # each is drawn over those before it
     board = marks.Board(grid, scale, view.ascii, curves)
-    for curve, envelope in zip(curves, raw, strict=True):
+    has_backdrop = board.crowded and any(curve.layer for curve in curves)
+    for place in sorted(range(len(curves)), key=lambda place: curves[place].layer):
+        curve, envelope = curves[place], raw[place]
         line = envelope
         trace = trace_of(envelope, scale, grid.columns)
-        board.mark_edges(curve, envelope, trace)
+        board.mark_edges(place, curve, envelope, trace)
         if is_smoothed(curve, view.smoothing):
             behind.append(Stroke(trace, Piece("", None if board.crowded else curve.colour, dim=True)))
             line = envelope_of(curve, grid, view.smoothing)
             trace = trace_of(line, scale, grid.columns)
-        if not board.stands_alone(curve, envelope):
+        if has_backdrop and not curve.layer:
+            behind.append(Stroke(trace, Piece("", curve.colour, dim=True)))
+        elif not board.stands_alone(curve, envelope):
             strokes.insert(
                 0 if board.accompanies(curve) else len(strokes), Stroke(trace, Piece("", curve.colour))
             )
-        board.mark_curve(curve, line, trace)
+        board.mark_curve(place, curve, line, trace)
     x_ticks = ticks.x_ticks(Grid(*x_range, width - left), view.axis, roomy=not small) if curves else []
     return Layout(
         left,

@@ -28,7 +28,6 @@ class Board:
         self._scale = scale
         self._glyphs = palette.glyphs(ascii)
         self._count = len(curves)
-        self._marked = 0  # curves so far
         self._overlay = len(curves) > 1 and all(curve.symbol for curve in curves)
         self._has_training = any(not curve.evaluation for curve in curves)
         self._cells: dict[tuple[int, int], tuple[int, Piece]] = {}
@@ -46,7 +45,7 @@ class Board:
         """Whether it is an evaluation beside its training curve, which often runs through the same cells."""
         return curve.evaluation and self._has_training and not self._overlay
 
-    def mark_edges(self, curve: Curve, envelope: Envelope, trace: Trace) -> None:
+    def mark_edges(self, place: int, curve: Curve, envelope: Envelope, trace: Trace) -> None:
         """Mark the raw points that have no dot: those out of range, and those that are not finite."""
         edges = (trace.above, 0, self._glyphs.above), (trace.below, self._scale.rows - 1, self._glyphs.below)
         for columns, row, arrow in edges:
@@ -60,35 +59,34 @@ class Board:
         for cell in {column // DOTS_ACROSS for column in envelope.broken}:
             # Runs that share a stretch of NaN take turns along it.
             taken = self._cells.get((0, cell), (0, None))[0] == _RANKS.index("nonfinite")
-            if not taken or cell % self._count == self._marked:
+            if not taken or cell % self._count == place:
                 self._put(0, cell, "nonfinite", cross)
 
-    def mark_curve(self, curve: Curve, envelope: Envelope, trace: Trace) -> None:
+    def mark_curve(self, place: int, curve: Curve, envelope: Envelope, trace: Trace) -> None:
         symbol = Piece(curve.symbol or self._glyphs.point, curve.colour)
         if self._is_sparse(envelope) and (curve.evaluation or len(curve.series) == 1) and not self.crowded:
             for column, low, high in zip(envelope.columns, envelope.lows, envelope.highs, strict=True):
                 for value in (low, high) if column not in envelope.crossings else ():
                     self._put_value(value, column, "point", symbol)
         elif self._count > 1 and curve.symbol and envelope.columns:
-            for column in self._symbol_columns(curve, envelope, trace):
+            for column in self._symbol_columns(place, curve, envelope, trace):
                 dot = (trace.starts[column] + trace.stops[column] - 1) // 2
                 self._put(self._scale.rows - 1 - dot // DOTS_DOWN, column // DOTS_ACROSS, "run", symbol)
         for mark in curve.marks:
             self._put_mark(curve, mark)
-        self._marked += 1
 
     def _is_sparse(self, envelope: Envelope) -> bool:
         apart = _POINTS_APART * (self._count if self._overlay else 1)
         return len(envelope.points) <= max(self._grid.columns // DOTS_ACROSS // apart, 1)
 
-    def _symbol_columns(self, curve: Curve, envelope: Envelope, trace: Trace) -> list[int]:
+    def _symbol_columns(self, place: int, curve: Curve, envelope: Envelope, trace: Trace) -> list[int]:
         """Where the line ends, and places along it that differ from curve to curve."""
         backwards = range(envelope.columns[-1], -1, -1)
         end = next((column for column in backwards if trace.starts[column] < trace.stops[column]), None)
         if end is None:
             return []
         apart = (_UNDER_APART if self.accompanies(curve) else _SYMBOLS_APART) * DOTS_ACROSS
-        along = () if self.crowded else range(apart * (self._marked + 1) // (self._count + 1), end, apart)
+        along = () if self.crowded else range(apart * (place + 1) // (self._count + 1), end, apart)
         return [*(column for column in along if trace.starts[column] < trace.stops[column]), end]
 
     def _put_mark(self, curve: Curve, mark: Mark) -> None:

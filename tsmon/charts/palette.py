@@ -11,7 +11,7 @@ _LIGHT = (26, 136, 22, 90, 30, 167, 238, 170)
 ERROR, WARNING = 196, 166  # legible on either background
 
 _LETTERS = "ABCDEFGHJKLMNPQSTUWYZabcdefghkmnpqrstuwyz23456789"  # none that looks like a mark or a line
-_SYMBOLS = "●■▲◆○□△◇" + _LETTERS
+_SYMBOLS = "●■▼◆○□▽◇" + _LETTERS  # ▲ is the cursor
 _ASCII_SYMBOLS = "o#@+%&=$" + _LETTERS
 
 
@@ -31,7 +31,7 @@ class Glyphs(NamedTuple):
     warning: str
     error: str
     ellipsis: str
-    evaluations: str = "◆■▲●◇□△○"  # one for each evaluation curve that goes with a training curve
+    evaluations: str = "◆■▼●◇□▽○"  # one for each evaluation curve that goes with a training curve
     bars: str = "▁▂▃▄▅▆▇█"
 
 

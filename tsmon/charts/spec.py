@@ -34,6 +34,7 @@ class Curve(NamedTuple):
     evaluation: bool = False  # a few points: drawn as symbols, and never smoothed
     marks: tuple[Mark, ...] = ()
     goal: Goal | None = None  # a run is never taken for an outlier by being good
+    layer: int = 0  # a higher one is drawn on top; in a crowd, those at 0 are dim behind the others
 
 
 class View(NamedTuple):

@@ -56,6 +56,7 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
     saved = SavedView(args.paths) if getattr(args, "remember", True) else None
     look = detect(os.environ, args.ascii, args.theme)
     board = Board(args.paths, getattr(args, "title", None), saved.load() if saved else ViewState(), look)
+    board.advises = args.command != "demo"
     ask_background = args.theme == "auto" and bool(look.colours) and not is_console(os.environ)
     for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
         signal.signal(number, _leave)  # until the app takes them over

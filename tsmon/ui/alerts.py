@@ -22,7 +22,11 @@ class Alerts:
 
     def announce(self, snapshot: Snapshot, state: ViewState) -> bool:
         """Show the gravest news, and say whether there was any. What has passed is taken down."""
-        if news := self._news(snapshot):
+        ended = [run for run in snapshot.runs if run.ending and self._has_just_ended(run)]
+        news = self._news(snapshot)
+        if ended:
+            state.flash = run_words.ending(ended[0], named=True)
+        elif news:
             run, finding = news[0]
             more = quiet(f"  and {len(news) - 1} more") if len(news) > 1 else ()
             state.flash = run_words.finding(run, finding, named=True) + more
@@ -31,7 +35,11 @@ class Alerts:
             _, path, kind = self._shown
             if path in self._runs and all(finding.kind != kind for finding in self._runs[path].findings):
                 state.flash = ()
-        return bool(news)
+        return bool(news or ended)
+
+    def _has_just_ended(self, run: Run) -> bool:
+        before = self._runs.get(run.path)
+        return not (before and before.ending) and self._is_live(run, before)
 
     def _news(self, snapshot: Snapshot) -> list[tuple[Run, Finding]]:
         news = []

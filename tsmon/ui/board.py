@@ -46,6 +46,7 @@ class Board:
         self.title = title or " ".join(paths)
         self.state = state
         self.look = look
+        self.advises = True  # off in the demo, where advice on setting up a run is of no use
         self.snapshot = Snapshot(loading=True)
         self.now = time.time()
         self.memo = Memo()
@@ -103,7 +104,8 @@ class Board:
 
     @property
     def selected(self) -> Run | None:
-        runs, path = self.choices, self.state.selected
+        runs = self.choices
+        path = None if self.comparing and self.state.on_leader else self.state.selected
         return next((run for run in runs if run.path == path), runs[0] if runs else None)
 
     @property

@@ -68,18 +68,35 @@ def drawing(board: Board, metric: str, width: int, height: int, small: bool = Fa
         growing=any(run.state == "running" for run in board.charted),
         ascii=board.look.ascii,
     )
-    if len(curves) > _CROWD and not small and (run := board.selected):
-        curves = _picked_out(curves, printable(run.name))
+    if len(board.charted) > 1:
+        curves = _layered(board, curves)
     if small and len(board.charted) == 1 and is_evaluation(metric):
         curves = [curve for curve in curves if curve.label == printable(metric)]  # `loss` has its own tile
     inputs = (curves, view, width, height, small)
     return board.memo(("chart", metric), inputs, lambda: draw(*inputs))
 
 
-def _picked_out(curves: Sequence[Curve], label: str) -> list[Curve]:
-    """The selected run on top, in the terminal's own colour, which no other run has."""
-    others = [curve for curve in curves if curve.label != label]
-    return others + [curve._replace(colour=None) for curve in curves if curve.label == label]
+def _layered(board: Board, curves: Sequence[Curve]) -> list[Curve]:
+    """The selected run on top, and a comparison's leader next.
+
+    In a crowd, colours repeat, so the selected run takes the terminal's own, which no other has.
+    """
+    leader = board.choices[0] if board.comparing else None
+    layers = {printable(run.name): layer for layer, run in ((1, leader), (2, board.selected)) if run}
+    layered = []
+    for curve in curves:
+        if layer := layers.get(curve.label):
+            is_plain = layer == 2 and len(curves) > _CROWD
+            curve = curve._replace(layer=layer, colour=None if is_plain else curve.colour)
+        layered.append(curve)
+    return layered
+
+
+def _selected_first(board: Board, curves: Sequence[Curve]) -> Sequence[Curve]:
+    """For the key of a crowd, where not all may fit."""
+    if len(curves) <= _CROWD:
+        return curves
+    return sorted(_layered(board, curves), key=lambda curve: -curve.layer)
 
 
 def options(board: Board) -> Line:
@@ -91,6 +108,7 @@ def options(board: Board) -> Line:
         (state.smoothing, f"smooth {state.smoothing}"),
         (state.clip if state.view == "grid" or not metric else is_clipping(board, metric), "clipped"),
         (state.window, "zoomed"),
+        (metric in state.flipped and state.view != "comparison", "flipped"),
     ]
     parts = [text(words, ACCENT) for on, words in chosen if on]
     if metric and state.view != "grid" and len(runs := board.charted) == 1 and metric in runs[0].metrics:
@@ -117,11 +135,11 @@ def chart_pane(board: Board, width: int, height: int, keyed: bool = True) -> Blo
     curves = curves_of(board, metric) if metric else []
     if metric is None or not curves:
         return no_chart(board, width, height)
-    title = text(metric, bold=True) + gap(2) if len(board.charted) > 1 else ()
+    title = clip(text(metric, bold=True), width // 2 - 2) + gap(2) if len(board.charted) > 1 else ()
     most = max(height // _KEY_SHARE, 1)
-    key = _legend(board, curves, clip(title, width // 2), width - 1, most) if keyed else []
+    key = _legend(board, curves, title, width - 1, most) if keyed else []
     if keyed and board.state.cursor is not None:
-        key += [()] * (min(_readout_rows(curves, width - 1), most) - len(key))
+        key += [()] * (min(_readout_rows(curves, title, width - 1), most) - len(key))
 
     chart = drawing(board, metric, width, height - len(key))
     board.drawn = (chart, curves)
@@ -131,7 +149,8 @@ def chart_pane(board: Board, width: int, height: int, keyed: bool = True) -> Blo
             column = chart.left + column_of(chart, cursor)
             lines[-2] = overwrite(lines[-2], column, text("▲", ACCENT, bold=True))
         if keyed:
-            key = list(sized(Block(_readout(board, chart, curves, width - 1, len(key))), len(key)).lines)
+            readout = _readout(board, chart, curves, title, width - 1, len(key))
+            key = list(sized(Block(readout), len(key)).lines)
     zone = Zone(chart.left, len(key), chart.columns, len(lines), "chart")
     return sized(Block([*(gap(1) + line for line in key), *lines], [zone]), height)
 
@@ -149,6 +168,7 @@ def _legend(board: Board, curves: Sequence[Curve], title: Line, width: int, most
             rows = [legend(curves, room, board.look.ascii)]
         return [(gap(width_of(title)) if index else title) + row for index, row in enumerate(rows)]
 
+    curves = _selected_first(board, curves)
     return list(board.memo("legend", (curves, title, width, most, board.look), lines))
 
 
@@ -166,23 +186,25 @@ def read_at_cursor(board: Board, chart: Chart, curves: Sequence[Curve]) -> tuple
     return point_label(board.axis, where), values
 
 
-def _readout_rows(curves: Sequence[Curve], width: int) -> int:
+def _readout_rows(curves: Sequence[Curve], title: Line, width: int) -> int:
     """From the names alone, so that the chart keeps its height as the cursor moves."""
-    cells = _PLACE_WIDTH + sum(min(len(curve.label), 16) + _READING_WIDTH for curve in curves)
+    cells = (
+        width_of(title) + _PLACE_WIDTH + sum(min(len(curve.label), 16) + _READING_WIDTH for curve in curves)
+    )
     return -(-cells // max(width, 1))
 
 
-def _readout(board: Board, chart: Chart, curves: Sequence[Curve], width: int, rows: int) -> list[Line]:
+def _readout(
+    board: Board, chart: Chart, curves: Sequence[Curve], title: Line, width: int, rows: int
+) -> list[Line]:
     """With names as long as let every curve be read, down to each curve's symbol alone."""
-    total, selected = len(curves), board.selected
-    if total > _CROWD and selected:  # not all may fit, so the selected run leads
-        first = next((i for i, curve in enumerate(curves) if curve.label == printable(selected.name)), 0)
-        curves = [*curves[first:], *curves[:first]][: rows * width // len("  A 1.234") + 1]
+    total = len(curves)
+    curves = _selected_first(board, curves)[: max(rows * width // len("  A 1.234") + 1, _CROWD)]
     where, values = read_at_cursor(board, chart, curves)
     labels = [curve.label for curve in curves]
     for name_width in (40, 16, 9, 0):
         names = board.memo(("readout", name_width), labels, lambda: shorten(labels, name_width))  # noqa: B023
-        lines = [text(f"▲ {where}", ACCENT)]
+        lines = [(title if name_width or rows > 1 else ()) + text(f"▲ {where}", ACCENT)]
         for curve, name, value in zip(curves, names, values, strict=True):
             entry = text(" ".join(filter(None, (curve.symbol, name))) or "──", curve.colour) + gap(1) + value
             if width_of(lines[-1]) + 2 + width_of(entry) <= width:

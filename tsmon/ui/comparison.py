@@ -37,6 +37,7 @@ from tsmon.ui.run_table import GAP, GUTTER, param_cell, param_title, param_width
 _LEAST_CHART = 5  # rows; with fewer, the ranking gets them
 _ROOMY = 32  # rows, from which blank lines can be spared
 _CURSOR_WIDTH = 13  # room for most readings, so that the columns after it hold still
+_REASON_WIDTH = 56  # "barely started: its eval_loss reaches only step 1000"
 _FEW_RUNS = 6  # as many as have a column each in the table of parameters, on a usual screen
 _CELL = (12, 30)  # the narrowest and widest column of parameter values
 
@@ -54,7 +55,7 @@ class _Column(NamedTuple):
 def comparison_view(board: Board, width: int, height: int) -> Block:
     comparison, runs = board.comparison, board.choices
     tall = height >= 16
-    head = wrap(text(comparison.verdict, bold=True), width - 2, most=2 if width >= 60 else 3)
+    head = wrap(text(_verdict(board, width), bold=True), width - 2, most=2 if width >= 60 else 3)
     for warning in comparison.warnings[: max(height // 10, 1)]:
         head += wrap(text(f"! {warning}", YELLOW), width - 2, indent=2, most=1 + tall)
     way = quiet(f", {'lower' if comparison.goal == 'min' else 'higher'} is better")
@@ -66,7 +67,7 @@ def comparison_view(board: Board, width: int, height: int) -> Block:
     keys = key_params_first(matching_names(comparison.params, board.state.filters.get("params", "")))
     param_rows = min(len(keys), rest // 2 if on_params else rest // 6) if tall or on_params else 0
     param_height = 1 + (param_rows and param_rows + 1) if tall or on_params else 0
-    ranking_rows = min(len(runs), max(rest // (5 if on_params else 3) - 1, 2))
+    ranking_rows = min(len(runs), max(rest // (5 if param_rows > rest // 6 else 3) - 1, 2))
     air = Block([()] * (height >= _ROOMY))
     chart_height = rest - param_height - ranking_rows - 1 - 2 * len(air.lines)
     if chart_height < _LEAST_CHART:
@@ -77,6 +78,15 @@ def comparison_view(board: Board, width: int, height: int) -> Block:
     return stack(
         top, chart, air, _ranking(board, comparison, width, ranking_rows), air, sized(params, param_height)
     )
+
+
+def _verdict(board: Board, width: int) -> str:
+    """With long names cut, or they would push the figures off its end."""
+    verdict, room = board.comparison.verdict, max(width // 3, 20)
+    for run in board.choices[:2]:
+        if cells_of(run.name) > room and cells_of(verdict) > width - 2 and run.name in verdict:
+            verdict = verdict.replace(run.name, short_names(board, board.choices, room)[run.path], 1)
+    return verdict
 
 
 def _baseline(board: Board, comparison: Comparison) -> Entry | None:
@@ -99,6 +109,8 @@ def _ranking(board: Board, comparison: Comparison, width: int, rows: int) -> Blo
         if column.width + GAP <= spare:
             columns.append(column)
             spare -= column.width + GAP
+    if visible.stop > len(comparison.ranking):  # why a run is set aside matters more than all of its name
+        spare = min(spare, max(width - start - name_width - GAP - _REASON_WIDTH, 0))
     name_width = max(min(longest, name_width + spare), len("run"))
 
     def row(cells: Sequence[Line]) -> Line:

@@ -78,7 +78,7 @@ class Controls:
         if zone.kind == "action":
             return self._do(zone.value)
         if zone.kind in ("run", "mark"):
-            state.focus, state.selected = "runs", zone.value
+            state.focus, state.selected, state.on_leader = "runs", zone.value, False
             if zone.kind == "mark":
                 self.mark()
         elif zone.kind == "metric":
@@ -140,7 +140,7 @@ class Controls:
         pane = pane or state.focus
         if pane == "runs":
             if runs := board.choices:
-                state.selected = _moved(board.selected, runs, by).path
+                state.selected, state.on_leader = _moved(board.selected, runs, by).path, False
         elif pane == "metrics":
             self._move_metric(by * (board.rooms.get("across", 1) if state.view == "grid" else 1))
         else:
@@ -214,12 +214,17 @@ class Controls:
         self.state.typing = True
 
     def sort(self) -> None:
-        self.state.sort, self.state.reverse = _after(self.state.sort, sort_orders(self.board)), False
-        self._say(f"runs sorted: {sort_name(self.board)}")
+        self._sort(_after(self.state.sort, sort_orders(self.board)), False)
 
     def reverse(self) -> None:
-        self.state.reverse = not self.state.reverse
-        self._say(f"runs sorted: {sort_name(self.board)}{', reversed' * self.state.reverse}")
+        self._sort(self.state.sort, not self.state.reverse)
+
+    def _sort(self, order: str, reverse: bool) -> None:
+        if self.board.comparing:
+            self._say("these runs are ranked: [ ] changes the metric, and d its direction")
+        else:
+            self.state.sort, self.state.reverse = order, reverse
+            self._say(f"runs sorted: {sort_name(self.board)}{', reversed' * reverse}")
 
     def best_path(self) -> Effect | None:
         board, run = self.board, self.board.selected
@@ -238,7 +243,7 @@ class Controls:
             )
             self.state.flash = text(f"{run.name} has {why}", YELLOW)
             return None
-        about = f"  copied: {metric} {figure(saved.value)}"
+        about = f"  copied; it has {metric} {figure(saved.value)}"
         if run.best and run.best.metric == metric and run.best.step not in (None, saved.step):
             about += f", the best on disk (the run's best was at step {run.best.step})"
         self.state.flash = text(saved.checkpoint, bold=True) + quiet(about)
@@ -255,8 +260,11 @@ class Controls:
         if state.view == view:
             self.back()
             return
-        if state.view == "comparison" and (run := self.board.selected):
-            state.selected = run.path  # what was highlighted stays so, if the ranking moves
+        if view == "comparison" and not self.board.comparing:
+            state.on_leader = True
+        elif state.view == "comparison" and view != "help" and (run := self.board.selected):
+            # What was highlighted stays so, if the ranking moves.
+            state.selected, state.on_leader = run.path, False
         # Help lies over any view, and a chart or details over any other; the rest do not pile up.
         kept = {"comparison": ("overview",), "grid": ("overview", "comparison")}.get(
             view, ("overview", "comparison", "grid")

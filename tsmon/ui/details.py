@@ -103,7 +103,7 @@ def _summary(board: Board, run: Run, width: int) -> list[Line]:
     ]
     fields.append(("resumed", text(", ".join(f"at step {step}" for step in run.resumes))))
     lines = _fields(fields, width)
-    lines += [line for note in run_words.notes(run) for line in wrap(note, width, indent=2)]
+    lines += [line for note in run_words.notes(run, board.advises) for line in wrap(note, width, indent=2)]
 
     lines += [(), text("checkpoints on disk", bold=True)]
     lines += checkpoint_table(board, run, width) or [quiet("none")]

@@ -48,6 +48,7 @@ def _holds(run: Run, term: str) -> bool:
         return _satisfies(_value(run, name), sign, wanted)
     labels: list[str] = [run.state, *(label for f in run.findings for label in (f.kind, f.severity))]
     labels += [] if run.reachable else ["disconnected"]
+    labels += ["error"] if run.ending else []
     return len(word) >= _SHORTEST_PREFIX and any(label.startswith(word) for label in labels)
 
 

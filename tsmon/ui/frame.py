@@ -34,6 +34,7 @@ from tsmon.ui.lines import (
     wrap,
 )
 from tsmon.ui.overview import full_screen, overview
+from tsmon.ui.sorting import severity
 
 _SMALLEST = (24, 6)  # designed for 40x10 and up; a little less still shows something true
 _NOTICES = 3  # lines; a shell glob that matches nothing can give many
@@ -95,7 +96,7 @@ def _header(board: Board, width: int) -> Line:
     if not is_loaded(snapshot):
         parts.append(text(f"loading{f' {snapshot.pending} more' if snapshot.pending else ''}…", ACCENT))
     states = Counter(run.state if run.reachable else "disconnected" for run in runs)
-    worst = Counter(run.findings[0].severity for run in runs if run.findings)
+    worst = Counter(map(severity, runs))
     tallies = (
         (states["running"], f"{states['running']} running", GREEN),
         (worst["error"], count(worst["error"], "error"), RED),

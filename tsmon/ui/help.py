@@ -16,6 +16,9 @@ _SIGNS = (
     ("★", "the best value"),
     ("×", "NaN or infinite"),
     ("✗ ! ·", "error, warning, note"),
+    ("i", "a note, on the x axis"),
+    ("↻", "training was resumed"),
+    ("↑ ↓", "beyond a clipped chart"),
     ("~", "an estimated step"),
 )
 _FILTERS = (

@@ -18,11 +18,11 @@ _SIDE = (34, 58)  # the narrowest side pane that is of use, and the widest that 
 def overview(board: Board, run: Run, width: int, height: int) -> Block:
     titled = height >= 12
     # While a filter is typed, the chart holds still.
-    total = len(board.snapshot.runs if board.state.typing else board.listed)
+    total = len(board.snapshot.runs if board.state.typing and board.state.focus == "runs" else board.listed)
     rows = min(total, max(height * 3 // 10, 2))
     table = sized(run_table(board, width, rows, titled), rows + titled)
     rest = height - len(table.lines) - 1
-    notes = findings(run, width, min(max(rest - _LEAST_CHART[1], 0), max(height // 7, 1), 5))
+    notes = findings(board, run, width, min(max(rest - _LEAST_CHART[1], 0), max(height // 7, 1), 5))
     rest -= len(notes.lines)
 
     side = min(max(width * 38 // 100, _SIDE[0]), _SIDE[1])
@@ -39,7 +39,7 @@ def overview(board: Board, run: Run, width: int, height: int) -> Block:
 
 
 def full_screen(board: Board, run: Run, width: int, height: int) -> Block:
-    notes = findings(run, width, min(max(height - 1 - 2 * _LEAST_CHART[1], 0), 2))
+    notes = findings(board, run, width, min(max(height - 1 - 2 * _LEAST_CHART[1], 0), 2))
     chart = chart_pane(board, width - 1, height - 1 - len(notes.lines))
     return stack(Block([status(board, run, width)]), chart, notes)
 
@@ -56,9 +56,9 @@ def status(board: Board, run: Run, width: int) -> Line:
     return rule(fitting([name, *facts], quiet(" · "), room) or name, chosen, width)
 
 
-def findings(run: Run, width: int, most: int) -> Block:
+def findings(board: Board, run: Run, width: int, most: int) -> Block:
     lines: list[Line] = []
-    for note in run_words.notes(run) or [quiet("✓ no findings")] * bool(run.metrics):
+    for note in run_words.notes(run, board.advises) or [quiet("✓ no findings")] * bool(run.metrics):
         wrapped = [gap(1) + line for line in wrap(note, width - 2, indent=2)]
         is_aside = note[-1].dim and lines
         if not is_aside or len(lines) + len(wrapped) <= most:

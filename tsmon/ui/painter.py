@@ -23,7 +23,7 @@ _Cell: TypeAlias = "tuple[str, _Pen]"
 
 _PLAIN: _Pen = (None, False, False)
 _BLANK: _Cell = (" ", _PLAIN)
-_ASCII = str.maketrans("─│━·×–…←↑→↓▲▴▾●○★✓✗", "-|=.x-~<^>v^^v*o*+X")
+_ASCII = str.maketrans("─│━·×–…←↑→↓▲▴▾●○★✓✗↻", "-|=.x-~<^>v^^v*o*+XR")
 _ON_LIGHT = {YELLOW: 130, ACCENT: 4}  # many light themes leave yellow and cyan too pale to read
 _JUMP = 4  # cells; a shorter stretch that did not change is cheaper to send again than to skip
 

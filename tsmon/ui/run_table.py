@@ -120,13 +120,13 @@ def _figures(board: Board, run: Run, widths: dict[str, int], lit: bool) -> Line:
 def _titles(board: Board, widths: dict[str, int], first: str) -> Line:
     state = board.state
     judged = {run.best.metric for run in board.listed if run.best}
-    best = f"best {judged.pop()}" if len(judged) == 1 else "best"
+    bests = [f"{word} {metric}" for word in ("best", "★") for metric in judged if len(judged) == 1]
     titles = {
         "name": first,
         LIVE_FIRST: "state",
         "progress": "progress" if widths.get("progress", 0) >= len("progress") else "step",
         "metric": board.table_metric,
-        "best": best if cells_of(best) <= widths.get("best", 0) else "best",
+        "best": next((best for best in bests if cells_of(best) <= widths.get("best", 0)), "best"),
         "findings": "findings" if widths.get("findings", 0) >= len("findings") else "",
         "updated": "age",
     }

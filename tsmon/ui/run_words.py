@@ -111,8 +111,10 @@ def facts(run: Run, now: float) -> list[Line]:
 
 def flag(run: Run) -> Line:
     """The worst finding in a word or two."""
+    if run.ending and not (run.findings and run.findings[0].severity == "error"):
+        return text("✗ see log", RED)
     if not run.findings:
-        return text("✗ see log", RED) if run.ending else ()
+        return ()
     worst = run.findings[0]
     sign, colour = _SIGNS[worst.severity]
     return text(f"{sign} {_KINDS.get(worst.kind, worst.kind)}", colour, dim=colour is None)
@@ -125,12 +127,17 @@ def finding(run: Run, found: Finding, named: bool = False) -> Line:
     return text(f"{sign} ", colour, bold=True) + name + text(message, colour, dim=colour is None)
 
 
-def notes(run: Run) -> list[Line]:
+def ending(run: Run, named: bool = False) -> Line:
+    name = text(f"{run.name}: ", bold=True) if named else ()
+    return text("✗ ", RED, bold=True) + name + text(f"its log ends: {run.ending}", RED)
+
+
+def notes(run: Run, remarks: bool) -> list[Line]:
     """All that there is to say about a run in sentences, the gravest first."""
-    lines = [text("✗ ", RED, bold=True) + text(f"its log ends: {run.ending}", RED)] if run.ending else []
+    lines = [ending(run)] if run.ending else []
     lines += (finding(run, found) for found in run.findings)
     if run.approximate_from is not None:
         lines.append(
             quiet(f"· steps from {run.approximate_from} on are estimated: the log does not give them")
         )
-    return lines + [quiet(f"· {remark}") for remark in run.remarks]
+    return lines + [quiet(f"· {remark}") for remark in run.remarks if remarks]

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tsmon.analysis.best import ruined_from
-from tsmon.runs.model import SEVERITIES, Goal, Run
+from tsmon.runs.model import SEVERITIES, Goal, Run, Severity
 from tsmon.runs.params import format_param
 from tsmon.text import natural_key
 from tsmon.ui.state import LIVE_FIRST
@@ -36,9 +36,14 @@ def _key(sort: str, metric: str, goal: Goal) -> Callable[[Run], Any]:
         "progress": lambda run: None if run.step is None else (-(share_done(run) or 0), -run.step),
         "eta": lambda run: run.eta_seconds,
         "updated": lambda run: None if run.updated is None else -run.updated,
-        "findings": lambda run: -SEVERITIES.index(run.findings[0].severity) if run.findings else None,
+        "findings": lambda run: -SEVERITIES.index(worst) if (worst := severity(run)) else None,
     }
     return keys.get(sort, lambda run: _LIVELINESS[run.state])
+
+
+def severity(run: Run) -> Severity | None:
+    """Of its worst finding. A log that ends in a traceback or a cancellation counts as an error."""
+    return "error" if run.ending else run.findings[0].severity if run.findings else None
 
 
 def share_done(run: Run) -> float | None:

@@ -41,6 +41,7 @@ class ViewState:
     trail: list[ViewName] = field(default_factory=lambda: ["overview"])  # Esc goes back along it
     focus: Pane = "runs"
     selected: str | None = None
+    on_leader: bool = False  # the comparison highlights its leader, until the user picks a run there
     cursor: float | None = None  # on the x axis
     window: tuple[float, float] | None = None
     filters: dict[Pane, str] = field(default_factory=dict)

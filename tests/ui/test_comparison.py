@@ -1,0 +1,78 @@
+"""Which run a comparison puts forward, and what stays readable among many."""
+
+import pytest
+
+from tests.support.files import history, write_checkpoint
+from tests.support.screen import Screen, has_braille, snapshot_of
+
+LONG = "llama-3.1-8b-instruct-sft-lora-warmup0.03-cosine-bf16-packing-flash-attention-" * 2
+
+
+@pytest.fixture(scope="module")
+def crowd(tmp_path_factory):
+    """Twenty runs with long names, of which the last leads, and one that has no evaluation."""
+    root = tmp_path_factory.mktemp("crowd")
+    for index in range(20):
+        write_checkpoint(root / f"{LONG}seed{index}", 500, history(500, scale=3 - index / 10))
+    write_checkpoint(root / f"{LONG}young", 20)
+    return snapshot_of(root)
+
+
+def inks(screen):
+    """The colour and dimness of the chart's curves."""
+    pieces = (piece for line in screen.board.drawn[0].lines for piece in line)
+    return {(piece.colour, piece.dim) for piece in pieces if has_braille(piece.text)}
+
+
+def colour_of(screen, name):
+    return next(curve.colour for curve in screen.board.drawn[1] if curve.label == name)
+
+
+def test_it_opens_on_the_leader_and_leaves_the_overview_as_it_was(sweep):
+    screen = Screen(sweep).select("lr-1e-4").press("c")
+    assert "lr-1e-2" in screen.line_with("> 1")
+    assert screen.press("p").effect.text.endswith("lr-1e-2/checkpoint-300")
+    assert screen.press("escape").board.selected.name == "lr-1e-4"
+    assert screen.press("c", "j", "escape").board.selected.name == "lr-1e-3"
+
+
+def test_the_selected_run_is_never_buried(tmp_path):
+    for name in "abc":
+        write_checkpoint(tmp_path / name, 500, history(500))
+    screen = Screen(snapshot_of(tmp_path)).press("a")
+    for name in "abc":
+        assert inks(screen.select(name)) == {(colour_of(screen, name), False)}
+
+
+def test_a_crowd_is_dim_behind_the_selected_run_and_the_leader(crowd):
+    screen = Screen(crowd, (160, 45)).press("c", "pagedown")
+    leader = colour_of(screen, f"{LONG}seed19")
+    assert {colour for colour, dim in inks(screen) if not dim} == {None, leader}
+    assert any(dim for _, dim in inks(screen))
+
+
+def test_the_key_of_a_crowd_starts_with_the_selected_run(crowd):
+    screen = Screen(crowd).press("a").select(f"{LONG}seed17").press("f")
+    assert "seed17" in screen.lines[2].split("  ")[1]
+
+
+def test_long_names_leave_room_for_the_figures_and_the_reasons(crowd):
+    screen = Screen(crowd).press("c")
+    assert "seed19 leads" in screen.lines[1] and " against " in screen.prose and "1-5 of 21" in screen.text
+    assert "has not logged eval_loss" in screen.press("G").line_with("young")
+
+
+def test_tab_hides_no_run_when_the_parameters_already_fit(sweep):
+    screen = Screen(sweep).press("c")
+    assert screen.lines == screen.press("tab").lines
+
+
+def test_sorting_says_that_it_does_not_apply(sweep):
+    screen = Screen(sweep).press("c", "s")
+    assert "are ranked" in screen.lines[-1] and screen.press("S", "escape").listed == Screen(sweep).listed
+
+
+def test_the_readout_names_the_metric_and_no_run_looks_like_the_cursor(sweep):
+    screen = Screen(sweep, (160, 45)).press("c", "f")
+    assert "▲" not in screen.text
+    assert screen.press("h").lines[2].startswith(" eval_loss  ▲ step 300")
