@@ -251,3 +251,119 @@ def test_every_public_jsonl_log_gives_the_losses_in_it():
                 checked += 1
                 assert points(read_run(log))[-1] == losses[-1], log
     assert checked >= 10
+
+
+def with_bar(rows, total=1000):
+    def bar(step):
+        return f"\r{100 * step // total:3}%|#  | {step}/{total} [{step // 60:02}:{step % 60:02}<01:00,  1.00it/s]"
+
+    return bar(0) + "".join(f"{bar(row['step'])}\r    \r{printed([row])}{bar(row['step'])}" for row in rows)
+
+
+def write_log(path, text, mtime=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    if mtime:
+        os.utime(path, (mtime, mtime))
+    return path
+
+
+def test_the_summary_of_a_first_leg_does_not_end_its_extension(tmp_path):
+    summary = {"step": 100, "epoch": 1.0, "train_runtime": 9.0, "train_loss": 2.0}
+    write_log(tmp_path / "train.log", with_bar([*history(100), summary], 100), EARLIER)
+    write_checkpoint(tmp_path, 200)
+    assert (read_run(tmp_path).state, read_run(tmp_path).max_steps) == ("running", 1000)
+
+
+def test_an_extensions_log_joins_the_finished_run(tmp_path):
+    write_checkpoint(tmp_path / "out", 100, mtime=EARLIER, max_steps=100)
+    log = write_log(tmp_path / "slurm-2.out", with_bar(history(130)[len(history(100)) :]))
+    run = read_run(tmp_path / "out", log)
+    assert (run.state, run.step, run.max_steps) == ("running", 130, 1000)
+
+
+def test_a_job_that_shares_its_first_row_with_a_sibling_does_not_take_it_over(tmp_path):
+    first, own = history(10), history(80, scale=2)[1:]
+    write_checkpoint(tmp_path / "out/a", 1000, mtime=EARLIER)
+    log = write_log(tmp_path / "slurm-2.out", printed(first))
+    with watching(tmp_path / "out", log) as live:
+        live.until(lambda now: any(run.logs for run in now.runs))
+        append(log, printed(own))
+        live.until(lambda now: len(now.runs) == 2)
+        write_checkpoint(tmp_path / "out/b", 50, first + own[:5])
+        live.until(lambda now: [run.step for run in now.runs] == [1000, 80])
+    assert {snapshot.runs[0].state for snapshot in live.seen if snapshot.runs} == {"finished"}
+
+
+@pytest.mark.parametrize("with_its_own_log", [False, True])
+def test_after_a_clone_a_failed_attempts_log_does_not_beat_the_finished_run(tmp_path, with_its_own_log):
+    write_checkpoint(tmp_path, 1000, mtime=EARLIER)
+    write_log(tmp_path / "slurm-1.out", with_bar(history(30, scale=2)), EARLIER + 0.2)
+    if with_its_own_log:
+        write_log(tmp_path / "slurm-2.out", with_bar(history(1000)), EARLIER + 0.1)
+    assert (read_run(tmp_path).state, read_run(tmp_path).step) == ("finished", 1000)
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "saved", "expected"),
+    [
+        ("train.log", with_bar, 200, 40),
+        ("trainer_log.jsonl", factory_lines, 200, 40),
+        ("train.log", printed, 1000, 40),
+        ("train.log", printed, 200, 200),  # its other rows may be in a buffer
+    ],
+)
+def test_a_rerun_that_logs_the_same_rows_is_a_new_launch(tmp_path, name, form, saved, expected):
+    write_checkpoint(tmp_path, saved, mtime=time.time() - 300)
+    write_log(tmp_path / name, form(history(40)))
+    assert (read_run(tmp_path).state, read_run(tmp_path).step) == ("running", expected)
+
+
+@pytest.mark.parametrize("cleared", [False, True])
+def test_a_rerun_over_the_same_log_is_followed_live(tmp_path, cleared):
+    run = tmp_path / "run"
+    write_checkpoint(run, 1000, mtime=EARLIER)
+    log = write_log(run / "trainer_log.jsonl", factory_lines(history(1000)), EARLIER)
+    with watching(tmp_path) as live:
+        live.until_run(lambda run: run.state == "finished")
+        if cleared:
+            shutil.rmtree(run)
+        write_log(log, factory_lines(history(20)))
+        live.until_run(lambda run: run.findings or run.step == 20)
+        append(log, factory_lines(history(40)[2:]))
+        assert steps(live.until_run(lambda run: (run.state, run.step) == ("running", 40))) == [10, 20, 30, 40]
+
+
+def test_a_log_in_the_parent_directory_goes_to_the_nested_run_that_wrote_it(tmp_path):
+    write_checkpoint(tmp_path, 1000, mtime=EARLIER)
+    write_checkpoint(tmp_path / "run-0", 100, history(100, scale=2), mtime=EARLIER)
+    write_log(tmp_path / "train.log", with_bar(history(130, scale=2)))
+    assert sorted(run.step for run in read_runs(tmp_path).values()) == [130, 1000]
+
+
+def test_a_nested_runs_event_file_makes_that_run_and_leaves_its_parent_alone(tmp_path):
+    write_checkpoint(tmp_path / "out", 1000, mtime=1e9)
+    (events,) = restore_real(tmp_path, "killed").glob("runs/*")
+    shutil.copytree(events, tmp_path / "out/killed/logs")
+    runs = read_runs(tmp_path / "out")
+    assert {name: run.step for name, run in runs.items()} == {"killed": 185, "out": 1000}
+
+
+def test_of_two_logs_of_one_job_the_furthest_counts_and_a_link_is_no_third(tmp_path):
+    write_checkpoint(tmp_path / "run", 100, mtime=EARLIER)
+    write_log(tmp_path / "run/train.log", with_bar(history(170)), EARLIER + 30)
+    write_log(tmp_path / "run/nohup.out", with_bar(history(110)))
+    assert (read_run(tmp_path).step, read_run(tmp_path).resumes) == (170, ())
+    write_log(tmp_path / "other/slurm-1.out", with_bar(history(50, scale=2)))
+    (tmp_path / "other/latest.log").symlink_to("slurm-1.out")
+    assert read_run(tmp_path / "other").step == 50
+
+
+def test_a_job_that_died_has_no_eta_and_shows_no_token_in_its_last_words(tmp_path):
+    token = "hf_" + "x" * 34
+    error = f"Traceback (most recent call last):\n  File 'a.py'\nOSError: cannot push with {token}\n"
+    run = read_run(write_log(tmp_path / "job.out", with_bar(history(30)) + "\n" + error))
+    ending = run.ending
+    assert (run.steps_per_second, run.eta_seconds) == (1, None)
+    assert ending.startswith("OSError: cannot push with ")
+    assert token not in ending

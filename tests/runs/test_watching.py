@@ -163,3 +163,15 @@ def test_a_hung_mount_keeps_its_runs_and_stops_no_other(tmp_path, monkeypatch):
         finally:
             answering.set()
         live.until(lambda now: all(run.reachable for run in now.runs))
+
+
+def test_a_link_that_is_pointed_at_an_older_run_shows_that_run(tmp_path):
+    write_checkpoint(tmp_path / "a", 100)
+    write_checkpoint(tmp_path / "b", 50, history(50, scale=2), mtime=time.time() - 60)
+    latest = tmp_path / "latest"
+    latest.symlink_to("a")
+    with watching(latest) as live:
+        live.until_run(lambda run: run.step == 100)
+        latest.unlink()
+        latest.symlink_to("b")
+        assert live.until_run(lambda run: run.step == 50).findings == ()

@@ -35,7 +35,8 @@ class History(NamedTuple):
 
     def followed_by(self, other: History, after: int) -> History:
         """With the other's rows that lie after a step, and its summary if this has none."""
-        if self.closed_at is not None and self.closed_at >= (other.last_step or 0):
+        reach = other.last_step or 0
+        if reach < after or (self.closed_at is not None and self.closed_at >= reach):
             return self
         metrics = dict(self.metrics)
         for name, series in other.metrics.items():

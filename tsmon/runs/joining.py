@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from tsmon.runs.history import History
 from tsmon.runs.legs import Leg
 from tsmon.runs.placing import Ruler, is_training
-from tsmon.runs.state_files import Parsed
+from tsmon.runs.state_files import SAME_TIME, Parsed
 
 _MOST_EXACT_FIRST = ("events", "jsonl", "console")
+_SAME_JOB = 120.0  # seconds within which the logs of one job fall silent, buffers and shutdown included
 
 
 @dataclass
@@ -18,6 +19,7 @@ class Joined:
     history: History
     step: int | None  # the last that `history` speaks for
     written: float  # when its newest leg was saved or began, by the source's clock
+    ended: bool = False  # the state file says that training is over
     legs: list[Leg] = field(default_factory=list)  # that make up the history, in order, from one kind of log
     current: list[Leg] = field(default_factory=list)  # the newest leg, as each kind of log has it
     relaunched_at: int | None = None  # the first step trained since the state file was written
@@ -35,29 +37,50 @@ def ruler_of(saved: Parsed | None) -> Ruler:
     return Ruler(per_epoch and round(per_epoch, 3), interval or fields.logging_steps)
 
 
+def may_have_written(leg: Leg, saved: Parsed) -> bool:
+    return _may_have_written(leg, _start(saved))
+
+
+def _start(saved: Parsed | None) -> Joined:
+    if saved is None:
+        return Joined(History(), None, 0.0)
+    fields = saved.file.outline.fields
+    ended = saved.history.closed_at is not None or fields.told_to_stop or fields.step == fields.max_steps
+    return Joined(saved.history, fields.step, saved.file.entry.mtime, ended)
+
+
 def join(saved: Parsed | None, legs: Sequence[Leg]) -> Joined:
-    if saved:
-        joined = Joined(saved.history, saved.file.step, saved.file.entry.mtime)
-    else:
-        joined = Joined(History(), None, 0.0)
+    joined = _start(saved)
     ruler = ruler_of(saved)
     for leg in legs:
         leg.measure_by(ruler)
-    in_order = sorted(legs, key=_ended)
+    in_order = sorted(legs, key=_log_time)
     for kind in _MOST_EXACT_FIRST:
         training = [leg for leg in in_order if leg.log.kind == kind and leg.first_step is not None]
         if training:
-            _join_kind(joined, training)
+            _join_kind(joined, [leg for leg in training if not _lags_a_twin(leg, training)])
     if joined.step is None and legs:  # a job that only evaluates
         last = in_order[-1]
         joined.history, joined.step, joined.current = last.history, last.last_step, [last]
     return joined
 
 
-def _ended(leg: Leg) -> float:
+def _log_time(leg: Leg) -> float:
     """Legs of one file keep their order, as the sort is stable."""
     first = leg.log.legs[0].times
     return first.values[0] if first else leg.log.entry.mtime
+
+
+def _lags_a_twin(leg: Leg, legs: list[Leg]) -> bool:
+    """One job can write several logs, as with `tee` or one for each rank. The furthest serves."""
+    return not leg.times and any(
+        other.log is not leg.log
+        and other.first_step == leg.first_step
+        and (other.last_step or 0, other.log.path) > (leg.last_step or 0, leg.log.path)
+        and abs(other.log.entry.mtime - leg.log.entry.mtime) < _SAME_JOB
+        and leg.agrees_with(other.history)
+        for other in legs
+    )
 
 
 def _join_kind(joined: Joined, legs: list[Leg]) -> None:
@@ -67,7 +90,14 @@ def _join_kind(joined: Joined, legs: list[Leg]) -> None:
     if writer is None:
         later = [leg for leg in legs if _began_after(leg, joined.written) or _follows(leg, joined)]
     else:
-        later = legs[legs.index(writer) + 1 :]
+        # Times within a file, or its own order, survive a copy. The times of files do not.
+        later = [
+            leg
+            for leg in legs[legs.index(writer) + 1 :]
+            if leg.times
+            or leg.log is writer.log
+            or _is_newer(leg, max(joined.written, writer.log.entry.mtime))
+        ]
         chain = _chain_to(writer, legs[: legs.index(writer)], joined.history)
         # A log that fell silent before the newest leg began is of an earlier one, however alike.
         if joined.relaunched_at is None or writer.log.entry.mtime >= joined.written:
@@ -83,31 +113,44 @@ def _first(leg: Leg) -> int:
     return leg.first_step or 0
 
 
+def _is_newer(leg: Leg, moment: float) -> bool:
+    return leg.log.entry.mtime > moment + SAME_TIME
+
+
 def _began_after(leg: Leg, moment: float) -> bool:
     """Both the job's clock and the file server's must say so, as they may differ."""
-    times, mtime = leg.times, leg.log.entry.mtime
-    if not times:
-        return leg.is_last and mtime > moment
-    return (
-        min(times.values[0], mtime - (leg.log.legs[-1].times or times).values[-1] + times.values[0]) > moment
-    )
+    if not leg.times:
+        return leg.is_last and _is_newer(leg, moment)
+    began, last_row = leg.times.values[0], (leg.log.legs[-1].times or leg.times).values[-1]
+    return min(began, began + leg.log.entry.mtime - last_row) > moment
 
 
 def _follows(leg: Leg, joined: Joined) -> bool:
     return joined.step is None or (_first(leg) > joined.step and leg.log.entry.mtime >= joined.written)
 
 
+def _may_have_written(leg: Leg, joined: Joined) -> bool:
+    """A repeatable job that is launched again logs the same rows, so agreement alone is not enough."""
+    if leg.times:
+        relaunched = _began_after(leg, joined.written)
+    else:
+        progress = leg.log.facts.step if leg.is_last else None
+        behind = max(leg.last_step or 0, progress or 0) < (joined.history.last_step or 0)
+        # Rows alone may lag in a buffer, but a bar does not, and nothing does once the job has exited.
+        unbuffered = progress is not None or (joined.ended and _is_newer(leg, joined.written + _SAME_JOB))
+        relaunched = behind and unbuffered and _began_after(leg, joined.written)
+    return not relaunched and bool(leg.agrees_with(joined.history))
+
+
 def _writer(joined: Joined, legs: list[Leg]) -> Leg | None:
     if joined.step is None:
         return None
-    # A repeatable job that is launched again logs the same rows, so agreement alone is not enough.
-    earlier = [leg for leg in legs if not (leg.times and _began_after(leg, joined.written))]
-    agreeing = [leg for leg in earlier if leg.agrees_with(joined.history)]
-    if not joined.history.metrics:  # saved before the first row
-        agreeing = earlier[-1:]
-    last_row = joined.history.last_step or 0
-    reaching = [leg for leg in agreeing if (leg.last_step or 0) >= last_row]
-    return next(reversed(reaching or agreeing), None)
+    if not joined.history.metrics:  # saved before the first row, so only the times can tell
+        current = [leg for leg in legs if _follows(leg, joined)] if not joined.ended else []
+        return next(reversed(current), None)
+    possible = [leg for leg in legs if _may_have_written(leg, joined)]
+    reaching = [leg for leg in possible if (leg.last_step or 0) >= (joined.history.last_step or 0)]
+    return next(reversed(reaching or possible), None)
 
 
 def _chain_to(writer: Leg, earlier: list[Leg], history: History) -> list[Leg]:
@@ -135,7 +178,7 @@ def _supersede(joined: Joined, leg: Leg) -> None:
         joined.history = kept.followed_by(leg.history, first - 1)
     else:
         joined.history = leg.history
-    joined.step, joined.current = leg.last_step, [leg]
+    joined.step, joined.current, joined.ended = leg.last_step, [leg], False
     joined.written = leg.times.values[0] if leg.times else leg.log.entry.mtime
     joined.relaunched_at = first if joined.relaunched_at is None else min(first, joined.relaunched_at)
     if joined.approximate_from is None or joined.approximate_from >= first:

@@ -14,7 +14,7 @@ from tsmon.sources.tree import Changes, Entry, Root, is_checkpoint, role
 LOG_KINDS = ("events", "jsonl", "console")
 
 _LAUNCH = re.compile(r"(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*")  # the Trainer's event directory
-_LOG_DEPTH = 2  # how far below its run a log may lie
+_LOG_FOLDER = re.compile(r"(.*)/(?:logs(?:/[^/]+)?|runs)")
 _SNIFF_BYTES = 4096
 
 
@@ -85,10 +85,8 @@ class Layout:
             return folder
         if kind == "events" and (launch := _LAUNCH.fullmatch(folder)) and self._is_searched(launch[1]):
             return launch[1]
-        above = [path for path, _ in zip(_upwards(folder), range(_LOG_DEPTH + 1), strict=False)]
-        if kind == "console" and os.path.basename(folder) != "logs":
-            return None
-        return next((path for path in above if path in self.states), None)
+        inside = _LOG_FOLDER.fullmatch(folder)
+        return inside[1] if inside and inside[1] in self.states else None
 
     def name_of(self, run: str) -> str:
         for path in reversed([*_upwards(run)]):

@@ -26,9 +26,10 @@ class LogFile:
         self.params: dict[str, dict[str, Param]] = {}  # by the name of the file that would hold the same
         self._parser = _parser(kind)
         self._read_as: Entry | None = None
+        self._replaced_as: Entry | None = None
         self._offset = 0
         self._overlap = b""
-        self._repeats = False  # the file was replaced, and so far by the same rows
+        self._repeats: list[Row] | None = None  # since it was replaced, if it has held nothing new
 
     @property
     def facts(self) -> LogFacts:
@@ -59,7 +60,8 @@ class LogFile:
         if not data.startswith(self._overlap):
             if self.legs:
                 self.mishap = "was truncated or replaced; the rows read before that are kept"
-            self._parser, self._offset, self._overlap, self._repeats = _parser(self.kind), 0, b"", True
+            self._parser, self._offset, self._overlap, self._repeats = _parser(self.kind), 0, b"", []
+            self._replaced_as = entry
             return True
         self._offset += len(data) - kept
         self._overlap = data[-_OVERLAP_BYTES:]
@@ -72,11 +74,17 @@ class LogFile:
         return len(data) == kept + size and self._offset < entry.size and not self.facts.foreign
 
     def _add(self, row: Row) -> None:
-        self._repeats = self._repeats and any(leg.has(row) for leg in self.legs)
-        if not self._repeats:
-            if not self.legs or not self.legs[-1].takes(row):
+        rows, repeats = [row], self._repeats
+        if repeats is not None and any(leg.has(row) for leg in self.legs):
+            repeats.append(row)
+            if self.entry == self._replaced_as:
+                return
+            rows = repeats  # a stump would not grow by rows that are known: the same job runs again
+        self._repeats = None
+        for one in rows:
+            if not self.legs or not self.legs[-1].takes(one):
                 self.legs.append(Leg(self))
-            self.legs[-1].add(row)
+            self.legs[-1].add(one)
 
 
 def _parser(kind: str) -> LogParser:

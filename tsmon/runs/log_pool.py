@@ -7,12 +7,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from tsmon.runs.joining import ruler_of
+from tsmon.runs.joining import may_have_written, ruler_of
 from tsmon.runs.layout import Layout
 from tsmon.runs.legs import Leg
 from tsmon.runs.log_file import LogFile
 from tsmon.runs.model import Param
 from tsmon.runs.tracker import Tracker
+from tsmon.sources.tree import Entry
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
 
@@ -33,19 +34,33 @@ class LogPool:
         self._matches: dict[Leg, str] = {}
         self.files: dict[str, LogFile] = {}
 
-    def refresh(self, runs: Mapping[str, Tracker]) -> None:
-        """Follow the layout. A deleted log stays as long as its run has other files."""
+    def refresh(self) -> None:
+        """Follow the layout. A deleted log stays as long as its run has a state file."""
         found = self._layout.logs
-        for path, (kind, entry) in found.items():
+        names: dict[Entry, str] = {}
+        for path in sorted(found, key=lambda path: path not in self.files):
+            kind, entry = found[path]
+            if names.setdefault(entry, path) != path and entry.inode:  # a link to a log that is known
+                continue
             if path not in self.files or self.files[path].kind != kind:
                 self.files[path] = LogFile(path, kind, entry)
             self.files[path].entry = entry
         for path in self.files.keys() - found.keys():
             owners = {self._homes.get(path), *map(self._matches.get, self.files[path].legs)}
-            if not any(owner in runs and owner in self._layout.states for owner in owners):
-                for leg in self.files.pop(path).legs:
-                    self._matches.pop(leg, None)
-                self._homes.pop(path, None)
+            if owners.isdisjoint(self._layout.states):
+                self._drop(path)
+
+    def forget(self, run: str) -> None:
+        """Read a run's logs afresh, as its directory was cleared."""
+        for path in [path for path in self.files if self._homes.get(path) == run]:
+            self._drop(path)
+        self.refresh()
+        self.rehome()
+
+    def _drop(self, path: str) -> None:
+        for leg in self.files.pop(path).legs:
+            self._matches.pop(leg, None)
+        self._homes.pop(path, None)
 
     def rehome(self) -> None:
         """To be called when runs or logs have come or gone."""
@@ -59,23 +74,28 @@ class LogPool:
     def shares(self, runs: Mapping[str, Tracker]) -> dict[str, Share]:
         shares: defaultdict[str, Share] = defaultdict(lambda: Share([], []))
         consoles = Counter(os.path.dirname(path) for path, log in self.files.items() if log.legs)
+        nested: defaultdict[str, list[str]] = defaultdict(list)
+        for run in runs:
+            nested[os.path.dirname(run)].append(run)
         for path, log in self.files.items():
             if log.facts.foreign:
                 continue
-            if (home := self._homes.get(path)) is not None:
-                shares[home].legs.extend(log.legs)
-                shares[home].logs.append(log)
-                continue
-            own = self._own_run(log, alone=consoles[os.path.dirname(path)] == 1)
-            owner = own
+            home = self._homes.get(path)
+            owner = own = home or self._own_run(log, alone=consoles[os.path.dirname(path)] == 1)
+            # A log in a directory that holds other runs may be theirs, as in a hyperparameter search.
+            rivals = {name: runs[name] for name in nested.get(home, ())} if home else runs
             for previous, leg in zip([None, *log.legs], log.legs, strict=False):
                 resumed = previous is not None and not _starts_afresh(leg, log.legs[0])
-                tests = (_wrote,) if resumed and owner != own else (_wrote, _names_same_directory, _resumes)
-                owner = self._match(leg, runs, tests) or (owner if resumed else own)
+                sure = home or (resumed and owner != own)
+                tests = (_wrote,) if sure else (_wrote, _names_same_directory, _resumes)
+                at_home = not rivals or (home is not None and home in runs and _wrote(leg, runs[home]))
+                owner = (own if at_home else self._match(leg, rivals, tests)) or (owner if resumed else own)
                 if owner is not None:
                     shares[owner].legs.append(leg)
             # How the log ends, and what is wrong with it, concerns the run that it last spoke of.
-            if owner is not None and (log.legs or log.kind != "console" or self._layout.is_named(path)):
+            if owner is not None and (
+                home or log.legs or log.kind != "console" or self._layout.is_named(path)
+            ):
                 shares[owner].logs.append(log)
         return shares
 
@@ -86,6 +106,10 @@ class LogPool:
         folder = os.path.dirname(log.path)
         if not self._layout.is_given(folder):
             return log.path
+        output = log.params.get("training_args.bin", {}).get("output_dir")
+        above = os.path.dirname(folder)
+        if isinstance(output, str) and above.endswith("/" + os.path.normpath(output).lstrip("/")):
+            return above if self._layout.is_given(above) else folder
         holds_runs = any(run.startswith(folder + "/") for run in self._layout.states)
         return folder if log.kind != "console" or (alone and not holds_runs) else log.path
 
@@ -95,8 +119,8 @@ class LogPool:
             return self._matches[leg]
         for test in tests:
             found = [path for path, tracker in runs.items() if test(leg, tracker)]
-            if len(found) == 1 and test is _wrote:  # proof, which stands when the history moves on
-                self._matches[leg] = found[0]
+            if len(found) == 1 and test is _wrote and _reaches_save(leg, runs[found[0]]):
+                self._matches[leg] = found[0]  # proof, which stands when the history moves on
             if found:
                 return found[0] if len(found) == 1 else None
         return None
@@ -120,7 +144,13 @@ def logging_directory(run: str, arguments: Mapping[str, Param]) -> str | None:
 
 def _wrote(leg: Leg, tracker: Tracker) -> bool:
     saved = tracker.states.current
-    return bool(saved and leg.agrees_with(saved.history))
+    return bool(saved and may_have_written(leg, saved))
+
+
+def _reaches_save(leg: Leg, tracker: Tracker) -> bool:
+    """Less is no proof: the runs of a sweep share their first rows."""
+    saved = tracker.states.current
+    return bool(saved and (leg.last_step or 0) >= (saved.history.last_step or 0))
 
 
 def _names_same_directory(leg: Leg, tracker: Tracker) -> bool:
@@ -136,11 +166,13 @@ def _resumes(leg: Leg, tracker: Tracker) -> bool:
     if not saved or leg.log.entry.mtime < saved.file.entry.mtime or not leg.history.epochs:
         return False
     fields, ruler = saved.file.outline.fields, ruler_of(saved)
-    if not ruler.steps_per_epoch or not ruler.interval or fields.step >= (fields.max_steps or 0):
+    planned = leg.log.facts.max_steps or fields.max_steps or 0
+    extended = fields.step == fields.max_steps
+    if not ruler.steps_per_epoch or not ruler.interval or fields.step >= planned:
         return False
     first = leg.history.epochs.values[0] * ruler.steps_per_epoch if leg.approximate else leg.first_step or 0
     near = fields.step < first <= fields.step + _RESUME_ROWS * ruler.interval
-    return near and leg.log.facts.max_steps in (None, fields.max_steps)
+    return near and (extended or planned == fields.max_steps)
 
 
 def _starts_afresh(leg: Leg, first: Leg) -> bool:

@@ -99,7 +99,7 @@ class Reader:
         self._scanning = changes.scanning
         if changes.files:
             known = len(self._logs.files)
-            self._logs.refresh(self._runs)
+            self._logs.refresh()
             if (
                 before != (len(layout.states), len(layout.logs))
                 or known != len(self._logs.files)
@@ -195,21 +195,27 @@ class Reader:
         self._shares = shares
 
     def _assemble(self) -> None:
-        states, now = self._layout.states, time.monotonic()
         for path in list(self._unassembled | self._emptied.keys()):
-            if path in states or path in self._shares or self._is_closed(path):
+            if path in self._layout.states or path not in self._runs or not self._runs[path].states.current:
                 self._emptied.pop(path, None)
-                tracker = self._tracker(path)
-                if path in self._unread or self._awaits_match(path):
-                    continue
+            elif time.monotonic() - self._emptied.setdefault(path, time.monotonic()) >= _LINGER:
+                self._remove(path)
+                self._logs.forget(path)
+                self._reshare()
+            else:
+                self._unassembled.discard(path)
+                continue
+            if path not in self._layout.states and path not in self._shares and not self._is_closed(path):
+                self._remove(path)
+            elif (tracker := self._tracker(path)).path in self._unread or self._awaits_match(path):
+                continue
+            else:
                 tracker.assemble(*self._shares.get(path, _NO_SHARE))
-            elif not (path in self._runs and self._runs[path].states.current) or (
-                now - self._emptied.setdefault(path, now) >= _LINGER
-            ):
-                for table in (self._runs, self._emptied, self._paces):
-                    table.pop(path, None)
-                self._logs.refresh(self._runs)
             self._unassembled.discard(path)
+
+    def _remove(self, path: str) -> None:
+        for table in (self._runs, self._emptied, self._paces):
+            table.pop(path, None)
 
     def _awaits_match(self, path: str) -> bool:
         """A log is no run of its own until the runs that it could belong to have been read."""

@@ -11,14 +11,13 @@ from tsmon.formats.rows import BadFile, number
 from tsmon.runs.model import Param
 from tsmon.runs.params import clean, parse_params
 from tsmon.runs.problems import Problem, problem_from
-from tsmon.runs.state_files import StateFiles
+from tsmon.runs.state_files import SAME_TIME, StateFiles
 from tsmon.sources.base import Source, Span
 from tsmon.sources.tree import Entry
 
 _MAX_BYTES = 8 << 20  # a config with every label of a large classifier
 _PARAMS = ("training_args.bin", "args.json", "adapter_config.json", "config.json")
 _RESULTS = "train_results.json"
-_SAME_SAVE = 1.0  # seconds within which a script writes its closing files
 _LATER_RUN = 60.0  # results this much newer than the run's own state file are not its companions
 
 
@@ -58,7 +57,7 @@ class SideFiles:
 
     def results_epoch(self, last_write: float) -> float | None:
         """The epoch at which training ended, if a results file was written after all else."""
-        if self._results and self._results[0].mtime >= last_write - _SAME_SAVE:
+        if self._results and self._results[0].mtime >= last_write - SAME_TIME:
             return self._results[1]
         return None
 

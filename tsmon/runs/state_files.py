@@ -17,7 +17,7 @@ from tsmon.runs.problems import Problem, problem_from
 from tsmon.sources.base import Source, Span, read_one
 from tsmon.sources.tree import Entry, is_checkpoint
 
-_SAME_TIME = 1.0  # a clone or a copy writes files within a second of each other, in any order
+SAME_TIME = 1.0  # a clone or a copy writes files within a second of each other, in any order
 _SAVES_REMEMBERED = 200
 
 
@@ -74,7 +74,7 @@ class StateFiles:
             self._whole.pop(path, None)
             self.problems.pop(path, None)
         self._read_outlines(changed)
-        self._choose()
+        self._choose([self._whole[path] for path in changed if path in self._whole])
         self._sort_by_lineage()
         self._seen = dict(entries)
 
@@ -103,12 +103,12 @@ class StateFiles:
         if not isinstance(error, FileNotFoundError):  # rotated away since it was listed
             self.problems[path] = problem_from(error, entry, self._source.skew)
 
-    def _choose(self) -> None:
+    def _choose(self, arrived: list[StateFile]) -> None:
         """The newest file, unless another one carries on from it."""
         earlier = self.current
-        while files := self._candidates():
+        while files := self._candidates(arrived):
             newest = max(file.entry.mtime for file in files)
-            recent = (file for file in files if file.entry.mtime >= newest - _SAME_TIME)
+            recent = (file for file in files if file.entry.mtime >= newest - SAME_TIME)
             start = max(recent, key=lambda file: (file.length, file.entry.mtime))
             if earlier and earlier.file in files and _is_start_of(start, earlier):
                 start = earlier.file
@@ -120,15 +120,14 @@ class StateFiles:
                 self.current = self._sequel(parsed, files) or parsed
                 return
 
-    def _candidates(self) -> list[StateFile]:
-        files = list(self._whole.values())
-        # Data already read outlives its file, which may be torn or rotated away, until a newer one comes.
-        last = self.current and self.current.file
-        if last and last not in files and all(file.entry.mtime <= last.entry.mtime for file in files):
-            files = [file for file in files if file.path != last.path] + [last]
-            if last.path in self._whole:  # put back from a backup, say
-                files[-1] = self._whole[last.path]
-        return files
+    def _candidates(self, arrived: list[StateFile]) -> list[StateFile]:
+        """Data already read outlives its file, which may be torn or rotated away, until another comes."""
+        files, last = list(self._whole.values()), self.current
+        if not last or last.file.path in self._whole:
+            return files
+        newer = any(file.entry.mtime > last.file.entry.mtime for file in files)
+        other_run = any(file in files and not _is_of_run(file, last) for file in arrived)
+        return files if newer or other_run else [*files, last.file]
 
     def _sequel(self, parsed: Parsed, files: list[StateFile]) -> Parsed | None:
         """The longest file that holds this one's rows and more. Only scrambled times leave one."""

@@ -17,6 +17,7 @@ from tsmon.runs.log_file import LogFile
 from tsmon.runs.model import SEVERITIES, Checkpoint, Finding, Param, Run
 from tsmon.runs.params import clean, combine
 from tsmon.runs.problems import Problem
+from tsmon.runs.secrets import hide_credentials
 from tsmon.runs.side_files import SideFiles
 from tsmon.runs.state_files import StateFiles
 from tsmon.runs.status import end_of, patience_of, stop_reason
@@ -152,7 +153,8 @@ class Tracker:
         state, eta, silence = data.state, None, now - (data.updated or now)
         if state == "running" and silence > (self._stale_after or self._timing.patience):
             state = "stale"
-        if state == "running" and data.steps_per_second and data.max_steps and data.step is not None:
+        alive = state == "running" and not data.ending
+        if alive and data.steps_per_second and data.max_steps and data.step is not None:
             # The job has gone on since its last write, but for all we know no further than its next.
             unseen = min(silence, self._timing.gap or 0.0)
             eta = max((data.max_steps - data.step) / data.steps_per_second - unseen, 0.0)
@@ -224,4 +226,5 @@ class Tracker:
 
     def _ending(self, logs: Sequence[LogFile], written: float) -> str | None:
         last = [log for log in logs if log.facts.ending and log.entry.mtime >= written - _LAST_WORDS]
-        return max(last, key=lambda log: log.entry.mtime).facts.ending if last else None
+        ending = max(last, key=lambda log: log.entry.mtime).facts.ending if last else None
+        return ending and hide_credentials(ending)
