@@ -159,6 +159,11 @@ def delay(run: Run, kind: str, onset: int) -> int | None:
     return len(loss.before(next(raised) + 1)) - 1 - onset
 
 
+def is_noted(run: Run, kind: str) -> bool:
+    findings = Diagnosis().update(replace(run, best=None))
+    return any(finding.kind == kind and finding.metric != "grad_norm" for finding in findings)
+
+
 def print_injections(healthy: list[Run]) -> None:
     hosts = [
         run
@@ -166,16 +171,18 @@ def print_injections(healthy: list[Run]) -> None:
         if len(run.metrics.get("loss", ())) >= HOST_ROWS and not reward_metric(run.metrics)
     ]
     print(f"\nFaults put into {len(hosts)} healthy curves, at {len(ONSETS)} places each\n")
-    print("| Finding | Fault | Caught | Median delay, rows | 90th percentile |\n|---|---|---|---|---|")
+    print("| Finding | Fault | Caught | Only a note | Median delay | 90th percentile |")
+    print("|---|---|---|---|---|---|")
     for kind, words, inject in FAULTS:
-        delays = []
+        delays, noted = [], 0
         for run in hosts:
             for row in (int(share * len(run.metrics["loss"])) for share in ONSETS):
                 if sick := inject(run, row):
                     delays.append(delay(sick, kind, 0 if kind == "not_learning" else row))
+                    noted += delays[-1] is None and is_noted(sick, kind) and not is_noted(run, kind)
         caught = sorted(rows for rows in delays if rows is not None)
         middle, late = (caught[len(caught) * tenths // 10] if caught else "" for tenths in (5, 9))
-        print(f"| `{kind}` | {words} | {len(caught)} of {len(delays)} | {middle} | {late} |")
+        print(f"| `{kind}` | {words} | {len(caught)} of {len(delays)} | {noted} | {middle} | {late} |")
 
 
 def print_replays(healthy: list[Labelled]) -> None:

@@ -151,6 +151,38 @@ def test_noisy_small_batches_are_no_fault(noise):
     assert ever({"loss": healthy(300, noise)}, every=1) == []
 
 
+def small_batches():
+    """A noisy loss that has done most of its falling: from 1.3 to 1."""
+    return healthy(1400, noise=0.15)[400:]
+
+
+def test_rare_hard_batches_are_one_note():
+    loss = small_batches()
+    loss[300::110] = [4.5] * 7
+    assert ever({"loss": loss}, every=1) == [("spike", "note", "loss", 301)]
+    (finding,) = diagnose({"loss": loss}, every=1)
+    assert finding.message.endswith("hard batches can do that; 6 more spikes followed, the last at step 961.")
+
+
+@pytest.mark.parametrize("jump", [{"at600": 30}, {"at600": 4.5, "at601": 4.4, "at602": 4.3}])
+def test_among_hard_batches_a_jump_that_is_extreme_or_lasts_is_a_warning(jump):
+    loss = having(small_batches(), at300=4.5, at400=4.5, at500=4.5, **jump)
+    assert found({"loss": loss}, every=1) == [
+        ("spike", "warning", "loss", 601),
+        ("spike", "note", "loss", 301),
+    ]
+
+
+@pytest.mark.parametrize(
+    "params", [{"group_by_length": True}, {"train_sampling_strategy": "group_by_length"}]
+)
+def test_the_sawtooth_of_batches_sorted_by_length_is_no_warning(params):
+    loss = [value * (2.2 if 100 <= row < 106 else 1) for row, value in enumerate(healthy())]
+    assert [f[:2] for f in found({"loss": loss})] == [("spike", "warning")]
+    assert [f[:2] for f in found({"loss": loss}, params=params)] == [("spike", "note")]
+    assert [f[:2] for f in found({"loss": having(loss, at100=9)}, params=params)] == [("spike", "warning")]
+
+
 def test_warm_up_epoch_drops_and_short_runs_are_no_faults():
     warming = {"loss": [2.0] * 100 + healthy()[40:], "learning_rate": [*range(110), *range(110, 0, -1)]}
     assert ever(warming) == []
@@ -185,6 +217,23 @@ def test_overfit_is_a_note_while_the_runs_own_metric_improves(peak, severity):
 def test_a_noisy_plateau_or_one_bad_evaluation_is_no_overfit():
     assert found({"loss": healthy(), "eval_loss": healthy(2000, noise=0.05)[-200:]}) == []
     assert ever({"loss": healthy(60), "eval_loss": {100: 2, 200: 1.5, 300: 2.5, 400: 1.4}}) == []
+
+
+def test_one_high_evaluation_does_not_clear_the_zigzags():
+    zigzags = [2, 1.5, 1.54, 1.2, 1.24, 1.0, 1.04]
+    assert found({"loss": healthy(8), "eval_loss": [*zigzags, 1.2]}) == []
+    assert found({"loss": healthy(9), "eval_loss": [*zigzags, 1.2, 1.25]}) == [
+        ("overfit", "warning", "eval_loss", 60)
+    ]
+
+
+def test_a_slow_start_that_is_on_course_is_learning():
+    assert ever({"loss": [0.6931 - 0.04 * (row / 200) ** 2 for row in range(200)]}) == []
+
+
+def test_a_short_noisy_run_that_may_have_fallen_by_a_fifth_is_not_judged():
+    loss = [level + swing for level in [1.0] * 6 + [0.9] * 24 for swing in (-0.12, 0.12)]
+    assert found({"loss": loss}, every=1, state="finished") == []
 
 
 def test_not_learning_waits_for_its_share_of_the_run_and_believes_the_evaluation():

@@ -10,7 +10,8 @@ from tsmon.analysis import rises
 from tsmon.analysis.breakdown import breakdown
 from tsmon.analysis.curve import Marks, directory_name
 from tsmon.analysis.metrics import is_evaluation, is_evaluation_loss, is_loss, reward_metric
-from tsmon.analysis.scan import Leap, Scan
+from tsmon.analysis.rises import Incident
+from tsmon.analysis.scan import Scan
 from tsmon.analysis.trends import not_learning, overfit
 from tsmon.runs.model import Finding, Run
 from tsmon.runs.series import Series
@@ -61,28 +62,28 @@ class Diagnosis:
         error = broken if broken and broken.severity == "error" else None
         findings = [broken] if broken and not error else []
         onset = math.inf if error is None or error.step is None else error.step
-        leaps: list[Leap] = []
+        leaps: list[Incident] = []
         if judge_loss:
             scan = self._scans["loss"]
             error, onset = rises.diverged(run, scan, error) or (error, onset)
             leaps = _before(onset, scan, rises.incidents(run, scan))
-            findings += rises.spikes(run, "loss", leaps)
+            findings += rises.loss_spikes(run, leaps)
             overfits = (overfit(run, name, onset) for name in run.metrics if is_evaluation_loss(name))
             findings += list(filter(None, overfits))[:LISTED_OVERFITS]
             always_zero = ends_in_zero and 1 not in self._nonzero.passed
             if not error and (flat := not_learning(run, always_zero)):
                 findings.append(flat)
         if "grad_norm" in run.metrics:
-            findings += rises.spikes(run, "grad_norm", self._gradient_leaps(run, onset, leaps))
+            findings += rises.spikes(run, "grad_norm", "note", self._gradient_leaps(run, onset, leaps))
         earlier = [finding for finding in findings if (finding.step or 0) < onset]
         return [error, *earlier] if error else earlier
 
-    def _gradient_leaps(self, run: Run, onset: float, loss_leaps: list[Leap]) -> list[Leap]:
+    def _gradient_leaps(self, run: Run, onset: float, loss_leaps: list[Incident]) -> list[Incident]:
         """Those that are not part of a spike of the loss."""
         scan, loss_steps = self._scans["grad_norm"], self._scans["loss"].series.steps
         ends = [leap.stop for leap in loss_leaps]
 
-        def is_apart(leap: Leap) -> bool:
+        def is_apart(leap: Incident) -> bool:
             start, stop = (
                 bisect_left(loss_steps, scan.series.steps[row]) for row in (leap.start, leap.stop - 1)
             )
@@ -115,7 +116,7 @@ class Diagnosis:
         return Finding("memory", "note", peak, step, message)
 
 
-def _before(onset: float, scan: Scan, leaps: list[Leap]) -> list[Leap]:
+def _before(onset: float, scan: Scan, leaps: list[Incident]) -> list[Incident]:
     return [leap for leap in leaps if scan.series.steps[leap.stop - 1] < onset]
 
 

@@ -42,6 +42,7 @@ class Leap(NamedTuple):
     peak: int
     level: float
     far: float  # it is not back while above this
+    scatter: float  # of the rows before, on a log scale; NaN if they cannot tell
     stop: int = 0  # the first row that was back
 
 
@@ -81,25 +82,27 @@ class Scan:
             stop = start + min(start // self._rule.block_share or 1, BLOCK_ROWS)
             values = finite(series.values[start:stop])
             top = max(values) if values else -math.inf
-            bar = block.bar if top <= block.bar else max(block.bar, self._scatter_bar(block))
+            bar, scatter = block.bar, math.nan
+            if top > bar and (scatter := self._scatter(block)) > 0:
+                exponent = min(self._rule.deviations * scatter, _LARGEST_EXPONENT)
+                bar = max(bar, block.level * math.exp(exponent))
             quiet = block.leap is None and top <= bar
-            self.leap = None if quiet else self._follow(block, min(stop, rows), bar)
+            self.leap = None if quiet else self._follow(block, min(stop, rows), bar, scatter)
             if stop > rows:
                 return
             block = self._close(block, stop, values, top if quiet else -math.inf)
             self.blocks.append(block)
             self._stops.append(stop)
 
-    def _scatter_bar(self, block: Block) -> float:
-        """The value that the curve's relative scatter could reach. Slow, so asked only at need."""
+    def _scatter(self, block: Block) -> float:
+        """The curve's relative noise. Slow, so asked only at need."""
         rows = self.series.values[max(block.stop - SCATTER_ROWS, 0) : block.stop]
         logs = [math.log(value) for value in finite(rows) if value > 0]
         if len(logs) < 2 or block.level <= 0:
-            return block.bar
-        deviation = median([abs(b - a) for a, b in pairwise(logs)])  # 0.95 of it, for normal noise
-        return block.level * math.exp(min(self._rule.deviations * deviation, _LARGEST_EXPONENT))
+            return math.nan
+        return median([abs(b - a) for a, b in pairwise(logs)])  # 0.95 deviations, for normal noise
 
-    def _follow(self, block: Block, stop: int, bar: float) -> Leap | None:
+    def _follow(self, block: Block, stop: int, bar: float, scatter: float) -> Leap | None:
         """Go row by row through a block that is not quiet."""
         values, leap = self.series.values, block.leap
         for row, value in enumerate(values[block.stop : stop], block.stop):
@@ -108,9 +111,9 @@ class Scan:
             if leap is None:
                 if value > bar:
                     far = max(block.bar, block.level + (FAR_RATIO - 1) * abs(block.level))
-                    leap = Leap(row, row, block.level, far)
+                    leap = Leap(row, row, block.level, far, scatter)
             elif value > values[leap.peak]:
-                leap = Leap(leap.start, row, leap.level, leap.far)
+                leap = Leap(leap.start, row, leap.level, leap.far, leap.scatter)
             elif value < leap.far and 2 * value < leap.level + values[leap.peak]:
                 self.leaps.append(leap._replace(stop=row))
                 leap = None

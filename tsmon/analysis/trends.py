@@ -81,7 +81,8 @@ def _rise(series: Series) -> _Rise | None:
     # Among many noisy evaluations the lowest is a lucky one, so stretches are compared, not points.
     stretch = len(later) // 4 + 1
     risen = median(later[-stretch:]) - median(values[row : row + stretch])
-    if risen <= max(needed / 2, ZIGZAGS * median(against) if against else 0):
+    held = min(risen, min(later[-2:]) - lowest)  # one high evaluation may be a zigzag itself
+    if risen <= needed / 2 or (against and held <= ZIGZAGS * median(against)):
         return None
     return _Rise(lowest, step, len(later) > 1)
 
@@ -101,7 +102,11 @@ def not_learning(run: Run, always_zero: bool) -> Finding | None:
             f"loss has been exactly 0 from step {first} to {last}; check that the labels are not all masked."
         )
         return Finding("not_learning", "warning", "loss", first, message)
-    if not _had_its_chance(run, loss) or _fell(loss.values) or _evaluation_fell(run):
+    if not _had_its_chance(run, loss):
+        return None
+    # A run that is on course to lose FALL by its end is learning, if slowly, as DPO often is.
+    due = FALL * (min(last / run.max_steps, 1) if run.max_steps else 1)
+    if _fell(loss.values, due) or _evaluation_fell(run, due):
         return None
     fifth = len(loss) // 5
     message = (
@@ -136,7 +141,7 @@ def _opening(values: Sequence[float]) -> float:
     return mean(_thinned(values[: len(values) // 50 or 1]))
 
 
-def _fell(values: Sequence[float]) -> bool:
+def _fell(values: Sequence[float], due: float) -> bool:
     """Whether a later fifth of the curve lies below its start. What cannot be told counts as yes."""
     fifth = len(values) // 5
     early = mean(_thinned(values[:fifth]))
@@ -147,17 +152,18 @@ def _fell(values: Sequence[float]) -> bool:
     noise = median([abs(b - a) for a, b in pairwise(values[-_SAMPLE // 5 :])])  # about one deviation
     # The very first rows tell what a fifth hides: a quick fall, or a rise that was never made good.
     doubt = 3 * noise / math.sqrt(min(len(values) // 50 or 1, _SAMPLE))
-    if abs(opening - late) > max(doubt, FALL * abs(opening)):
+    if abs(opening - late) > max(doubt, due * abs(opening)):
         return opening > late
     doubt = 2 * noise / math.sqrt(min(fifth, _SAMPLE))
-    return early - late > max(FALL * abs(early), doubt) or doubt > HIDDEN_FALL * abs(early)
+    could_be = early - late + math.sqrt(2) * doubt  # both means are in doubt
+    return early - late > max(due * abs(early), doubt) or could_be > HIDDEN_FALL * abs(early)
 
 
-def _evaluation_fell(run: Run) -> bool:
+def _evaluation_fell(run: Run, due: float) -> bool:
     """Evaluation has no batch noise, so it can show a slow gain that the training loss hides."""
     for name, series in run.metrics.items():
         if is_evaluation_loss(name) and (found := extreme(series, "min")):
             first = series.values[0]
-            if found[0] < first - FALL * abs(first):
+            if found[0] < first - due * abs(first):
                 return True
     return False
