@@ -97,6 +97,26 @@ def test_a_second_incident_of_a_kind_is_news():
     assert watch.see(run_at(260, findings=(NAN._replace(step=250),))) == ["nonfinite"]
 
 
+def test_a_spike_whose_peak_moves_is_told_again_only_if_it_gets_worse():
+    note = SPIKE._replace(severity="note")
+    watch = Watch(run_at(30))
+    assert watch.see(run_at(45, findings=(note,))) == ["spike"]
+    assert watch.see(run_at(55, findings=(note._replace(step=50),))) == []
+    assert watch.see(run_at(65, findings=(SPIKE._replace(step=60),))) == ["spike"]
+    both = (SPIKE._replace(step=70), SPIKE._replace(step=180))
+    watch.see(run_at(200, findings=both))
+    assert [event.step for event in watch.events] == [180]
+    assert watch.see(run_at(210, findings=both)) == []
+
+
+def test_bests_that_fall_between_saves_are_noted_once():
+    missing = Finding("best_missing", "note", "eval_loss", 30, "not on disk")
+    watch = Watch(run_at(20))
+    assert watch.see(run_at(50, findings=(missing,))) == ["best_missing"]
+    assert watch.see(run_at(90)) == []
+    assert watch.see(run_at(100, findings=(missing._replace(step=90),))) == []
+
+
 def test_a_resumed_job_is_not_blamed_for_the_old_error_but_is_for_repeating_it():
     old = run_at(150, "stale", saved=[100, 150], findings=(NAN,), best=best_at(150))
     watch = Watch(old)

@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from tsmon.analysis.rises import moved_spikes
 from tsmon.runs.model import SEVERITIES, Finding, Kind, Run, Severity, Snapshot, State
 from tsmon.text import duration, figure
 
-_CONDITIONS = ("mixed", "memory")  # these last, and their step moves, so a later step is no new incident
+# These last, and their step moves, so a later step is no new incident.
+_CONDITIONS = ("mixed", "memory", "best_missing")
 
 
 class Event(NamedTuple):
@@ -134,7 +136,7 @@ def _changes(track: Track, run: Run, now: float, familiar: bool) -> tuple[Track,
         events += _best(run)
     else:
         best = track.best
-    known, findings = _findings(track.known, run, run.step or 0)
+    known, findings = _findings(track, run)
     events += findings
     if begun or run.state != track.state:
         events += _ending(run, now)
@@ -190,11 +192,13 @@ def _incident(finding: Finding) -> _Incident:
     return finding.kind, None if finding.kind == "nonfinite" else finding.metric
 
 
-def _findings(
-    before: Mapping[_Incident, _Known], run: Run, step: int
-) -> tuple[dict[_Incident, _Known], list[Event]]:
+def _findings(track: Track, run: Run) -> tuple[dict[_Incident, _Known], list[Event]]:
+    step = run.step or 0
     present = {_incident(finding) for finding in run.findings}
-    known = {key: value for key, value in before.items() if key[0] != "unreadable" or key in present}
+    known = {key: value for key, value in track.known.items() if key[0] != "unreadable" or key in present}
+    for spike, was in moved_spikes(track.run.findings, run.findings).items():
+        if _incident(was) in known:  # else a resume has undone it
+            known[_incident(spike)] = known[_incident(was)]._replace(until=step)
     events = []
     for finding in run.findings:
         old = known.get(_incident(finding))
