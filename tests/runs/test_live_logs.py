@@ -255,7 +255,8 @@ def test_every_public_jsonl_log_gives_the_losses_in_it():
 
 def with_bar(rows, total=1000):
     def bar(step):
-        return f"\r{100 * step // total:3}%|#  | {step}/{total} [{step // 60:02}:{step % 60:02}<01:00,  1.00it/s]"
+        clock = f"{step // 60:02}:{step % 60:02}"
+        return f"\r{100 * step // total:3}%|#  | {step}/{total} [{clock}<01:00,  1.00it/s]"
 
     return bar(0) + "".join(f"{bar(row['step'])}\r    \r{printed([row])}{bar(row['step'])}" for row in rows)
 
@@ -330,6 +331,7 @@ def test_a_rerun_over_the_same_log_is_followed_live(tmp_path, cleared):
             shutil.rmtree(run)
         write_log(log, factory_lines(history(20)))
         live.until_run(lambda run: run.findings or run.step == 20)
+        time.sleep(1.1)  # rows that come sooner may be the rest of a copy
         append(log, factory_lines(history(40)[2:]))
         assert steps(live.until_run(lambda run: (run.state, run.step) == ("running", 40))) == [10, 20, 30, 40]
 

@@ -115,8 +115,9 @@ def test_a_run_shows_from_its_event_file_before_any_checkpoint(tmp_path):
     run = restore_real(tmp_path, "killed")
     for checkpoint in run.glob("checkpoint-*"):
         shutil.rmtree(checkpoint)
+    run.rename(tmp_path / "two\nlines")
     early = read_run(tmp_path)
-    assert (early.name, early.step, early.max_steps, early.source) == ("killed", 185, 300, None)
+    assert (early.name, early.step, early.max_steps, early.source) == ("two\nlines", 185, 300, None)
     assert early.params["learning_rate"] == 0.003
     assert early.best[:3] == ("eval_accuracy", "max", "trainer")
 

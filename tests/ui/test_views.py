@@ -99,6 +99,16 @@ def test_a_log_that_ends_badly_is_an_error_and_is_announced_once(sweep):
     assert not Alerts(time.time()).announce(dead, screen.state)
 
 
+def test_a_spike_whose_peak_moves_rings_once(sweep):
+    def with_spikes(*steps):
+        spikes = tuple(Finding("spike", "warning", "loss", step, "It jumped.") for step in steps)
+        return with_first_run(sweep, state="running", findings=spikes)
+
+    alerts, state = Alerts(time.time()), Screen(sweep).state
+    rang = [alerts.announce(with_spikes(*steps), state) for steps in ([], [100], [110], [110, 250])]
+    assert rang == [False, True, False, True]
+
+
 def test_the_demo_gives_no_advice(sweep):
     screen = Screen(with_first_run(sweep, findings=(), remarks=("Add the console log.",)))
     screen.board.advises = False
@@ -129,7 +139,7 @@ def test_a_host_that_does_not_answer_is_disconnected_not_stale(sweep):
 
 def test_loading_and_emptiness_explain_themselves(sweep):
     assert "Looking for runs in runs" in Screen(Snapshot(loading=True)).text
-    assert "loading 7 more" in Screen(sweep._replace(pending=7)).lines[0]
+    assert "loading 7 more" in Screen(sweep._replace(loading=True, pending=7)).lines[0]
     empty = Screen(Snapshot()).text
     assert "No runs yet in runs" in empty and "trainer_state.json" in empty
 

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from tsmon.commands.messages import say, silence, write_stderr
 from tsmon.runs.monitor import Monitor
-from tsmon.ui.feed import Feed
+from tsmon.ui.feed import Feed, has_first_screen
 
 _FIRST_RUNS = 0.2  # seconds to wait for the runs; less than importing Textual takes
 _SWITCH_INTERVAL = 0.001  # seconds; at Python's 5 ms, a busy reader thread makes keys feel slow
@@ -42,7 +42,7 @@ def _has_terminal() -> bool:
 
 
 def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
-    gc.disable()  # until the imports are done: they make many objects and no garbage
+    gc.disable()  # until the feed has loaded: that makes many objects and no garbage
     sys.setswitchinterval(_SWITCH_INTERVAL)
     feed = Feed(monitor)
 
@@ -63,16 +63,14 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
 
     with Terminal(not args.no_mouse, ask_background) as terminal:
         # Importing Textual takes longer than reading a few runs, so those are shown first.
-        # A screen that is still loading waits until it can answer keys.
+        # A screen whose runs are still being read waits until it can answer keys.
         board.snapshot = feed.first(_FIRST_RUNS)
-        if not board.snapshot.loading:
+        if has_first_screen(board.snapshot):
             terminal.show(compose(board, *terminal.size).lines, board.look)
 
         from tsmon.ui.app import MonitorApp
 
         app = MonitorApp(feed, board, terminal, saved)
-        gc.freeze()
-        gc.enable()
         app.run()
     if saved:
         saved.save(board.state)

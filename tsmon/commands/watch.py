@@ -71,7 +71,7 @@ def _watch(monitor: Monitor, memory: Memory, hooks: Sequence[Hook], args: argpar
             hook.tend()
         if lines and not _print(lines, essential=not hooks and not args.until_done):
             return 0
-        if args.until_done and memory.done and not snapshot.pending:
+        if args.until_done and memory.done:
             return _conclude(memory, hooks)
         changed.wait(_TEND if any(hook.unfinished for hook in hooks) else _IDLE)
 

@@ -13,8 +13,10 @@ from tsmon.sources.tree import Changes, Entry, Root, is_checkpoint, role
 
 LOG_KINDS = ("events", "jsonl", "console")
 
-_LAUNCH = re.compile(r"(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*")  # the Trainer's event directory
-_LOG_FOLDER = re.compile(r"(.*)/(?:logs(?:/[^/]+)?|runs)")
+_LAUNCH = re.compile(
+    r"(?s)(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*"
+)  # the Trainer's event directory
+_LOG_FOLDER = re.compile(r"(?s)(.*)/(?:logs(?:/[^/]+)?|runs)")
 _SNIFF_BYTES = 4096
 
 

@@ -6,6 +6,7 @@ from tsmon.formats.rows import BadFile, LogFacts, LogParser, Row
 from tsmon.runs.legs import Leg
 from tsmon.runs.model import Param
 from tsmon.runs.params import clean
+from tsmon.runs.state_files import SAME_TIME
 from tsmon.sources.base import Source, read_one
 from tsmon.sources.tree import Entry
 
@@ -26,7 +27,7 @@ class LogFile:
         self.params: dict[str, dict[str, Param]] = {}  # by the name of the file that would hold the same
         self._parser = _parser(kind)
         self._read_as: Entry | None = None
-        self._replaced_as: Entry | None = None
+        self._replaced_at = 0.0
         self._offset = 0
         self._overlap = b""
         self._repeats: list[Row] | None = None  # since it was replaced, if it has held nothing new
@@ -61,7 +62,7 @@ class LogFile:
             if self.legs:
                 self.mishap = "was truncated or replaced; the rows read before that are kept"
             self._parser, self._offset, self._overlap, self._repeats = _parser(self.kind), 0, b"", []
-            self._replaced_as = entry
+            self._replaced_at = entry.mtime
             return True
         self._offset += len(data) - kept
         self._overlap = data[-_OVERLAP_BYTES:]
@@ -77,7 +78,7 @@ class LogFile:
         rows, repeats = [row], self._repeats
         if repeats is not None and any(leg.has(row) for leg in self.legs):
             repeats.append(row)
-            if self.entry == self._replaced_as:
+            if self.entry.mtime <= self._replaced_at + SAME_TIME:
                 return
             rows = repeats  # a stump would not grow by rows that are known: the same job runs again
         self._repeats = None

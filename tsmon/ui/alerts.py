@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from tsmon.analysis.rises import moved_spikes
 from tsmon.charts.spec import Line
 from tsmon.runs.model import Finding, Kind, Run, Snapshot
 from tsmon.ui import run_words
-from tsmon.ui.feed import is_loaded
 from tsmon.ui.lines import quiet
 from tsmon.ui.state import ViewState
 
@@ -48,6 +48,8 @@ class Alerts:
             if run is before:
                 continue
             told = self._told.setdefault(run.path, set())
+            moved = moved_spikes(before.findings, run.findings) if before else {}
+            told.update(_incident(new) for new, old in moved.items() if old.severity == new.severity)
             fresh = {
                 _incident(f): f for f in run.findings if f.severity != "note" and _incident(f) not in told
             }
@@ -55,7 +57,7 @@ class Alerts:
             if self._is_live(run, before):
                 news += [(run, finding) for finding in fresh.values()]
         self._runs = {run.path: run for run in snapshot.runs}
-        self._loaded = self._loaded or is_loaded(snapshot)
+        self._loaded = self._loaded or not snapshot.loading
         return sorted(news, key=lambda pair: pair[1].severity != "error")
 
     def _is_live(self, run: Run, before: Run | None) -> bool:

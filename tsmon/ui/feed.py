@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 import time
 from collections.abc import Callable
@@ -11,11 +12,13 @@ from tsmon.runs.monitor import Monitor
 
 _LOADING_PAUSE = 0.1  # seconds between snapshots while runs pour in, so that drawing leaves time to read
 _PAUSE = 0.02  # seconds between others: fifty busy runs need no more frames than the eye can follow
-_EXTRAS_AFTER = 2.0  # seconds; the latest that file events and plotext start, if loading takes longer
+_EVENTS_AFTER = 2.0  # seconds; the latest that file events start, if loading takes longer
+_PLOTEXT_AFTER = 30.0  # the same for plotext, whose import would slow both loading and keys
 
 
-def is_loaded(snapshot: Snapshot) -> bool:
-    return not (snapshot.loading or snapshot.pending)
+def has_first_screen(snapshot: Snapshot) -> bool:
+    """Whether the runs found so far have been read, though a search or a long log may go on."""
+    return not snapshot.loading or bool(snapshot.runs and not snapshot.pending)
 
 
 class Feed:
@@ -26,16 +29,17 @@ class Feed:
         self._changed = threading.Event()
         self._loaded = threading.Event()
         self._stopped = False
-        self._may_read = threading.Event()
-        self._may_read.set()
+        self._following = threading.Event()
+        self._out_of_time = False
         monitor.start(self._on_change)
 
     def _on_change(self) -> None:
         self._changed.set()
-        self._may_read.wait()
+        if not self._following.is_set() and (self._out_of_time or has_first_screen(self.monitor.snapshot())):
+            self._following.wait()
 
     def first(self, patience: float) -> Snapshot:
-        """All the runs if they are found and read in this many seconds, else what there is by then.
+        """The first screen's runs if they are read in this many seconds, else what there is by then.
 
         The readers then rest until `follow`. Importing Textual beside them would take three times as long.
         """
@@ -44,14 +48,14 @@ class Feed:
             self._changed.clear()
             snapshot = self.monitor.snapshot()
             left = deadline - time.monotonic()
-            if not snapshot.loading or left <= 0:
-                self._may_read.clear()
+            if has_first_screen(snapshot) or left <= 0:
+                self._out_of_time = True
                 return snapshot
             self._changed.wait(left)
 
     def follow(self, deliver: Callable[[Snapshot | Exception], object]) -> None:
         """`deliver` is called from another thread, first with the present state."""
-        self._may_read.set()
+        self._following.set()
         self._changed.set()
         threading.Thread(target=self._pass_on, args=(deliver,), name="tsmon-feed", daemon=True).start()
         threading.Thread(target=self._start_extras, name="tsmon-extras", daemon=True).start()
@@ -72,14 +76,19 @@ class Feed:
                 deliver(error)
                 return
             deliver(snapshot)
-            if is_loaded(snapshot):
+            if not snapshot.loading:
                 self._loaded.set()
             time.sleep(_LOADING_PAUSE if snapshot.loading else _PAUSE)
 
     def _start_extras(self) -> None:
         from tsmon.charts.chart import warm_up
 
-        self._loaded.wait(_EXTRAS_AFTER)
+        self._loaded.wait(_EVENTS_AFTER)
         if not self._stopped:
             self.monitor.start_events()
+            self._loaded.wait(_PLOTEXT_AFTER)
             warm_up()
+        # Modules and first columns are no garbage, and a full collection of them would stall keys.
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()

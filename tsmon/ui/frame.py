@@ -10,7 +10,6 @@ from tsmon.ui import keys
 from tsmon.ui.board import Board
 from tsmon.ui.comparison import comparison_view
 from tsmon.ui.details import details
-from tsmon.ui.feed import is_loaded
 from tsmon.ui.filters import matching_names
 from tsmon.ui.grid import grid
 from tsmon.ui.help import help_view
@@ -79,7 +78,7 @@ def _why_empty(board: Board) -> list[Line]:
         ]
     where = ", ".join(board.paths) if len(board.paths) <= 3 else count(len(board.paths), "PATH")
     where = "the current directory" if where == "." else where
-    if not is_loaded(snapshot):
+    if snapshot.loading:
         return [text(f"Looking for runs in {where}…")]
     return [
         text(f"No runs yet in {where}", bold=True),
@@ -93,7 +92,7 @@ def _header(board: Board, width: int) -> Line:
     runs = snapshot.runs
     total = count(len(runs), "run")
     parts = [text(f"{len(board.listed)} of {total}", ACCENT) if state.filters.get("runs") else text(total)]
-    if not is_loaded(snapshot):
+    if snapshot.loading:
         parts.append(text(f"loading{f' {snapshot.pending} more' if snapshot.pending else ''}…", ACCENT))
     states = Counter(run.state if run.reachable else "disconnected" for run in runs)
     worst = Counter(map(severity, runs))
