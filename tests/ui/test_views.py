@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.files import SAMPLES, history, needs_samples, write_checkpoint, write_state
 from tests.support.screen import Screen, has_braille, snapshot_of
-from tsmon.runs.model import Notice, Patience, Snapshot
+from tsmon.runs.model import Finding, Notice, Patience, Snapshot
 from tsmon.text import figure
 from tsmon.ui.alerts import Alerts
 from tsmon.ui.look import Look
