@@ -94,7 +94,9 @@ def following(size: str, title: str, repeats: int) -> Iterator[Figure]:
             rows = [_with_other_metrics(host.live.ordinary()) for _ in range(_NEW_ROWS - 1)]
             before = host.relay.carried
             on_disk = host.live.save_checkpoint(*rows, host.live.spike())
-            delays.append(terminal.change(curves) - on_disk)
+            delays.append(
+                terminal.wait_for(lambda screen: f"step {host.live.step}/" in screen.text) - on_disk
+            )
             terminal.settle(curves, _QUIET_SECONDS)
             sizes.append((host.relay.carried - before) / 1e3)
     yield Figure(f"{title}: checkpoint to screen", "s", delays, 1.5)

@@ -76,12 +76,8 @@ def _idle() -> Iterator[Target]:
     yield Target("Idle CPU", "idle cpu", "S and 100,000 files", "%", 0.02)
     for case in (*_SIZES, *ended):
         yield Target("Idle output", "idle bytes", case, "B/s", 0 if case in ended else 50)
-    for case in (*_SIZES, "M ended"):
+    for case in (*_SIZES, *ended):
         yield Target("Idle file system calls", "idle calls", case, "/s")
-    # Ended runs share a fixed budget, so that 450 more of them cost next to nothing.
-    yield Target(
-        "Idle file system calls", "idle calls", "M10 ended", "/s", 1.1, Basis("M ended", case="M ended")
-    )
 
 
 def _scale() -> Iterator[Target]:

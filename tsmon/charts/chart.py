@@ -17,6 +17,7 @@ from tsmon.runs.model import Run
 __all__ = ["PLOTEXT_CURVES", "draw", "prepare", "warm_up", "would_flatten"]
 
 PLOTEXT_CURVES = 2  # it takes 5-10 ms a curve, and a key should be answered in about 25
+_PLOTEXT_DOTS = 2500  # it takes about 2 ms a thousand, and a long noisy run fills a band of 4,000 or more
 _INKS = 255  # a cell's style is one byte
 _SAME_INK = re.compile(rb"\0*([^\0])(?:\1|\0)*", re.DOTALL)  # blank cells take their neighbour's
 _INKED = re.compile("[^ ]+")
@@ -50,7 +51,8 @@ def draw(curves: Sequence[Curve], view: View, width: int, height: int, small: bo
     inks = _Inks()
     strokes, size = inks.of_strokes(layout.strokes), (layout.columns, layout.rows)
     is_few = 0 < max(len(strokes), len(layout.behind)) <= PLOTEXT_CURVES
-    if _plotext_paint and is_few and not small and not view.ascii:
+    is_thin = is_few and sum(sum(trace.stops) - sum(trace.starts) for trace, _ in strokes) <= _PLOTEXT_DOTS
+    if _plotext_paint and is_thin and not small and not view.ascii:
         cells = _plotext_paint(strokes, *size)
     else:
         cells = raster.paint(strokes, *size, view.ascii)

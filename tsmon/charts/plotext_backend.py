@@ -19,6 +19,13 @@ _COLOUR = re.compile(r"\x1b\[(?:0|38;5;([0-9]+))m")
 plotext.terminal.limit(False, False)
 
 
+class _SharedMarker(plotext.marker):  # type: ignore[misc]
+    """plotext copies the marker for each point, a fifth of its time, and then only reads the copies."""
+
+    def __copy__(self) -> _SharedMarker:
+        return self
+
+
 def paint(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int) -> Cells:
     """Put down each trace in its ink, a number from 1 to 255."""
     figure = plotext.figure
@@ -37,7 +44,7 @@ def paint(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int) -> Cell
     for trace, ink in strokes:
         xs, ys, joined = _corners(trace)
         if xs:
-            marker = plotext.marker("braille", pixel=plotext.pixel(foreground=ink))
+            marker = _SharedMarker("braille", pixel=plotext.pixel(foreground=ink))
             signal = figure.signal(xs, ys, marker=marker)
             for index in joined:
                 signal.line(index)

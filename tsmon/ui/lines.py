@@ -53,7 +53,7 @@ def part_of(rows: range, total: int) -> str:
 
 
 def plain(line: Line) -> str:
-    return "".join(piece.text for piece in line)
+    return "".join([piece.text for piece in line])
 
 
 def cells_of(words: str) -> int:

@@ -8,14 +8,15 @@ from __future__ import annotations
 import colorsys
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import compress, count
+from operator import ne
 from typing import TypeAlias
 
 from rich.cells import get_character_cell_size
 
 from tsmon.charts.spec import Line, Piece
 from tsmon.text import printable
-from tsmon.ui.lines import ACCENT, YELLOW, is_narrow
+from tsmon.ui.lines import ACCENT, YELLOW, is_narrow, plain
 from tsmon.ui.look import Look
 
 _Pen: TypeAlias = "tuple[int | None, bool, bool]"  # colour, dim, bold
@@ -45,9 +46,7 @@ class Painter:
         for row, (line, before) in enumerate(zip(lines, self._lines, strict=True)):
             if line != before:
                 cells, narrow = _cells(adapt(line, look))
-                out += self._row(
-                    row, cells, narrow and is_narrow("".join(p.text for p in before)) is not None
-                )
+                out += self._row(row, cells, narrow and is_narrow(plain(before)) is not None)
                 self._cells[row] = cells
         self._lines = lines
         return "".join(out)
@@ -60,7 +59,7 @@ class Painter:
             return [f"\x1b[{row + 1}H\x1b[K", *self._write(new)]
         padded = old + [_BLANK] * (len(new) - len(old))
         spans: list[list[int]] = []
-        for column in [column for column, cell in enumerate(new) if cell != padded[column]]:
+        for column in compress(count(), map(ne, new, padded)):
             if spans and column - spans[-1][1] <= _JUMP:
                 spans[-1][1] = column + 1
             else:
@@ -120,6 +119,20 @@ def _basic(index: int) -> int | None:
     return (1, 3, 2, 6, 4, 5)[round(hue * 6) % 6]
 
 
+class _Cells(dict[str, _Cell]):
+    """One object for each glyph in a pen, so that cells are made and compared without running Python."""
+
+    def __init__(self, pen: _Pen) -> None:
+        super().__init__({" ": _BLANK})
+        self._pen = pen
+
+    def __missing__(self, glyph: str) -> _Cell:
+        return self.setdefault(glyph, (glyph, self._pen))
+
+
+_cells_in = lru_cache(256)(_Cells)
+
+
 def _cells(line: Line) -> tuple[list[_Cell], bool]:
     """The line's cells up to the last that is not blank, and whether each glyph is surely one wide."""
     cells: list[_Cell] = []
@@ -127,10 +140,7 @@ def _cells(line: Line) -> tuple[list[_Cell], bool]:
     for words, colour, dim, bold in line:
         pen = (colour, dim, bold)
         narrow = narrow and is_narrow(words) is not None
-        if pen == _PLAIN or " " not in words:
-            cells += zip(words, repeat(pen))
-        else:
-            cells += [_BLANK if glyph == " " else (glyph, pen) for glyph in words]
+        cells += map(_cells_in(pen).__getitem__, words)
     while cells and cells[-1] == _BLANK:
         cells.pop()
     return cells, narrow
