@@ -109,6 +109,15 @@ def test_a_spike_whose_peak_moves_rings_once(sweep):
     assert rang == [False, True, False, True]
 
 
+def test_a_skipped_step_is_not_flagged_as_nan_and_notes_that_do_not_fit_are_pointed_to(sweep):
+    skipped = Finding("nonfinite", "note", "grad_norm", 50, "It was infinite once. " * 5)
+    overfit = Finding("overfit", "note", "eval_loss", 100, "It rose. " * 12)
+    assert "· overflow" in Screen(with_first_run(sweep, findings=(skipped,))).lines[2]
+    screen = Screen(with_first_run(sweep, findings=(skipped, overfit)))
+    assert "· overfit" in screen.lines[2]
+    assert screen.lines[-2].endswith("It rose.  enter: more")
+
+
 def test_the_demo_gives_no_advice(sweep):
     screen = Screen(with_first_run(sweep, findings=(), remarks=("Add the console log.",)))
     screen.board.advises = False

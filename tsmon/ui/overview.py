@@ -58,12 +58,17 @@ def status(board: Board, run: Run, width: int) -> Line:
 
 def findings(board: Board, run: Run, width: int, most: int) -> Block:
     lines: list[Line] = []
-    for note in run_words.notes(run, board.advises) or [quiet("✓ no findings")] * bool(run.metrics):
+    left_out = False
+    notes = run_words.notes(run, board.advises) or [quiet("✓ no findings")] * bool(run.metrics)
+    for index, note in enumerate(notes):
         wrapped = [gap(1) + line for line in wrap(note, width - 2, indent=2)]
         is_aside = note[-1].dim and lines
         if not is_aside or len(lines) + len(wrapped) <= most:
             lines += wrapped
-    if len(lines) > most > 0:
+        else:
+            left_out |= index < len(run.findings) + bool(run.ending)
+    shown = lines[:most]
+    if shown and (left_out or len(lines) > most):
         more = quiet("  enter: more")
-        lines[most - 1] = clip(lines[most - 1], width - 1 - width_of(more)) + more
-    return Block(lines[:most])
+        shown[-1] = clip(shown[-1], width - 1 - width_of(more)) + more
+    return Block(shown)

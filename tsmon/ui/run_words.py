@@ -100,8 +100,7 @@ def facts(run: Run, now: float) -> list[Line]:
     if run.updated is not None and run.state != "stale":
         told.append(text(f"updated {age(run, now)} ago" if age(run, now) else "updated just now"))
     if run.patience:
-        used, limit = run.patience
-        told.append(text(f"patience {limit}" if used is None else f"patience {used}/{limit}"))
+        told.append(text(f"patience {run.patience.used}/{run.patience.limit}"))
     if run.epoch is not None:
         told.append(text(f"epoch {figure(run.epoch, 3)}"))
     if speed := run.steps_per_second:
@@ -115,9 +114,19 @@ def flag(run: Run) -> Line:
         return text("✗ see log", RED)
     if not run.findings:
         return ()
-    worst = run.findings[0]
+    worst = _by_interest(run)[0]
     sign, colour = _SIGNS[worst.severity]
-    return text(f"{sign} {_KINDS.get(worst.kind, worst.kind)}", colour, dim=colour is None)
+    word = "overflow" if _has_passed(worst) else _KINDS.get(worst.kind, worst.kind)
+    return text(f"{sign} {word}", colour, dim=colour is None)
+
+
+def _has_passed(found: Finding) -> bool:
+    """A skipped step is routine under fp16, and must not read like a ruined run."""
+    return (found.kind, found.severity) == ("nonfinite", "note")
+
+
+def _by_interest(run: Run) -> list[Finding]:
+    return sorted(run.findings, key=_has_passed)
 
 
 def finding(run: Run, found: Finding, named: bool = False) -> Line:
@@ -135,7 +144,7 @@ def ending(run: Run, named: bool = False) -> Line:
 def notes(run: Run, remarks: bool) -> list[Line]:
     """All that there is to say about a run in sentences, the gravest first."""
     lines = [ending(run)] if run.ending else []
-    lines += (finding(run, found) for found in run.findings)
+    lines += (finding(run, found) for found in _by_interest(run))
     if run.approximate_from is not None:
         lines.append(
             quiet(f"· steps from {run.approximate_from} on are estimated: the log does not give them")
