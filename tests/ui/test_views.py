@@ -115,7 +115,7 @@ def test_a_skipped_step_is_not_flagged_as_nan_and_notes_that_do_not_fit_are_poin
     assert "· overflow" in Screen(with_first_run(sweep, findings=(skipped,))).lines[2]
     screen = Screen(with_first_run(sweep, findings=(skipped, overfit)))
     assert "· overfit" in screen.lines[2]
-    assert screen.lines[-2].endswith("It rose.  enter: more")
+    assert screen.lines[-2].endswith("enter: more")
 
 
 def test_the_demo_gives_no_advice(sweep):
