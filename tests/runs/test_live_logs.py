@@ -18,36 +18,13 @@ from tests.support.files import (
     write_state,
 )
 from tests.support.live import kinds, points, read_run, read_runs, watching
+from tests.support.printing import factory_lines, printed, with_bar, write_log
 from tsmon.runs import log_file
 from tsmon.runs.monitor import read_once
 
 CONSOLE = PROJECT / "tests" / "fixtures" / "console"
 CAPTURES = sorted(path for path in CONSOLE.glob("v*/*.log") if path.with_suffix(".json").exists())
 EARLIER = time.time() - 60
-
-
-def printed(rows):
-    """As transformers 4 prints rows with the bar off: rounded, and with no step."""
-    shown = ({name: round(value, 4) for name, value in row.items() if name != "step"} for row in rows)
-    return "".join(
-        f"{ {**{k: v for k, v in row.items() if k != 'epoch'}, 'epoch': row['epoch']} }\n" for row in shown
-    )
-
-
-def factory_lines(rows):
-    lines = (
-        {
-            "current_steps": row["step"],
-            "total_steps": 1000,
-            "loss": round(row["loss"], 4),
-            "lr": row["learning_rate"],
-            "epoch": row["epoch"],
-            "elapsed_time": f"0:{row['step'] // 60:02}:{row['step'] % 60:02}",
-        }
-        for row in rows
-        if "loss" in row
-    )
-    return "".join(json.dumps(line) + "\n" for line in lines)
 
 
 def append(path, text):
@@ -251,22 +228,6 @@ def test_every_public_jsonl_log_gives_the_losses_in_it():
                 checked += 1
                 assert points(read_run(log))[-1] == losses[-1], log
     assert checked >= 10
-
-
-def with_bar(rows, total=1000):
-    def bar(step):
-        clock = f"{step // 60:02}:{step % 60:02}"
-        return f"\r{100 * step // total:3}%|#  | {step}/{total} [{clock}<01:00,  1.00it/s]"
-
-    return bar(0) + "".join(f"{bar(row['step'])}\r    \r{printed([row])}{bar(row['step'])}" for row in rows)
-
-
-def write_log(path, text, mtime=None):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text)
-    if mtime:
-        os.utime(path, (mtime, mtime))
-    return path
 
 
 def test_the_summary_of_a_first_leg_does_not_end_its_extension(tmp_path):

@@ -14,6 +14,7 @@ from tsmon.analysis.metrics import goal_of
 from tsmon.commands.loading import check_metrics, load, report_unreadable
 from tsmon.commands.messages import UsageError, emit, say
 from tsmon.runs.model import Goal, Run, Saved
+from tsmon.sources.tree import is_checkpoint
 from tsmon.text import figure, listing, printable
 
 
@@ -45,16 +46,18 @@ def run(args: argparse.Namespace) -> int:
     top = pick(standings.values(), key=lambda standing: standing.value)
     on_disk = [(standing.saved, one) for one, standing in standings.items() if standing.saved]
     best = f"the best {metric}, {_describe(top.value, top.step, top.run)},"
+    # Of a checkpoint given alone, the neighbours were not looked at.
+    best += " is not among the PATHs" if is_checkpoint(os.path.basename(top.run.path)) else " is not on disk"
     if not on_disk:
-        say(f"{best} is not on disk, nor is any other checkpoint with that metric")
+        say(f"{best}, nor is any other checkpoint with that metric")
         return 1
     saved, owner = pick(on_disk, key=lambda pair: pair[0].value)
     if pick(saved.value, top.value) != saved.value:
-        say(f"{best} is not on disk; the best that is has {_describe(saved.value, saved.step, owner)}")
+        say(f"{best}; the best that is has {_describe(saved.value, saved.step, owner)}")
         if args.exact:
             return 1
     elif saved.value == top.value and not (top.saved and top.saved.step == top.step):
-        say(f"{best} is not on disk; step {saved.step} of {owner.name} equals it")
+        say(f"{best}; step {saved.step} of {owner.name} equals it")
     path = printable(saved.checkpoint) if sys.stdout.isatty() else saved.checkpoint
     emit(os.fsencode(path) + b"\n")
     return 0

@@ -10,7 +10,7 @@ from tsmon.runs.joining import Joined
 from tsmon.runs.log_file import LogFile
 from tsmon.runs.model import Finding, Run, Severity
 from tsmon.runs.problems import Problem
-from tsmon.runs.state_files import StateFile, StateFiles
+from tsmon.runs.state_files import SAME_TIME, StateFile, StateFiles
 from tsmon.runs.timing import Timing
 from tsmon.sources.tree import Entry, role
 from tsmon.text import duration, listing
@@ -18,16 +18,19 @@ from tsmon.text import duration, listing
 _PROBLEMS_LISTED = 5  # a clone without Git LFS has one for every checkpoint
 
 
-def survives(file: StateFile, joined: Joined) -> bool:
-    """Whether a state file is from before the point from which training was launched again."""
-    if joined.relaunched_at is None:
+def survives(file: StateFile, states: StateFiles, joined: Joined) -> bool:
+    """Whether a state file is still of the run, where training has been launched again."""
+    if joined.relaunched_at is None or not states.current:
         return True
-    first_steps = (series.steps[0] for series in joined.history.metrics.values() if series.steps[0])
-    return min(first_steps, default=0) <= file.step < joined.relaunched_at
+    # A rerun with the same seed saves files that look like the start of the run before.
+    saved_since = file.entry.mtime > states.current.file.entry.mtime + SAME_TIME
+    if saved_since and file.step <= (joined.step or 0):
+        return all(leg.agrees_with(states.current.history) for leg in joined.current)
+    return not joined.restarted and file.step < joined.relaunched_at
 
 
 def mixed(directory: str, states: StateFiles, joined: Joined) -> tuple[Finding, ...]:
-    others = [*states.foreign, *(file for file in states.own if not survives(file, joined))]
+    others = [*states.foreign, *(file for file in states.own if not survives(file, states, joined))]
     others.sort(key=lambda file: file.length)
     if not others:
         return ()

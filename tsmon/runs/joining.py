@@ -23,6 +23,7 @@ class Joined:
     legs: list[Leg] = field(default_factory=list)  # that make up the history, in order, from one kind of log
     current: list[Leg] = field(default_factory=list)  # the newest leg, as each kind of log has it
     relaunched_at: int | None = None  # the first step trained since the state file was written
+    restarted: bool = False  # nothing of the state file's history is left
     approximate_from: int | None = None
 
 
@@ -78,6 +79,7 @@ def _lags_a_twin(leg: Leg, legs: list[Leg]) -> bool:
         and other.first_step == leg.first_step
         and (other.last_step or 0, other.log.path) > (leg.last_step or 0, leg.log.path)
         and abs(other.log.entry.mtime - leg.log.entry.mtime) < _SAME_JOB
+        and (leg.log.facts.ending or not other.log.facts.ending)  # else it is a rerun of one that died
         and leg.agrees_with(other.history)
         for other in legs
     )
@@ -177,7 +179,7 @@ def _supersede(joined: Joined, leg: Leg) -> None:
     if is_training(kept.metrics.keys()):
         joined.history = kept.followed_by(leg.history, first - 1)
     else:
-        joined.history = leg.history
+        joined.history, joined.restarted = leg.history, joined.step is not None
     joined.step, joined.current, joined.ended = leg.last_step, [leg], False
     joined.written = leg.times.values[0] if leg.times else leg.log.entry.mtime
     joined.relaunched_at = first if joined.relaunched_at is None else min(first, joined.relaunched_at)

@@ -17,6 +17,7 @@ _LAUNCH = re.compile(
     r"(?s)(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*"
 )  # the Trainer's event directory
 _LOG_FOLDER = re.compile(r"(?s)(.*)/(?:logs(?:/[^/]+)?|runs)")
+_SURE = ("state", "events", "jsonl")  # names that tell a file's kind
 _SNIFF_BYTES = 4096
 
 
@@ -119,25 +120,29 @@ class Layout:
 
     def _kind(self, path: str, entry: Entry) -> str:
         known = role(os.path.basename(path))
-        if path not in self._files or known in ("state", *LOG_KINDS) or (known and self._is_searched(path)):
+        if path not in self._files or (known and (known in _SURE or self._is_searched(path))):
             return known
         if path in self.logs and self.logs[path][1].size:
             return self.logs[path][0]
-        if entry.problem or path.endswith(".json"):
-            return "state"
-        (head,) = self._source.read([Span(path, 0, _SNIFF_BYTES)])
-        return "state" if isinstance(head, OSError) else _sniff(head)
+        (head,) = [OSError()] if entry.problem else self._source.read([Span(path, 0, _SNIFF_BYTES)])
+        if isinstance(head, OSError):
+            return "console" if known == "console" else "state"
+        return _sniff(head, path)
 
 
-def _sniff(head: bytes) -> str:
-    """What a file of any name holds."""
-    from tsmon.formats import jsonl, tfevents
+def _sniff(head: bytes, path: str) -> str:
+    """What a file of any name holds. The name decides only where the start does not."""
+    from tsmon.formats import tfevents
 
     text = head.decode(encoding_of(head), "ignore")
     if re.match(r'\s*\{\s*"', text):
-        return (
-            "jsonl" if '"global_step":' not in text and "}\n" in text and jsonl.recognises(head) else "state"
-        )
+        if re.search(r'"(log_history|global_step)"', text):
+            return "state"
+        if re.search(r'"(total_steps|global_step/max_steps)"', text.partition("\n")[0]):
+            return "jsonl"
+        return "console" if role(os.path.basename(path)) == "console" else "state"
+    if path.endswith(".json") and not re.search(r"'epoch': |%\|", text):
+        return "state"
     if b"\0" not in head.lstrip(b"\0"):  # a log that was truncated under its writer starts with zeros
         return "console"
     return "events" if tfevents.recognises(head) else "state"  # so that weights are refused unread

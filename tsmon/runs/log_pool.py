@@ -97,7 +97,23 @@ class LogPool:
                 home or log.legs or log.kind != "console" or self._layout.is_named(path)
             ):
                 shares[owner].logs.append(log)
+        for path, log in self.files.items():
+            if path in shares and not log.legs and (host := self._run_of_rowless(log, shares, runs)):
+                shares[host].logs.extend(shares.pop(path).logs)
         return shares
+
+    def _run_of_rowless(
+        self, log: LogFile, shares: Mapping[str, Share], runs: Mapping[str, Tracker]
+    ) -> str | None:
+        """A PATH with no rows, such as stderr or a job that died at once, has only its name to go by."""
+        stem = os.path.splitext(log.path)[0]
+        found = {
+            run
+            for run, share in shares.items()
+            if any(other.legs and os.path.splitext(other.path)[0] == stem for other in share.logs)
+        }
+        found = found or {path for path, tracker in runs.items() if tracker.is_unfinished}
+        return found.pop() if len(found) == 1 and (log.facts.ending or log.facts.step) else None
 
     def _own_run(self, log: LogFile, alone: bool) -> str | None:
         """The run that a log makes by itself: its directory, unless that would lump jobs together."""

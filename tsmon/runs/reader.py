@@ -11,6 +11,7 @@ from tsmon.runs.layout import Layout
 from tsmon.runs.log_file import LogFile
 from tsmon.runs.log_pool import LogPool, Share, logging_directory
 from tsmon.runs.model import Notice, Snapshot
+from tsmon.runs.secrets import hide_credentials
 from tsmon.runs.tracker import Tracker
 from tsmon.sources.base import Source, Unreachable
 from tsmon.sources.timed import Timed
@@ -276,8 +277,9 @@ class Reader:
                 yield Notice(typed, "missing", f"{typed}: no such file or directory")
             elif self._fault(path, root.kind):
                 yield Notice(typed, "unreachable", f"{typed}: {root.problem or layout.closed[path]}")
-            elif log and log.complete and not log.legs and not log.problem:
-                yield Notice(typed, "problem", f"{typed}: no rows of a Trainer in it so far")
+            elif log and log.complete and not (log.legs or log.problem or log.facts.step):
+                ending = f"; it ends: {hide_credentials(log.facts.ending)}" if log.facts.ending else ""
+                yield Notice(typed, "problem", f"{typed}: no rows of a Trainer in it so far{ending}")
         for path, cause in layout.closed.items():
             if path not in roots and layout.is_given(path):
                 yield Notice(prefix + path, "problem", f"{prefix}{path}: {cause}")

@@ -16,9 +16,9 @@ from tsmon.sources.base import Source, Span
 from tsmon.sources.tree import Entry
 
 _MAX_BYTES = 8 << 20  # a config with every label of a large classifier
-_PARAMS = ("training_args.bin", "args.json", "adapter_config.json", "config.json")
+_PARAMS = (("training_args.bin",), ("args.json",), ("adapter_config.json", "config.json"))
 _RESULTS = "train_results.json"
-_LATER_RUN = 60.0  # results this much newer than the run's own state file are not its companions
+_LATER_RUN = 60.0  # files this much newer than the run's own state file are not its companions
 
 
 class SideFiles:
@@ -62,12 +62,17 @@ class SideFiles:
         return None
 
     def _of_current_run(self, files: Mapping[str, Entry], states: StateFiles) -> list[str]:
-        """One file of each name. A checkpoint's is written with its state, so it cannot be stale."""
+        """Each kind of file from one place. A checkpoint's are written with its state, so are not stale."""
         folders = [file.folder for file in reversed(states.own) if file.folder != self._directory]
-        if not any(file.folder == self._directory for file in states.foreign):
-            folders.append(self._directory)
-        candidates = ((os.path.join(folder, name) for folder in folders) for name in _PARAMS)
-        return [path for paths in candidates if (path := next(filter(files.__contains__, paths), None))]
+        other_run = [file.entry.mtime for file in states.foreign if file.folder == self._directory]
+
+        def present(folder: str, names: tuple[str, ...]) -> list[str]:
+            since = other_run[0] + _LATER_RUN if other_run and folder == self._directory else -math.inf
+            paths = (os.path.join(folder, name) for name in names)
+            return [path for path in paths if path in files and files[path].mtime > since]
+
+        found = ((present(folder, names) for folder in (*folders, self._directory)) for names in _PARAMS)
+        return [path for places in found for path in next(filter(None, places), [])]
 
     def _parse(self, path: str, entry: Entry, data: bytes | OSError) -> dict[str, Param] | Problem:
         try:

@@ -11,23 +11,22 @@ from dataclasses import replace
 from tsmon.analysis.best import find_best
 from tsmon.analysis.findings import Diagnosis
 from tsmon.runs import explaining
+from tsmon.runs.activity import activity_of
 from tsmon.runs.joining import Joined, join
 from tsmon.runs.legs import Leg
 from tsmon.runs.log_file import LogFile
 from tsmon.runs.model import SEVERITIES, Checkpoint, Finding, Param, Run
 from tsmon.runs.params import clean, combine
 from tsmon.runs.problems import Problem
-from tsmon.runs.secrets import hide_credentials
 from tsmon.runs.side_files import SideFiles
 from tsmon.runs.state_files import StateFiles
 from tsmon.runs.status import end_of, patience_of, stop_reason
 from tsmon.runs.timing import Timing, axes_of, measure, wall_times
 from tsmon.sources.base import Source
-from tsmon.sources.tree import Entry
+from tsmon.sources.tree import Entry, is_checkpoint
 
 _ETA_STEP = 15.0  # seconds by which an ETA runs down before that is published
 _CLOCKS_DIFFER = 60.0  # a write seen as it happens, but stamped this far from now, shows a wrong clock
-_LAST_WORDS = 10.0  # a log that fell silent this long before other files did is not about their end
 
 
 class Tracker:
@@ -53,6 +52,11 @@ class Tracker:
     @property
     def arguments(self) -> Mapping[str, Param]:
         return self._side.layers.get("training_args.bin") or self._side.layers.get("args.json", {})
+
+    @property
+    def is_unfinished(self) -> bool:
+        fields = self.states.current and self.states.current.file.outline.fields
+        return bool(fields and fields.step < (fields.max_steps or 0) and not fields.told_to_stop)
 
     @property
     def wants_retry(self) -> bool:
@@ -81,8 +85,10 @@ class Tracker:
             return
 
         history, prefix = joined.history, self._source.prefix
-        live = [leg.log for leg in joined.current if leg.is_last]
-        step = max([joined.step, *(log.facts.step or 0 for log in live)])
+        own = (*self.states.own, saved.file) if saved else ()
+        saved_at = max((file.entry.mtime for file in own), default=0.0)
+        planned = self._max_steps(joined, joined.step)
+        activity = activity_of(joined, logs, saved_at, planned)
         epoch = history.epochs.values[-1] if history.epochs else None
         epoch_step = int(history.epochs.steps[-1]) if history.epochs else None
         if (
@@ -92,10 +98,6 @@ class Tracker:
             and fields.step >= joined.step
         ):
             epoch, epoch_step = fields.epoch, fields.step
-        saves = [file.entry.mtime for file in (*self.states.own, saved.file)] if saved else []
-        written = max(
-            [*saves, *(log.entry.mtime for log in logs if log in live or not log.complete)], default=0.0
-        )
         self._timing = measure(joined, self.states.saves)
         run = Run(
             name=self._name,
@@ -103,10 +105,10 @@ class Tracker:
             state="running",
             source=prefix + saved.file.path if saved else None,
             logs=tuple(dict.fromkeys(prefix + leg.log.path for leg in legs)),
-            step=step,
-            max_steps=self._max_steps(joined, step),
+            step=activity.step,
+            max_steps=planned,
             epoch=epoch if epoch is not None and math.isfinite(epoch) else None,
-            updated=self._by_our_clock(written, step),
+            updated=self._by_our_clock(activity.written, activity.step),
             steps_per_second=self._timing.steps_per_second,
             metrics=history.metrics,
             asides=history.asides,
@@ -117,7 +119,7 @@ class Tracker:
             approximate_from=joined.approximate_from,
             checkpoints=self._checkpoints(joined),
             params=self._current_params(joined),
-            ending=self._ending(logs, written),
+            ending=activity.ending,
         )
         if fields:
             saved_step = fields.step if joined.relaunched_at is None else -1
@@ -126,13 +128,14 @@ class Tracker:
             best = find_best(run, None, None, -1)
         run = replace(run, best=best)
         run = replace(run, patience=patience_of(run, fields))
-        if end := end_of(run, joined, fields, self._side.results_epoch(max([*saves, joined.written]))):
+        if end := end_of(run, joined, fields, self._side.results_epoch(max(saved_at, joined.written))):
             reason = stop_reason(run.patience) if end == "stopped" else None
             run = replace(run, state=end, stop_reason=reason)
         findings = (*self._diagnosis.update(run), *explaining.mixed(self.path, self.states, joined))
-        self._data = replace(
-            run, findings=findings, remarks=explaining.remarks(run, self._timing, bool(live))
-        )
+        if is_checkpoint(os.path.basename(self.path)):  # read alone, so the others were not looked for
+            findings = tuple(found for found in findings if found.kind != "best_missing")
+        remarks = explaining.remarks(run, self._timing, activity.has_live_log)
+        self._data = replace(run, findings=findings, remarks=remarks)
 
     def judge(self, reachable: bool) -> None:
         """Bring `run` up to this moment. It stays the same object unless something changed."""
@@ -207,7 +210,7 @@ class Tracker:
             if file.in_checkpoint
             and not os.path.basename(file.folder).startswith("tmp-")
             and os.path.join(file.folder, "checkpoint-is-incomplete.txt") not in self._files
-            and explaining.survives(file, joined)
+            and explaining.survives(file, self.states, joined)
         }
         return tuple(by_step.values())
 
@@ -216,6 +219,10 @@ class Tracker:
         layers: dict[str, Mapping[str, Param]] = dict(self._side.layers)
         if saved and saved.file.outline.fields.trial_params:
             layers["trial_params"] = clean(saved.file.outline.fields.trial_params)
+        if (
+            saved and joined.restarted and not self._checkpoints(joined)
+        ):  # those files are all the earlier run's
+            layers = {}
         for leg in joined.current:
             for name, logged in leg.log.params.items():
                 if joined.relaunched_at is not None or name not in layers:
@@ -223,8 +230,3 @@ class Tracker:
         if layers != self._layers:
             self._layers, self._params = layers, combine(layers)
         return self._params
-
-    def _ending(self, logs: Sequence[LogFile], written: float) -> str | None:
-        last = [log for log in logs if log.facts.ending and log.entry.mtime >= written - _LAST_WORDS]
-        ending = max(last, key=lambda log: log.entry.mtime).facts.ending if last else None
-        return ending and hide_credentials(ending)
