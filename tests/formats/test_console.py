@@ -194,6 +194,15 @@ def test_a_tidied_log_with_rows_glued_to_the_bar():
     assert [(row.step, row.approximate) for row in rows] == [(step, True) for step in (10, 20, 30, 40)]
 
 
+@versions
+@pytest.mark.parametrize("name", ["merged", "slow", "buffered", "buffered-no-eval"])
+def test_real_logs_with_their_wipes_removed(version, name):
+    data, history = capture(version, name)
+    rows, _ = read(ConsoleParser, re.sub(rb"\r {30,}\r?", b"", data))
+    for found, logged in zip(rows, history, strict=True):
+        assert found.step == logged["step"] or (found.step is None and name.startswith("buffered"))
+
+
 def test_a_tidied_buffered_log_goes_by_epoch_and_interval():
     steps = range(20, 601, 20)
     rows, _ = parse(
@@ -309,3 +318,12 @@ def test_pieces_equal_the_whole_even_when_damaged(seed):
         )
         data = data[:at] + filler * (rng.choice([3000, 40_000, 300_000]) // len(filler)) + data[at:]
     assert repr(read(ConsoleParser, *cut_up(data, rng))) == repr(read(ConsoleParser, data))
+
+
+@versions
+@pytest.mark.parametrize("part", [rb"'\w+'", rb" (?=')", rb"[{}]", rb"(?<=': )[^,}]+", rb"(?<=['\d]), |: "])
+def test_colours_inside_a_row_change_nothing(version, part):
+    data, _ = capture(version, "merged")
+    coloured = re.sub(rb"\{'.*\}", lambda row: re.sub(part, b"\x1b[1;32m\\g<0>\x1b[0m", row[0]), data)
+    assert coloured != data
+    assert read(ConsoleParser, *cut_up(coloured, random.Random(1))) == read(ConsoleParser, data)

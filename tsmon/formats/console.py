@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tsmon.formats import console_ending
+from tsmon.formats.console_order import Order, order_of, settle
 from tsmon.formats.console_scan import Banner, Find, Frame, Printed, Scanner
 from tsmon.formats.console_steps import Logged, Place, Steps, epoch_blur
 from tsmon.formats.jsonl import SWIFT_STEP, Entry, entry_of
@@ -26,11 +27,14 @@ class ConsoleParser:
         self._recent: dict[str, bytes | None] = {}  # the rank that printed each row
         self._bar: Frame | None = None  # known to be the training bar
         self._other: Frame | None = None  # a newer one, which a write would prove to be that
+        self._outer: Frame | None = None  # the one before that, which an evaluation's may have interrupted
         self._unjudged: Find | None = None  # a new bar; what follows shows whether it is nested
         self._announced: int | None = None
         self._writing = False  # a bar was wiped and is not yet drawn again
         self._wipes_show = False  # not so in a log that some tool has tidied
-        self._after_frame = False
+        self._order: Order | None = None  # of rows and drawings, in such a log
+        self._first_repeat = 0  # the first step drawn twice in a row
+        self._drawn: Frame | None = None  # the last drawing, unless it is nested or a row has followed it
         self._finished = False
         self._any_row = False
         self._new_leg = False
@@ -53,7 +57,7 @@ class ConsoleParser:
                 self._on_printed(what, gap.blank, end)
             else:
                 self._on_banner(what, end)
-            self._after_frame = isinstance(what, Frame)
+            self._drawn = what if isinstance(what, Frame) else None
         self._update_ending(len(data))
         rows, self._rows = self._rows, []
         return rows
@@ -73,21 +77,24 @@ class ConsoleParser:
         if self._steps.last or self._bar:
             self._steps = Steps()
         self._recent.clear()
-        self._bar = self.facts.step = self.facts.elapsed = None
+        self._bar = self._order = self.facts.step = self.facts.elapsed = None
         self._finished, self._new_leg = False, self._any_row
 
     def _judge(self, find: Find, nested: bool) -> None:
         self._unjudged = None
         frame, bar = find.what, self._bar
         if nested or not isinstance(frame, Frame):
+            self._drawn = None
             return
         if not bar or bar.total != frame.total or bar.step == bar.total or self._finished:
-            self._other = frame
-        elif frame.step == 0 or frame.elapsed < bar.elapsed / 2:  # else another rank's, a little behind
+            self._outer, self._other = self._other, frame
+        elif frame.step == 0 or (frame.elapsed or 0) < (bar.elapsed or 0) / 2:  # else a rank a little behind
             self._relaunch(find.end)
             self._bar, self._other = frame, None
 
     def _on_frame(self, frame: Frame, find: Find) -> None:
+        if not self._first_repeat and frame == self._drawn:
+            self._first_repeat = frame.step
         if self._other and _continues(self._other, frame):
             if not self._proves_training(frame):
                 self._release()
@@ -101,15 +108,19 @@ class ConsoleParser:
             if not self._writing:
                 self._release()
             return
-        before, self._bar, self._other = self._bar, frame, None
+        before = self._bar
+        self._follow(frame)
         if frame.step > before.step:
             # One more drawing proves nothing: a dying process closes its bar after the traceback.
             self._alive_at, self._advanced_at = max(self._alive_at, self._advanced_at), find.end
+        if self._writing or self._held:
+            self._on_redraw(before, frame)
+
+    def _follow(self, frame: Frame) -> None:
+        self._bar, self._other = frame, None
         if frame.step:  # a resumed bar reads 0 until its first step
             self.facts.step, self.facts.elapsed = frame.step, frame.elapsed
         self.facts.max_steps = frame.total or None
-        if self._writing or self._held:
-            self._on_redraw(before, frame)
 
     def _proves_training(self, frame: Frame) -> bool:
         """Whether the bar that this frame continues is the Trainer's, and no other loop's."""
@@ -124,6 +135,16 @@ class ConsoleParser:
         steps, held, wiped = self._steps, self._held, self._writing
         self._writing = False
         self._wipes_show |= wiped
+        if self._order in (Order.ROW_FIRST, Order.UNSURE) and not self._wipes_show:
+            if all(row.goes_with(held[0]) for row in held[1:]):
+                if self._order is Order.UNSURE:
+                    self._order = settle(before, frame)
+                own = frame if self._order is Order.ROW_FIRST else before
+                for row in held:
+                    self._emit(row, Place(own.step, own.elapsed, approximate=True))
+                held.clear()
+                return
+            self._order = None
         # A bar drawn again for a write keeps its rate; one that moves on works it out afresh.
         redrawn = wiped or frame.step == before.step or frame.rate == before.rate
         if len(held) == 1 and redrawn and ((wiped and not steps.marks) or steps.fits(held[0], frame.step)):
@@ -139,7 +160,7 @@ class ConsoleParser:
         if not self._held:
             return
         held, self._held, bar = self._held, [], bar or self._bar
-        if bar and not self._steps.has_learnt:
+        if bar and not self._steps.has_learnt and (self._wipes_show or len(held) > 1 or not self._order):
             self._steps.learn(held, bar)
         for row in held:
             self._emit(row, self._steps.place(row, bar))
@@ -195,9 +216,14 @@ class ConsoleParser:
         went_back = last is not None and row.epoch < last.epoch - row.blur - last.blur
         if self._finished or (went_back and not (written and self._bar and not self._other)):
             self._relaunch(end)
+        if own := self._drawing_before(row):
+            self._follow(own)
+            self._emit(row, Place(own.step, own.elapsed, approximate=True))
+            self._writing, self._alive_at = False, end
+            return
         bar, steps = self._bar, self._steps
         alone = not (self._held or steps.marks or self._other)
-        glued = self._after_frame and row.adjoining and not self._wipes_show
+        glued = bool(self._drawn) and row.adjoining and not self._wipes_show
         if bar and alone and (self._writing or glued) and steps.expects(row, bar.step):
             # No need to wait for the bar, which a line-buffered pipe holds back until the next row.
             self._emit(row, Place(bar.step, bar.elapsed, approximate=not self._writing))
@@ -208,17 +234,44 @@ class ConsoleParser:
         if not waits:
             self._release()
 
+    def _drawing_before(self, row: Logged) -> Frame | None:
+        """In a log without wipes, the drawing at this row's step, if that came first."""
+        if self._writing and row.is_training:
+            self._order = None
+            return None
+        if self._held or (self._order is not Order.BAR_FIRST and (self._writing or self._wipes_show)):
+            return None
+        bar, drawn, steps = self._bar or self._other, self._drawn, self._steps
+        if drawn and row.is_training and row.adjoining:
+            if self._bar and drawn is self._other and drawn.step < drawn.total:
+                self._begin_leg()
+                steps = self._steps
+            bar = self._bar or drawn
+        elif not self._bar and not row.is_training and bar and bar.step == bar.total:
+            bar = self._outer
+        if self._order is not Order.UNSURE and not (self._bar and (self._order or steps.has_learnt)):
+            unplaced = steps.last if self._order is Order.ROW_FIRST else None
+            self._order = order_of(row, bar, unplaced, self._first_repeat)
+        if not bar or (row.is_training and steps.is_taken(bar.step)):
+            return None
+        return bar if self._order is Order.BAR_FIRST else None
+
     def _should_wait(self, row: Logged, glued: bool) -> bool:
         """Whether a bar is about to be drawn that tells more about this row."""
         bar = self._other or self._bar
-        if not bar or len(self._held) >= (_MAX_HELD if self._bar else 1):
+        if not bar or len(self._held) >= _MAX_HELD:
             return False
+        if self._held and not self._bar:
+            return not self._writing and row.goes_with(self._held[0])
         if self._writing:
             return True
         if row.is_summary:
             return False
         if self._held or self._steps.marks:
             return bool(self._held) or (len(self._steps.marks) > 1 and not self._steps.has_learnt)
+        if self._order is Order.ROW_FIRST:
+            last = self._steps.last
+            glued = (glued or bar is self._bar) and not (last and row.goes_with(last))
         return glued and bar.step < bar.total
 
     def _emit(self, row: Logged, place: Place) -> None:
@@ -244,7 +297,8 @@ class ConsoleParser:
 
 
 def _continues(before: Frame, frame: Frame) -> bool:
-    return frame.total == before.total and frame.step >= before.step and frame.elapsed >= before.elapsed
+    in_time = (frame.elapsed or 0) >= (before.elapsed or 0)
+    return frame.total == before.total and frame.step >= before.step and in_time
 
 
 def _is_row(content: dict[str, object], values: dict[str, float], written: bool) -> bool:

@@ -14,14 +14,16 @@ _NEAR = 2 << 10  # more than a bar on the widest terminal, or the banner
 _MAX_FALSE_STARTS = 3  # stumps of other dicts on a row's line; the limit keeps the work linear
 _NOWHERE = sys.maxsize
 
-_EPOCH = b"'epoch': "
+_EPOCH = b"'epoch'"
+_COLOUR = re.compile(r"\x1b\[[0-9;:]{0,40}[mK]")
 _BANNER = b"Total optimization steps = "
 _BANNER_TOTAL = re.compile(rb"[0-9,]{0,24}")
 _STEPS_PER_EPOCH = re.compile(rb"Num update steps per epoch = ([0-9][0-9,]{0,23})")
 # Only bars that count iterations. None can hold a dict or a banner, so half a bar delays nothing.
 _FRAME = re.compile(
-    rb"%\|[^|\r\n'T]{0,1500}\| ?([0-9]{1,18})/([0-9]{1,18}) "
-    rb"\[([0-9]{1,6}(?::[0-9]{2}){1,2})<[0-9:?]{1,20}, {1,5}([0-9.?]{1,12}(?:it/s|s/it))[^]\r\n'T]{0,200}\]"
+    rb"%\|[^|\r\n'T]{0,1500}\| ?([0-9]{1,18})/([0-9]{1,18})"
+    rb"(?: \[([0-9]{1,6}(?::[0-9]{2}){1,2})(?:<[0-9:?]{1,20})?"
+    rb"(?:, {1,5}([0-9.?]{1,12} ?(?:it/s|s/it))[^]\r\n'T]{0,200})?\]|(?= ?[\r\n{]))"
 )
 _BEFORE_PERCENT = b" 0123456789"
 _CURSOR_UP = (b"\x1b[A", b"[A")
@@ -49,12 +51,12 @@ class Frame(NamedTuple):
 
     step: int
     total: int
-    elapsed: float
-    rate: bytes
+    elapsed: float | None
+    rate: bytes | None
 
 
 class Printed(NamedTuple):
-    """A dict with `'epoch': ` in it."""
+    """A dict with `'epoch'` in it."""
 
     content: dict[str, object]
     quoted: bool  # the epoch is in quotes, as in transformers 5
@@ -153,36 +155,42 @@ class Scanner:
         label = self.text[start : match.start()].rstrip(_BEFORE_PERCENT)
         if label and _DECORATION.sub(b"", label).strip(_NOT_LETTERS).lower() not in _TRAINING_LABELS:
             return None, start, match.end()
-        elapsed = 0.0
-        for part in match[3].split(b":"):
-            elapsed = elapsed * 60 + int(part)
-        return Frame(int(match[1]), int(match[2]), elapsed, match[4]), start, match.end()
+        step, total, elapsed = int(match[1]), int(match[2]), None
+        if match[3]:
+            elapsed = 0.0
+            for part in match[3].split(b":"):
+                elapsed = elapsed * 60 + int(part)
+        return Frame(step if step < total else total, total, elapsed, match[4]), start, match.end()
 
     def _printed(self, epoch_at: int) -> tuple[Printed | None, int, int]:
         """The outermost dict around this epoch. Raises Unclosed if more bytes may yet close it."""
         text, line_start = self.text, self._line_start(epoch_at, _REACH)
-        first = text.find(b"{'", line_start, epoch_at + 1)
+        first = text.find(b"{", line_start, epoch_at)
         if first < 0:
             return None, line_start, epoch_at + len(_EPOCH)
         end = min(epoch_at + _REACH, len(text))
         for terminator in (b"\n", b"\r"):
             end = min(end, _find(text, terminator, epoch_at, end))
-        line = text[first:end].decode("latin-1")  # one character a byte, so that positions agree
+        line = raw = text[first:end].decode("latin-1")  # one character a byte, so that positions agree
+        key_at = epoch_at - first
+        if coloured := "\x1b" in raw:
+            line, key_at = _COLOUR.sub("", raw), len(_COLOUR.sub("", raw[:key_at]))
         growing = end == len(text) and end < epoch_at + _REACH
-        start, false_starts = 0, 0
-        while 0 <= start < epoch_at - first and false_starts <= _MAX_FALSE_STARTS:
+        start, false_starts = line.find("{'"), 0
+        while 0 <= start < key_at and false_starts <= _MAX_FALSE_STARTS:
             try:
                 content, after = read_dict(line, start)
             except (Unclosed, Malformed):
                 if growing:
                     raise Unclosed from None
                 after, false_starts = start + 1, false_starts + 1
-            if first + after > epoch_at:
+            if after > key_at:
                 if not line.isascii():
-                    whole = text[first + start : first + after].decode("utf-8", "replace")
+                    whole = line[start:after].encode("latin-1").decode("utf-8", "replace")
                     content = _read_again(whole, content)
                 rank = _RANK.search(text[line_start : min(first, line_start + 200)])
-                quoted = text.startswith(b"'", epoch_at + len(_EPOCH))
+                quoted = line.startswith(": '", key_at + len(_EPOCH))
+                after = _with_colours(after, raw) if coloured else after
                 return Printed(content, quoted, rank and (rank[1] or rank[2])), line_start, first + after
             start = line.find("{'", after)
         return None, line_start, end if false_starts else epoch_at + len(_EPOCH)
@@ -193,6 +201,15 @@ class Scanner:
             raise Unclosed
         per_epoch = _STEPS_PER_EPOCH.search(self.text, max(at - _NEAR, self._floor, 0), at)
         return Banner(_count(total[0]), _count(per_epoch[1]) if per_epoch else None), at, total.end()
+
+
+def _with_colours(position: int, raw: str) -> int:
+    """Where a position in the text without its colour codes lies in the text with them."""
+    for code in _COLOUR.finditer(raw):
+        if code.start() >= position:
+            break
+        position += len(code[0])
+    return position
 
 
 def _read_again(decoded: str, fallback: dict[str, object]) -> dict[str, object]:

@@ -37,6 +37,10 @@ class Logged(NamedTuple):
     def is_summary(self) -> bool:
         return "train_loss" in self.values or "train_samples_per_second" in self.values
 
+    def goes_with(self, earlier: Logged) -> bool:
+        """Whether this can be an evaluation or the summary at that row's step."""
+        return not self.is_training and abs(self.epoch - earlier.epoch) <= self.blur + earlier.blur
+
 
 class Place(NamedTuple):
     step: int | None
@@ -90,6 +94,10 @@ class Steps:
         """Whether nothing speaks against this step."""
         low, high = self._window(row, loose=True)
         return low <= step <= high
+
+    def is_taken(self, step: int) -> bool:
+        """Whether a training row already has this step, or a later one."""
+        return step <= (self._training_step or 0)
 
     def expects(self, row: Logged, step: int) -> bool:
         """Whether this is the very step at which the next training row is due."""
@@ -145,7 +153,7 @@ class Steps:
     def _by_marks(self, row: Logged) -> Place | None:
         """The oldest mark that the epoch allows. Those before it were left by other writes."""
         marks, loosest = self.marks, self._window(row, loose=True)
-        while marks and row.is_training and marks[0].step <= (self._training_step or 0):
+        while marks and row.is_training and self.is_taken(marks[0].step):
             marks.popleft()
         if marks and marks[-1].step < loosest[0]:  # the epoch leapt, as when a streamed dataset runs out
             oldest, self._anchor = marks.popleft(), None
@@ -182,7 +190,11 @@ class Steps:
             step = round((low + high) / 2)
         else:
             return Place(None)
-        return Place(max(min(step, bar.total) if bar else step, previous or 0), approximate=True)
+        if bar and step >= bar.step:
+            if row.is_training and self.is_taken(bar.step):
+                return Place(None)
+            step = bar.step
+        return Place(max(step, previous or 0), approximate=True)
 
 
 def _interval_among(marked: set[int], count: int) -> int | None:
