@@ -101,12 +101,25 @@ def test_scalars_stored_as_tensors(tensor, expected):
 
 @pytest.mark.parametrize(
     "tags",
-    [("hp_metric", "train/loss", "epoch"), ("epoch_loss",), ("train/loss",), ("Loss/train", "train/epoch")],
+    [
+        ("hp_metric", "train/loss", "epoch"),
+        ("epoch_loss",),
+        ("train/loss", "epoch"),
+        ("train",),
+        ("Loss/train", "train/epoch"),
+    ],
 )
 def test_other_frameworks_are_foreign(tags):
     data = b"".join(event(step, tag, 1.0) for step in range(5) for tag in tags)
     assert recognises(data)
     assert read(EventParser, data)[1].foreign
+
+
+@pytest.mark.parametrize(("tag", "name"), [("train/loss", "loss"), ("eval/loss", "eval_loss")])
+def test_the_trainers_prefixes_are_enough(tag, name):
+    rows, facts = read(EventParser, b"".join(event(step, tag, 0.5) for step in (10, 20, 30)))
+    assert [row[:2] for row in rows] == [(step, {name: 0.5}) for step in (10, 20, 30)]
+    assert not facts.foreign
 
 
 @pytest.mark.parametrize(

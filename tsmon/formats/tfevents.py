@@ -29,6 +29,7 @@ _double = struct.Struct("<d").unpack_from
 _float = struct.Struct("<f").unpack_from
 
 _PREFIXES = {"train": "", "eval": "eval_", "test": "test_"}
+_GROUPS = tuple(f"{group}/" for group in _PREFIXES)
 _TRAINER_TAGS = ("train/epoch", "train/total_flos", "eval/runtime", "test/runtime")
 _SUMMARY_OPENERS = ("train_runtime", "train_samples_per_second", "total_flos")
 _TEXTS = ("args/text_summary", "model_config/text_summary")
@@ -177,23 +178,24 @@ class EventParser:
         if wanted and len(payload) < 1 << 16 and _checksum(payload) != checksum:
             raise ValueError
         for tag, item in tagged:
-            self._judge(tag, step)
+            self._judge(tag)
             if tag in _TEXTS:
                 self._read_text(tag, _bytes(dict(_fields(_bytes(item.get(8)))).get(8)))
             elif not self.facts.foreign and (scalar := _scalar(item)):
                 metric = _metric(tag)
                 self._add(metric, step, _double(_bytes(event.get(1)) or bytes(8))[0], *scalar)
                 simple = list(event) in ([1, 2, 5], [1, 5]) and len(items) == 1 and list(item) == [1, 2]
-                if simple and self._from_trainer and len(self._layouts) < _MAX_CACHED:
+                if simple and len(self._layouts) < _MAX_CACHED:
                     field_head = 2 if len(summary) < 0x80 else 3
                     self._layouts[payload[-len(summary) - field_head : -4]] = metric
 
-    def _judge(self, tag: str, step: int) -> None:
-        """The Trainer starts with its arguments, or at least shows its hand within the first row."""
+    def _judge(self, tag: str) -> None:
+        """A tag outside the Trainer's prefixes is another writer's, unless the Trainer has shown its hand."""
         if tag == _TEXTS[0] or (tag in _TRAINER_TAGS and not self.facts.foreign):
             self._from_trainer, self.facts.foreign = True, False
-        elif not self._from_trainer and (tag.split("/")[0] not in _PREFIXES or self._step not in (-1, step)):
+        elif not self._from_trainer and not tag.startswith(_GROUPS):
             self.facts.foreign = True
+            self._layouts.clear()
 
     def _read_text(self, tag: str, text: bytes) -> None:
         try:
