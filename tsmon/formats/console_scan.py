@@ -103,7 +103,7 @@ class Scanner:
                 frame = _FRAME.search(text, percent) if percent >= 0 else None
                 frame_at = frame.start() if frame else _NOWHERE
             if epoch_at < at:
-                epoch_at = _find(text, _EPOCH, at)
+                epoch_at = _find(text, _EPOCH, _find(text, b"'", at))  # one byte is found faster
             if banner_at < at:
                 banner_at = _find(text, _BANNER, at)
             first = min(frame_at, epoch_at, banner_at)
