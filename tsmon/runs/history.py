@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import struct
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from tsmon.formats.rows import MAX_METRICS, BadFile, is_summary, numbers, step_number
@@ -92,9 +93,8 @@ class HistoryBuilder:
 
     def add_logged(self, rows: Iterable[dict[str, Any]]) -> None:
         """Rows as a state file has them. Those alike in shape are added a column at a time."""
-        for names, alike in groupby(rows, tuple):
-            group = list(alike)
-            if len(group) == 1 or not self._add_alike(names, group):
+        for group in _alike(rows):
+            if len(group) == 1 or not self._add_alike(group):
                 for row in group:
                     values = numbers(row)
                     self.add(step_number(values.pop("step", None)), values)
@@ -136,21 +136,25 @@ class HistoryBuilder:
             if name.startswith("eval_")
         )
 
-    def _add_alike(self, names: tuple[str, ...], rows: list[dict[str, Any]]) -> bool:
+    def _add_alike(self, rows: list[dict[str, Any]]) -> bool:
+        names = list(rows[0])
         if "step" not in names or is_summary(names) or self._closed_at is not None:
             return False
-        columns = dict(zip(names, zip(*map(dict.values, rows), strict=True), strict=True))
-        logged_steps = list(columns.pop("step"))
+        cells, width = list(chain.from_iterable(map(dict.values, rows))), len(names)
+        logged_steps = cells[names.index("step") :: width]
         if set(map(type, logged_steps)) != {int} or logged_steps != sorted(logged_steps):
             return False
         if step_number(logged_steps[0]) is None or step_number(logged_steps[-1]) is None:
             return False
-        steps = array("d", logged_steps)
-        for name, column in columns.items():
-            if (plain := _plain_numbers(column)) is not None:
+        table = _plain_numbers(cells)
+        steps = table[names.index("step") :: width] if table else array("d", logged_steps)
+        for index, name in enumerate(names):
+            if name == "step":
+                continue
+            if plain := table[index::width] if table else _plain_numbers(cells[index::width]):
                 self._extend(name, steps, plain)
                 continue
-            for step, logged in zip(steps, column, strict=True):
+            for step, logged in zip(steps, cells[index::width], strict=True):
                 for inner, value in numbers({name: logged}).items():
                     self._extend(inner, (step,), (value,))
         return True
@@ -168,8 +172,20 @@ class HistoryBuilder:
         column.extend(steps, values)
 
 
-def _plain_numbers(column: Sequence[Any]) -> array[float] | None:
+def _alike(rows: Iterable[dict[str, Any]]) -> Iterator[list[dict[str, Any]]]:
+    """Stretches of rows with the same names in the same order. Most are told apart by length alone."""
+    for _, same_length in groupby(rows, len):
+        group = list(same_length)
+        if list(chain.from_iterable(group)) == list(group[0]) * len(group):
+            yield group
+        else:
+            yield from (list(same_names) for _, same_names in groupby(group, tuple))
+
+
+def _plain_numbers(cells: Sequence[Any]) -> array[float] | None:
+    if not set(map(type, cells)) <= _PLAIN:
+        return None
     try:
-        return array("d", column) if set(map(type, column)) <= _PLAIN else None
-    except OverflowError:
+        return array("d", struct.pack(f"{len(cells)}d", *cells))  # twice as fast as from the numbers
+    except (OverflowError, struct.error):
         return None

@@ -7,7 +7,9 @@ import os
 import threading
 from collections.abc import Callable
 
-_STEP_MS = 20  # a change is reported after one or two steps; halving it doubles the idle CPU
+# A change is reported after one or two steps, and halving a step doubles the idle CPU.
+_LIVE_STEP_MS = 11
+_RESTING_STEP_MS = 30
 _DEBOUNCE_MS = 50  # the longest that a stream of writes can delay a report
 _MODIFIED = 2
 _RETRY_SECONDS = 30  # after a failure such as the system's limit on watches
@@ -21,15 +23,18 @@ class Events:
         self._on_hints = on_hints
         self._on_gap = on_gap  # events may have been missed
         self._wanted: set[str] = set()
+        self._step = _RESTING_STEP_MS
         self._interrupt = threading.Event()
         self._closed = False
         self._thread = threading.Thread(target=self._run, name="tsmon-events", daemon=True)
         self._thread.start()
         atexit.register(self._finish)
 
-    def watch(self, directories: set[str]) -> None:
-        if directories != self._wanted:
-            self._wanted = directories
+    def watch(self, directories: set[str], live: bool) -> None:
+        """`live`: some run is running."""
+        step = _LIVE_STEP_MS if live else _RESTING_STEP_MS
+        if (directories, step) != (self._wanted, self._step):
+            self._wanted, self._step = directories, step
             self._interrupt.set()
 
     def close(self) -> None:
@@ -64,7 +69,7 @@ class Events:
             self._on_hints(added)  # whatever was written there before now raised no event
             self._on_gap()
             while not self._closed:
-                events = watcher.watch(_DEBOUNCE_MS, _STEP_MS, 0, self._interrupt)
+                events = watcher.watch(_DEBOUNCE_MS, self._step, 0, self._interrupt)
                 if isinstance(events, str):
                     return
                 self._on_hints(

@@ -10,7 +10,7 @@ from queue import Empty, SimpleQueue
 
 from tsmon.sources.base import Span
 from tsmon.sources.events import Events
-from tsmon.sources.tree import Changes, Tree, digest_span, read_span
+from tsmon.sources.tree import RUNNING, Changes, Tree, digest_span, read_span
 
 _WATCHED_DIRECTORIES = 400  # setting up watches stops every thread, for about 0.1 ms each
 
@@ -54,7 +54,8 @@ class LocalSource:
             self._reported_scanning = changes.scanning
             if self._events and not changes.scanning and self._watched_shape != self._tree.shape:
                 self._watched_shape = self._tree.shape
-                self._events.watch(set(islice(self._tree.worth_watching(), _WATCHED_DIRECTORIES)))
+                directories = set(islice(self._tree.worth_watching(), _WATCHED_DIRECTORIES))
+                self._events.watch(directories, live=bool(self._tree.runs(RUNNING)))
             if changes.roots or changes.files or scan_ended or time.monotonic() >= deadline:
                 return changes
 

@@ -150,7 +150,7 @@ class Tree:
         self._rotas = (
             _Rota(300, self._urgent),
             _Rota(60, lambda: self._paths_of_runs(QUIET)),
-            _Rota(12, lambda: self._runs(ENDED)),
+            _Rota(12, lambda: self.runs(ENDED)),
             _Rota(12, self._beside_runs),
             _Rota(6, self._rest),
         )
@@ -214,7 +214,7 @@ class Tree:
         for path in {path for rota in self._rotas for path in rota.take()}:
             self._check(path)
 
-    def _runs(self, pace: int) -> list[str]:
+    def runs(self, pace: int) -> list[str]:
         return [path for path, its in self._paces.items() if its == pace and path in self._folders]
 
     def _above_runs(self) -> list[str]:
@@ -244,7 +244,7 @@ class Tree:
             yield from growing
 
     def _paths_of_runs(self, pace: int) -> Iterator[str]:
-        runs = self._runs(pace)
+        runs = self.runs(pace)
         yield from self._paths_in(runs)
         for run in runs:
             for child in self._folders[run].children:
