@@ -53,9 +53,9 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
     from tsmon.ui.state import ViewState
     from tsmon.ui.terminal import Terminal
 
-    saved = SavedView(args.paths) if getattr(args, "remember", True) else None
+    saved = SavedView(args.paths) if args.remember else None
     look = detect(os.environ, args.ascii, args.theme)
-    board = Board(args.paths, getattr(args, "title", None), saved.load() if saved else ViewState(), look)
+    board = Board(args.paths, args.title, saved.load() if saved else ViewState(), look)
     board.advises = args.command != "demo"
     ask_background = args.theme == "auto" and bool(look.colours) and not is_console(os.environ)
     for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):

@@ -6,7 +6,7 @@ import codecs
 
 import orjson
 
-from tsmon.formats.rows import BadFile
+from tsmon.formats.rows import LFS_POINTER, BadFile
 
 _MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
@@ -59,6 +59,6 @@ def check_start(head: bytes) -> None:
         raise Unfinished("filled with zero bytes")
     text = head[:4096].decode(encoding_of(head), "ignore").lstrip()
     if text.startswith("version https://git-lfs"):
-        raise BadFile("a Git LFS pointer, not the file itself (run `git lfs pull`)")
+        raise BadFile(LFS_POINTER)
     if text and not text.startswith(("{", "[")):
         raise BadFile("not JSON")

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+LFS_POINTER = "a Git LFS pointer, not the file itself (run `git lfs pull`)"
 MAX_METRICS = 10_000
 MAX_DEPTH = 16  # of dicts inside a logged value
 _MAX_NUMBER_TEXT = 40

@@ -13,7 +13,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from tsmon.formats.json_text import loads
-from tsmon.formats.rows import MAX_METRICS, BadFile, LogFacts, Row
+from tsmon.formats.rows import LFS_POINTER, MAX_METRICS, BadFile, LogFacts, Row
 
 _HEADER = 12  # the payload's length, and a checksum of that
 _FOOTER = 4  # the payload's checksum
@@ -148,7 +148,7 @@ class EventParser:
                     self._lengths[header] = length
                 return at, length
             if not self._offset + at and header == b"version http":
-                self.facts.damage = "a Git LFS pointer, not the file itself (run `git lfs pull`)"
+                self.facts.damage = LFS_POINTER
             elif length is not None:
                 self._damage("a record of absurd length", at)
             else:

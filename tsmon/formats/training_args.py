@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tsmon.formats.json_text import Unfinished
-from tsmon.formats.rows import BadFile
+from tsmon.formats.rows import LFS_POINTER, BadFile
 
 MAX_BYTES = 2 * 2**20  # real files are 3 to 8 kB; a few carry a prompt or a word list
 MAX_OPCODES = 200_000  # real files hold about 1,000; this many take a fraction of a second
@@ -72,7 +72,7 @@ def _open_pickle(data: bytes) -> io.BytesIO:
     if not data[:64].strip(b"\0"):
         raise Unfinished("filled with zero bytes")
     if data.startswith(b"version https://git-lfs"):
-        raise BadFile("a Git LFS pointer, not the file itself (run `git lfs pull`)")
+        raise BadFile(LFS_POINTER)
     raise BadFile("not a file that torch saved")
 
 

@@ -76,7 +76,7 @@ class Reader:
 
     def _turn(self) -> None:
         try:
-            busy = not self._outage and self._backlog()
+            busy = not self._outage and self._has_backlog()
             waiting = self.undecided or self._emptied  # for a moment that is soon to come
             self._unapplied.append(self.source.changes(0.0 if busy else _SLICE if waiting else _TICK))
             self._outage = ""
@@ -90,8 +90,8 @@ class Reader:
             self._outage = str(error)
         self._publish()
 
-    def _backlog(self) -> int:
-        return len(self._unread) + sum(log.behind for log in self._logs.files.values())
+    def _has_backlog(self) -> bool:
+        return bool(self._unread) or any(log.behind for log in self._logs.files.values())
 
     def _apply(self, changes: Changes) -> None:
         layout = self._layout

@@ -214,11 +214,13 @@ def _is_start_of(file: StateFile, parsed: Parsed) -> bool:
 
 
 def _is_of_run(file: StateFile, current: Parsed) -> bool:
-    if file == current.file or file.outline.samples:
-        return file == current.file or (
-            file.step <= current.file.step and _holds(current.history, file.outline.samples)
-        )
+    if file == current.file:
+        return True
+    if file.step > current.file.step:
+        return False
+    if file.outline.samples:
+        return _holds(current.history, file.outline.samples)
     # Saved before anything was logged: all that can be asked is that nothing speaks against it.
     first_step = min((series.steps[0] for series in current.history.metrics.values()), default=math.inf)
     same_plan = file.outline.fields.max_steps == current.file.outline.fields.max_steps
-    return same_plan and file.step <= current.file.step and file.step < first_step
+    return same_plan and file.step < first_step

@@ -99,6 +99,7 @@ class Tracker:
         ):
             epoch, epoch_step = fields.epoch, fields.step
         self._timing = measure(joined, self.states.saves)
+        checkpoints = self._checkpoints(joined)
         run = Run(
             name=self._name,
             path=prefix + self.path,
@@ -117,8 +118,8 @@ class Tracker:
             axes=axes_of(history, self._timing.clock, epoch_step, epoch),
             resumes=self._resumes(joined),
             approximate_from=joined.approximate_from,
-            checkpoints=self._checkpoints(joined),
-            params=self._current_params(joined),
+            checkpoints=checkpoints,
+            params=self._current_params(joined, checkpoints),
             ending=activity.ending,
         )
         if fields:
@@ -214,14 +215,12 @@ class Tracker:
         }
         return tuple(by_step.values())
 
-    def _current_params(self, joined: Joined) -> Mapping[str, Param]:
+    def _current_params(self, joined: Joined, checkpoints: Sequence[Checkpoint]) -> Mapping[str, Param]:
         saved = self.states.current
         layers: dict[str, Mapping[str, Param]] = dict(self._side.layers)
         if saved and saved.file.outline.fields.trial_params:
             layers["trial_params"] = clean(saved.file.outline.fields.trial_params)
-        if (
-            saved and joined.restarted and not self._checkpoints(joined)
-        ):  # those files are all the earlier run's
+        if saved and joined.restarted and not checkpoints:  # those files are all the earlier run's
             layers = {}
         for leg in joined.current:
             for name, logged in leg.log.params.items():
