@@ -38,6 +38,9 @@ Kind = Literal[
     "reward_collapse",
     "degenerate",
     "resume_jump",
+    "stopped_short",
+    "params_ignored",
+    "save_failed",
 ]
 
 SEVERITIES: tuple[Severity, ...] = ("note", "warning", "error")  # mildest first
@@ -126,6 +129,7 @@ class Run:
     best: Best | None = None
     checkpoints: tuple[Checkpoint, ...] = ()  # by step
     weightless: frozenset[int] = frozenset()  # the steps of those checkpoints that hold no model weights
+    has_final_model: bool = False  # its own directory holds whole weights, written when this training ended
     patience: Patience | None = None
     params: Mapping[str, Param] = field(default_factory=dict)  # flat, with secrets removed
     findings: tuple[Finding, ...] = ()  # worst first

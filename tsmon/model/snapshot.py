@@ -24,4 +24,5 @@ class Snapshot(NamedTuple):
     pending: int = 0  # runs found whose state files are yet to be read
     jobs: Mapping[str, Job] = {}  # by run path. Kept apart, so that a new sample makes no new Run
     jobs_elsewhere: int = 0  # the user's training jobs, counted only while there is no run to show
+    in_use: frozenset[str] = frozenset()  # the paths that live processes were given or have open
     roots: tuple[str, ...] = ()  # the PATHs, absolute

@@ -32,6 +32,7 @@ class SavedRun(NamedTuple):
     results: Results | None = None
     evaluation: Evaluation | None = None
     incomplete: frozenset[str] = frozenset()  # checkpoint directories that are marked as such
+    model_written: float | None = None  # the time of the weights in its own directory, if they are whole
 
     @property
     def written(self) -> float:
