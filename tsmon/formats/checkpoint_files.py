@@ -1,16 +1,34 @@
-"""What each file of a checkpoint is, by its name. An unknown name may be the user's own work."""
+"""What each file of a checkpoint is, by its name. An unknown name may be the user's own work.
+
+This module also runs on ssh servers, sent as text: it uses only the standard library of Python 3.8.
+"""
 
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
-from tsmon.model.disk import FileKind
+if TYPE_CHECKING:
+    from tsmon.model.disk import FileKind
 
-_SHARD = r"(-[0-9]+-of-[0-9]+)?"
-_WEIGHTS = re.compile(
-    rf"(model|adapter_model|pytorch_model|pytorch_model_fsdp){_SHARD}\.(safetensors|bin)"
-    r"|\w*model_states\.pt|__[0-9_]+\.distcp"
+# A model, a shard of one, or the index of its shards.
+MODEL = re.compile(
+    r"(model|adapter_model|(diffusion_)?pytorch_model|pytorch_model_fsdp)"
+    r"(?P<shard>-[0-9]+-of-[0-9]+)?\.(safetensors|bin)(?P<index>\.index\.json)?"
 )
+# What a custom trainer may call its model.
+OTHER_MODEL = re.compile(
+    r"(?s)(?!.*(training_args|optim|scheduler|rng_state|scaler|random_states|sampler|dl_state))"
+    r".*\.(safetensors|bin|pth?|ckpt|gguf|h5|msgpack|npz|onnx|pdparams)"
+)
+# Part of a model, but no model alone: sentence-transformers' later modules, and TRL's reference adapter.
+PART_FOLDER = re.compile(r"[1-9][0-9]*_[A-Z]\w+|ref")
+# Under ZeRO-3 the `model_states` are stubs, and the trained weights are in the `optim_states`.
+ZERO_3_STUB = re.compile(r"zero_pp_rank_([0-9]+)_mp_rank_[0-9]+_model_states\.pt")
+ZERO_SHARD = re.compile(r"\w*zero_pp_rank_([0-9]+)_mp_rank_[0-9]+_optim_states\.pt")
+FSDP_SHARD = re.compile(r"__([0-9]+)_[0-9]+\.distcp")
+FSDP_INDEX = ".metadata"
+
 _OPTIMIZER = re.compile(r"(rank[0-9]+-of-[0-9]+-)?optimizer(_[0-9]+)?\.(pt|bin)|\w*optim_states\.pt")
 _SETUP = re.compile(
     r"(trainer_state|args|config|modules|vocab|tokenizer|added_tokens|special_tokens_map|normalizer)\.json"
@@ -26,11 +44,12 @@ _FOLDER = re.compile(r"global_step[0-9]+|(pytorch_model_fsdp|optimizer)_[0-9]+|[
 def file_kind(name: str) -> FileKind:
     """`name` is the path below the checkpoint. In a foreign folder it is still told what a file holds."""
     folder, _, base = name.rpartition("/")
-    if _OPTIMIZER.fullmatch(base) or (base.endswith(".distcp") and "optimizer" in folder):
+    if _OPTIMIZER.fullmatch(base) or (FSDP_SHARD.fullmatch(base) and "optimizer" in folder):
         return "optimizer"
-    if _WEIGHTS.fullmatch(base):
-        return "weights"
-    return "setup" if _SETUP.fullmatch(base) else "foreign"
+    if _SETUP.fullmatch(base):
+        return "setup"
+    is_weights = MODEL.fullmatch(base) or FSDP_SHARD.fullmatch(base) or base.endswith("model_states.pt")
+    return "weights" if is_weights else "foreign"
 
 
 def folder_kind(name: str) -> FileKind:

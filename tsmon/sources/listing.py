@@ -47,7 +47,8 @@ class FileStat(NamedTuple):
     ctime: float  # moves when a copy keeps the mtime, or permissions change
     inode: int
     problem: str = ""
-    weightless: bool = False  # a state file whose directory's listing shows no model weights
+    weightless: bool = False  # a state file or a model's file whose directory holds no whole model
+    unproven_bytes: int = 0  # as in `Weights`, for a state file
 
 
 class Listing(NamedTuple):
