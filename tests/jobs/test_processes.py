@@ -21,6 +21,7 @@ from tests.support.ssh_sources import server as server
 from tests.support.sshd import needs_sshd, wait_until
 from tsmon.collect.monitor import read_once
 from tsmon.jobs import sampler
+from tsmon.jobs.processes import ProcessTable
 
 pytestmark = needs_proc
 
@@ -226,6 +227,47 @@ def test_the_arguments_of_a_program_that_is_no_training_are_not_looked_up(shell,
     table = sampler.ProcessTable()
     table.scan()
     assert [one.directories for one in table.listing(()) if one.cwd == str(tmp_path)] == [()]
+
+
+def listed(process):
+    table = ProcessTable()
+    table.scan()
+    return next((one for one in table.listing(()) if one.pid == process.pid), None)
+
+
+@pytest.mark.parametrize(
+    ("code", "arguments", "steps"),
+    [
+        ("", "--resume_from_checkpoint out/checkpoint-1/", [1]),
+        ("", "--model_name_or_path=$PWD/out/checkpoint-1 +eval.from=out/checkpoint-2", [1, 2]),
+        ("", "out/checkpoint-1/model.safetensors out/checkpoint-9 out", [1]),
+        ("", "--model prod", [2]),
+        ("", "--average out/checkpoint-1,out/checkpoint-2", [1, 2]),
+        ("os.chdir('/')", "init=out/checkpoint-1", [1]),
+        ("os.chdir('prod')", "", [2]),
+        ("file = open('prod/model.safetensors')", "", [2]),
+        ("m = mmap.mmap(os.open('prod/model.safetensors', os.O_RDWR), 0); os.closerange(3, 9)", "", [2]),
+        ("", "--output_dir out", []),
+    ],
+)
+def test_the_checkpoints_that_a_process_uses_are_reported(shell, out, tmp_path, code, arguments, steps):
+    for step in (1, 2):
+        write_checkpoint(out, step).with_name("model.safetensors").write_bytes(b"x")
+    (tmp_path / "prod").symlink_to(out / "checkpoint-2")
+    up = tmp_path / "up"
+    write_log(tmp_path / "serve.py", f"import mmap, os, time\n{code}\nopen('{up}', 'w')\ntime.sleep(60)")
+    process = shell(f"exec {sys.executable} serve.py {arguments}")
+    wait_until(up.exists)
+    assert listed(process).paths == tuple(str(out / f"checkpoint-{step}") for step in steps)
+
+
+def test_an_upload_is_listed_for_its_checkpoint_but_as_no_training(shell, out, tmp_path):
+    write_checkpoint(out, 1)
+    write_log(tmp_path / "wandb", "import time; open('up', 'w'); time.sleep(60)")
+    upload = shell(f"exec {sys.executable} wandb artifact put out/checkpoint-1")
+    wait_until((tmp_path / "up").exists)
+    process = listed(upload)
+    assert (process.role, process.may_train, process.paths) == ("other", False, (str(out / "checkpoint-1"),))
 
 
 def mine(snapshot, directory):

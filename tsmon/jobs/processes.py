@@ -9,10 +9,12 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tsmon.jobs import proc
 from tsmon.jobs.console_logs import console_logs
 from tsmon.jobs.report import Process, Usage
+from tsmon.sources.listing import checkpoint_owner
 
 _YOUNG_SECONDS = 600  # a job imports torch, makes its directory and starts W&B some time after its start
 _MAX_PROCESSES = 1000  # that are reported; a report must fit in one message
-_MAX_ARGUMENTS = 200
+_MAX_ARGUMENTS = 1000
+_MAX_CHECKPOINTS = 256  # a script that averages or evaluates them may be given all of a run's
 _MAX_DIRECTORIES = 4
 _LONGEST_PATH = 1024
 _IDLE_PERCENT = 0.5  # the helper threads of a deadlocked process still use up to 0.4%
@@ -21,9 +23,11 @@ _PYTHON = re.compile(r"(python|pypy)[0-9.]*[a-z]?( \(deleted\))?")
 _LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|accelerate([.-].*)?|deepspeed(\..*)?")
 # These name a run's directory or share its log, and may outlive its training.
 _BYSTANDER = re.compile(
-    r"tsmon|tensorboard(\..*)?|wandb(\..*)?|multiprocessing\.(resource|fork).*|.*compile_worker.*"
+    r"tensorboard(\..*)?|wandb(\..*)?|multiprocessing\.(resource|fork).*|.*compile_worker.*"
 )
 _OUTPUT_DIR = re.compile(r"[-+]*(\w+\.)*output[_-]dir")
+_MODEL_WORD = re.compile(r"(?i)checkpoint|ckpt|resume|model|adapter|lora|weights")
+_SEPARATORS = re.compile(r"""[\s=,:;'"()\[\]{}]+""")  # around a path in a list, in JSON or in `python -c`
 
 
 class ProcessTable:
@@ -37,7 +41,9 @@ class ProcessTable:
         self._cpu: dict[tuple[int, int], tuple[float, int, float | None]] = {}
 
     def listing(self, wanted: Collection[int]) -> tuple[Process, ...]:
-        ranked = sorted(self._known.values(), key=lambda one: (one.pid not in wanted, not one.may_train))
+        ranked = sorted(
+            self._known.values(), key=lambda one: (one.pid not in wanted, not one.paths, not one.may_train)
+        )
         return tuple(sorted(ranked[:_MAX_PROCESSES]))
 
     def is_listed(self, pid: int) -> bool:
@@ -91,7 +97,7 @@ class ProcessTable:
         """`afresh`: also look again at which process reads each pipe, which takes a look at them all."""
         self._readers = None if afresh else self._readers
         for pid in pids:
-            if pid == os.getpid() or not _PYTHON.fullmatch(os.path.basename(proc.link(pid, "exe"))):
+            if pid == os.getpid() or not _is_python(pid):
                 continue
             process = self._describe(pid)
             # One that ends while it is read is half described, so what was known stays.
@@ -102,31 +108,39 @@ class ProcessTable:
     def _describe(self, pid: int) -> Process | None:
         stat, arguments = proc.stat(pid), proc.read(pid, "cmdline").split("\0")[:_MAX_ARGUMENTS]
         program = _program(arguments)
-        if not stat or not arguments[0] or stat.name == "pt_data_worker" or _BYSTANDER.fullmatch(program):
+        if not stat or not arguments[0] or stat.name == "pt_data_worker" or program == "tsmon":
             return None
         earlier = self._known.get(pid)
         if not earlier or earlier.start_ticks != stat.start_ticks:
             earlier = Process(pid, stat.start_ticks, round(proc.start_time(stat.start_ticks), 2), "python")
         uids, inner = proc.status(pid, "Uid", "NSpid")
         rank, slurm_id = (value if (value or "").isdecimal() else None for value in _job_variables(pid))
-        uses_torch = earlier.uses_torch or "/libtorch" in proc.read(pid, "maps")
-        # Any other program's arguments are left alone, as they may lead into a mount that hangs.
-        values = [pair for pair in _values(arguments[1:]) if uses_torch or _OUTPUT_DIR.fullmatch(pair[0])]
+        maps, cwd = proc.read(pid, "maps"), proc.link(pid, "cwd")
+        uses_torch, is_launcher = earlier.uses_torch or "/libtorch" in maps, _LAUNCHER.fullmatch(program)
+        # Only likely arguments of other programs are looked up, as any may lead into a mount that hangs.
+        values = list(_values(arguments[1:]))
+        models = [one for name, one in values if uses_torch or is_launcher or _MODEL_WORD.search(name + one)]
+        paths = _checkpoints_in_use(pid, cwd, models, maps)
+        is_own = uids[:1] == [str(os.getuid())]
+        if not cwd or _BYSTANDER.fullmatch(program):  # another user's working directory is hidden
+            return earlier._replace(role="other", is_own=is_own, paths=paths) if paths else None
+        values = [pair for pair in values if uses_torch or _OUTPUT_DIR.fullmatch(pair[0])]
         output_dir, directories = _named_directories(pid, values)
         return earlier._replace(
-            role="launcher" if _LAUNCHER.fullmatch(program) else "python",
+            role="launcher" if is_launcher else "python",
             parent=stat.parent,
             inner_pid=int(inner[-1]) if inner else pid,
-            is_own=uids[:1] == [str(os.getuid())],
+            is_own=is_own,
             rank=int(rank) if rank else None,
             slurm_id=slurm_id,
             script=self._batch_script(stat) if slurm_id else None,
             uses_torch=uses_torch,
             resumes=any("resume" in argument.partition("=")[0] for argument in arguments[2:]),
-            cwd=proc.link(pid, "cwd")[:_LONGEST_PATH],
+            cwd=cwd[:_LONGEST_PATH],
             output_dir=output_dir,
             directories=directories,
             logs=earlier.logs or console_logs(pid, earlier.started, self._pipe_readers),
+            paths=paths,
         )
 
     def _batch_script(self, stat: proc.Stat) -> int | None:
@@ -143,6 +157,33 @@ class ProcessTable:
         if self._readers is None:
             self._readers = {proc.link(pid, "fd/0"): pid for pid in sorted(proc.pids(), reverse=True)}
         return self._readers
+
+
+def _is_python(pid: int) -> bool:
+    program = proc.link(pid, "exe") or proc.read(pid, "cmdline").partition("\0")[0]  # if it is another user's
+    return _PYTHON.fullmatch(os.path.basename(program)) is not None
+
+
+def _checkpoints_in_use(pid: int, cwd: str, arguments: Sequence[str], maps: str) -> tuple[str, ...]:
+    """The checkpoint directories that it names, reads or works in. A name that leads nowhere is dropped."""
+    pieces = [one for argument in arguments for one in _SEPARATORS.split(argument) if "checkpoint" in one]
+    names = [name for name in dict.fromkeys([*arguments, *pieces]) if 0 < len(name) <= _LONGEST_PATH]
+    # Hydra changes the working directory, and PWD still tells where the command was typed.
+    bases = dict.fromkeys([cwd, proc.variables(pid, "PWD")[0] or cwd]) if names else ()
+    named = [path for name in names for base in bases if os.path.isabs(path := os.path.join(base, name))]
+    mapped = [line[line.find("/") :] for line in maps.split("\n") if "checkpoint" in line]
+    used = [*map(os.path.realpath, named), *named, cwd, *proc.open_files(pid).values(), *mapped]
+    folders = dict.fromkeys(filter(None, map(_enclosing_checkpoint, used)))
+    found = dict.fromkeys(os.path.realpath(folder) for folder in folders if os.path.isdir(folder))
+    return tuple(found)[:_MAX_CHECKPOINTS]
+
+
+def _enclosing_checkpoint(path: str) -> str | None:
+    while "checkpoint" in path:
+        if checkpoint_owner(path):
+            return path
+        path = os.path.dirname(path)
+    return None
 
 
 def _job_variables(pid: int) -> list[str | None]:

@@ -27,7 +27,7 @@ class Process(NamedTuple):
     pid: int
     start_ticks: int  # with the pid, its identity: pids are reused
     started: float
-    role: str  # python, launcher or script
+    role: str  # python, launcher, script, or other: no part of a training, and listed only for its `paths`
     parent: int = 0
     inner_pid: int = 0  # as the process knows itself, which differs in a container
     is_own: bool = True  # of this user
@@ -40,6 +40,7 @@ class Process(NamedTuple):
     output_dir: str | None = None
     directories: tuple[str, ...] = ()  # that its other arguments name
     logs: tuple[str, ...] = ()  # where its console output goes
+    paths: tuple[str, ...] = ()  # the checkpoint directories that its arguments, open files or cwd are in
 
     @property
     def key(self) -> tuple[int, int]:
