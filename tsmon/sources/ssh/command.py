@@ -28,6 +28,8 @@ _PROBE_MODULES = (
     "sources.calls",
     "sources.spans",
     "sources.thinning",
+    "formats.checkpoint_files",
+    "sources.weights",
     "sources.listing",
     "sources.directories",
     "sources.schedule",

@@ -54,7 +54,10 @@ class Mirror:
             case ["file", path, [int(size), mtime, ctime, int(inode), problem, *flags]] if (
                 0 <= size < _LARGEST_NUMBER and abs(inode) < _LARGEST_NUMBER**2
             ):
-                entry = FileStat(size, seconds(mtime), seconds(ctime), inode, _text(problem), flags == [True])
+                entry = FileStat(size, seconds(mtime), seconds(ctime), inode, _text(problem))
+                match flags:
+                    case [bool(weightless), int(unproven)] if 0 <= unproven < _LARGEST_NUMBER:
+                        entry = entry._replace(weightless=weightless, unproven_bytes=unproven)
             case _:
                 raise ProtocolError("a malformed listing")
         self._batch.files[_path(path)] = entry
