@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 
 from tsmon.analysis.best import has_false_zero, invalid_from
 from tsmon.analysis.comparison.axes import point_label, position, shared_axes
-from tsmon.analysis.comparison.comparability import rescaling_params
 from tsmon.analysis.comparison.groups import is_sick
 from tsmon.analysis.comparison.result import Group, RankedRun
 from tsmon.analysis.comparison.scores import NEARLY_ALL, Rules, value_at
@@ -59,11 +58,6 @@ def warnings_about(
         warnings.append(
             f"effective batch sizes differ ({min(batches)} to {max(batches)}), so steps are unequal"
             + (f"; compare by {fairer[0]}" if fairer else "")
-        )
-    if keys := rescaling_params(ranked, rules.metric, params):
-        warnings.append(
-            f"the runs differ in {listing(keys)}, which changes the scale of {rules.metric};"
-            " an accuracy or another score would be fairer"
         )
     if is_loss(rules.metric) and (reward := reward_metric(ranked[0].metrics)):
         warnings.append(f"the loss of reinforcement learning says nothing of its progress; rank by {reward}")

@@ -1,29 +1,43 @@
-"""Whether the runs' figures mean the same thing."""
+"""Whether runs can be ranked on a metric at all: it must measure the same thing, on the same data."""
 
 from __future__ import annotations
 
+import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.memo import PerRun
+from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.metrics import is_evaluation, is_loss, is_score, reward_metric
 from tsmon.model.params import Param, format_param
 from tsmon.model.run import Run
 from tsmon.text import listing
 
-# Trainers are told by a metric that only they log. The first match decides.
+# A trainer is recognised by metrics that only it logs. The first match decides.
 _OBJECTIVES = (
     ("ORPO", ("log_odds_ratio",)),
     ("KTO", ("rewards/margins", "kl")),
+    ("preference and NLL", ("rewards/margins", "nll_loss")),
     ("DPO", ("rewards/margins",)),
     ("DPO", ("rewards/chosen",)),
+    ("reward model", ("mean_reward", "margin")),
 )
-_PLAIN = "supervised"
+_SUPERVISED = "supervised"
+# These are part of the loss's formula, so they move it whatever the model has learnt.
+_LOSS_PARAMS = (
+    "loss_type",
+    "label_smoothing_factor",
+    "label_smoothing",
+    "assistant_only_loss",
+    "completion_only_loss",
+)
+_PREFERENCE_PARAMS = ("beta", "rpo_alpha", "cpo_alpha", "simpo_gamma")
 _TASK_PARAMS = ("model.finetuning_task", "task_name", "model.num_labels", "model.problem_type")
-_TRAINING_DATA = ("dataset", "dataset_name")
+_TRAINING_DATA = ("dataset", "dataset_name", "dataset_config_name", "train_file")
+_EVALUATION_DATA = ("eval_dataset", "val_dataset", "validation_file")
 _HEAD = re.compile(r"For(\w+Classification|QuestionAnswering|MultipleChoice|MaskedLM|CausalLM|CTC)$")
 _ADAPTER_HEADS = {
     "SEQ_CLS": "SequenceClassification",
@@ -31,72 +45,100 @@ _ADAPTER_HEADS = {
     "QUESTION_ANS": "QuestionAnswering",
     "CAUSAL_LM": "CausalLM",
 }
-# These change the scale of a loss, and so its rank, whatever the model has learnt.
-_LOSS_PARAMS = ("label_smoothing_factor", "label_smoothing", "loss_type", "model.vocab_size")
 _REWARD_FUNCTION = re.compile(r"rewards/([^/]+)(?:/mean)?")
-_OTHER_SET = 1.5  # times as many samples
-_FEWEST_SECONDS = 0.01  # the Trainer rounds `eval_runtime` to four places
+# Packed into blocks of another length, the same text makes another number of samples.
+_PACKING_PARAMS = ("packing", "eval_packing", "packing_strategy", "max_length", "block_size", "cutoff_len")
+_PACKING_IN_NAME = re.compile(
+    r"(?:no|un)?[-_]?pack(?:ed|ing)?(?:[-_=]?(?:true|false|on|off|yes|no|[0-9]+))?"
+    r"|(?:len|length|seq|ctx|context|block|block_size|cutoff)[-_=]?[0-9]+k?"
+)
+_FEWEST_SECONDS = 0.01  # the Trainer rounds a runtime to four places, and a rate to three
+_PRINTED_ERROR = 0.002  # a console log may give both to only four digits
+_ADDED_TOKENS = 0.01  # the share by which special tokens and padding change the size of a vocabulary
+_NAMED = 3
+
+Kinds = Sequence[str | None]  # for each run, what it measured in some respect; None where unknown
 
 
-class Mismatch(NamedTuple):
-    what: str  # "objectives"
-    kinds: Mapping[str, Sequence[int]]  # the runs' indices for each
+class _Size(NamedTuple):
+    """A count that is known only roughly."""
+
+    value: float
+    error: float
 
 
 class _Logged(NamedTuple):
-    """What a run's metrics tell of its task."""
+    """What the names of a run's metrics tell of its task."""
 
     objective: str
     scores: frozenset[str]  # evaluations other than losses
     rewards: frozenset[str]
-    samples: int = 0  # in its evaluation set; 0 if unknown
 
 
-def mismatch(runs: Sequence[Run], metric: str, differing: Container[str]) -> Mismatch | None:
-    """The first plain reason why the metric means different things. `differing` holds keys of parameters."""
-    if not is_score(metric):
+def why_incomparable(runs: Sequence[Run], metric: str) -> str | None:
+    """A sentence that says why these runs cannot be ranked on the metric, or None if they can.
+
+    Runs that have not logged the metric are ignored.
+    """
+    runs = [run for run in runs if metric in run.metrics]
+    if len(runs) < 2 or not is_score(metric):
         return None
-    logged = _logged_by(runs)
-    checks: list[tuple[str, Callable[[], Iterable[str | None]]]] = []
-    if is_loss(metric):
-        checks.append(("objectives", lambda: (one.objective for one in logged)))
-        if "model.architectures" in differing or "adapter.task_type" in differing:
-            checks.append(("tasks", lambda: (_head(run.params) for run in runs)))
-        checks.append(("tasks", lambda: _unrelated([one.scores for one in logged])))
-    elif reward_metric((metric.removeprefix("eval_"),)):
-        checks.append(("rewards", lambda: (" + ".join(sorted(one.rewards)) or None for one in logged)))
-    for key in (*_TASK_PARAMS, *(() if is_evaluation(metric) else _TRAINING_DATA)):
-        if key in differing:
-            checks.append(("tasks", _values_of(key, runs)))
-    # Packed into blocks of another length, the same text makes another number of samples.
-    if is_evaluation(metric) and not any(
-        key in differing for key in ("max_length", "max_seq_length", "packing")
-    ):
-        checks.append(("evaluation sets", lambda: _set_sizes([one.samples for one in logged])))
-    for what, kinds_of in checks:
-        kinds = list(kinds_of())
+    setup = setup_of(runs)
+    for what, kinds in _respects(runs, metric, setup):
         if len(set(kinds) - {None}) > 1:
-            indices = defaultdict(list)
-            for index, kind in enumerate(kinds):
-                if kind:
-                    indices[kind].append(index)
-            return Mismatch(what, indices)
+            return _sentence(runs, metric, what, kinds, setup.labels[0])
     return None
 
 
-def rescaling_params(runs: Sequence[Run], metric: str, differing: Container[str]) -> list[str]:
-    """The parameters that differ and are part of this loss."""
-    if not is_loss(metric):
-        return []
-    preference = "beta" in differing and _logged(runs[0]).objective != _PLAIN
-    return ["beta"] * preference + [key for key in _LOSS_PARAMS if key in differing]
+def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[str, Kinds]]:
+    """Each respect in which the runs must agree, the plainest first."""
+    logged, differing = _logged_by(runs), setup.params[0]
+
+    def by_params(what: str, keys: Sequence[str]) -> Iterator[tuple[str, Kinds]]:
+        return ((what, [_setting(run, key) for run in runs]) for key in keys if key in differing)
+
+    if is_loss(metric):
+        yield "objectives", [one.objective for one in logged]
+        if "model.architectures" in differing or "adapter.task_type" in differing:
+            yield "tasks", [_head(run.params) for run in runs]
+        yield "tasks", _by_shared_scores([one.scores for one in logged])
+        yield from by_params("objectives", _LOSS_PARAMS)
+        if logged[0].objective != _SUPERVISED:
+            yield from by_params("objectives", _PREFERENCE_PARAMS)
+        if "model.vocab_size" in differing:
+            yield "vocabularies", _by_size([_vocabulary(run) for run in runs], "tokens")
+    elif reward_metric((metric.removeprefix("eval_"),)):
+        yield "rewards", [" + ".join(sorted(one.rewards)) or None for one in logged]
+        yield from by_params("rewards", ["reward_weights"])
+    yield from by_params("tasks", _TASK_PARAMS)
+
+    # Other training data is a fair experiment, if all are evaluated on one set.
+    evaluated = is_evaluation(metric)
+    sizes = _evaluation_sizes(runs, metric) if evaluated else []
+    if evaluated:
+        yield from by_params("evaluation sets", _EVALUATION_DATA)
+    if not evaluated or any(run.params.get("split_dataset_ratio") for run in runs):
+        yield from by_params("data", _TRAINING_DATA)
+    if any(sizes):
+        yield from (("evaluation sets", kinds) for kinds in _by_packing(runs, sizes, setup))
+    else:
+        sizes = _training_sizes(runs)
+        yield from (("training sets", kinds) for kinds in _by_packing(runs, sizes, setup))
 
 
-def _logged(run: Run) -> _Logged:
-    return _from_names(tuple(run.metrics))._replace(samples=_samples(run))
-
-
-_logged_by = PerRun(_logged)
+def _sentence(runs: Sequence[Run], metric: str, what: str, kinds: Kinds, labels: Mapping[str, str]) -> str:
+    names = defaultdict(list)
+    for run, kind in zip(runs, kinds, strict=True):
+        if kind:
+            names[kind].append(labels[run.path])
+    parts = [f"{kind}: {listing(names[kind], 1)}" for kind in sorted(names, key=lambda k: -len(names[k]))]
+    listed = "; ".join(parts[:_NAMED]) + (f"; {len(parts) - _NAMED} more" if len(parts) > _NAMED else "")
+    hint = "narrow them down by PATH or a filter (--where)"
+    if what in ("objectives", "vocabularies"):
+        shared = frozenset.intersection(*(one.scores for one in _logged_by(runs)))
+        example = min(shared, key=lambda name: ("accura" not in name, name), default=None)
+        hint += ", or rank by a score that they share" + (f", such as {example}" if example else "")
+    return f"cannot compare {metric} across different {what} ({listed}): {hint}"
 
 
 @lru_cache(256)
@@ -105,10 +147,18 @@ def _from_names(names: tuple[str, ...]) -> _Logged:
     objective = next((name for name, marks in _OBJECTIVES if plain.issuperset(marks)), None)
     scores = (name for name in names if is_evaluation(name) and is_score(name) and not is_loss(name))
     return _Logged(
-        objective or ("RL" if reward_metric(plain) else _PLAIN),
+        objective or ("RL" if reward_metric(plain) else _SUPERVISED),
         frozenset(name for name in scores if "token_accuracy" not in name),  # newer versions of TRL add it
         frozenset(match[1] for name in names if (match := _REWARD_FUNCTION.fullmatch(name))),
     )
+
+
+def _setting(run: Run, key: str) -> str | None:
+    if (value := run.params.get(key)) is None or value == []:
+        return None
+    # Newer versions of TRL keep a single value in a list, and compute `nll` in chunks.
+    single = value[0] if isinstance(value, list) and len(value) == 1 else value
+    return f"{key}={format_param(single).removeprefix('chunked_')}"
 
 
 def _head(params: Mapping[str, Param]) -> str | None:
@@ -117,11 +167,7 @@ def _head(params: Mapping[str, Param]) -> str | None:
     return _ADAPTER_HEADS.get(str(params.get("adapter.task_type"))) or (found[1] if found else None)
 
 
-def _values_of(key: str, runs: Sequence[Run]) -> Callable[[], Iterable[str | None]]:
-    return lambda: (None if (value := run.params.get(key)) is None else format_param(value) for run in runs)
-
-
-def _unrelated(scores: Sequence[frozenset[str]]) -> Iterable[str | None]:
+def _by_shared_scores(scores: Sequence[frozenset[str]]) -> Kinds:
     """Runs that share no score at all are on different tasks. One with an extra score is not."""
     families: list[frozenset[str]] = []
     for names in filter(None, dict.fromkeys(scores)):
@@ -129,21 +175,83 @@ def _unrelated(scores: Sequence[frozenset[str]]) -> Iterable[str | None]:
         families = [family for family in families if not family & names] + [names.union(*related)]
     titles = {name: f"scored by {listing(sorted(family), 2)}" for family in families for name in family}
     by_names = {names: titles[min(names)] for names in set(scores) if names}
-    return map(by_names.get, scores)
+    return [by_names.get(names) for names in scores]
 
 
-def _set_sizes(sizes: Sequence[int]) -> Iterable[str | None]:
-    titles, smallest = {}, 0
+def _by_packing(runs: Sequence[Run], sizes: Sequence[_Size | None], setup: Setup) -> Iterator[Kinds]:
+    """The sizes, for each set of runs that would have counted the same data alike."""
+    kinds = _by_size(sizes)
+    if len(set(kinds) - {None}) < 2:
+        return
+    # Where the repeats of one configuration differ in size, each seed or fold splits the data its own way.
+    resplit = any(len({kinds[i] for i in group} - {None}) > 1 for group in setup.grouping(None).values())
+    unpacked = all(run.params.get("packing") is False for run in runs)
+    keys = [key for key in _PACKING_PARAMS if key in setup.params[0] and not unpacked]
+    alike: dict[Hashable, set[int]] = defaultdict(set)
+    for index, run in enumerate(runs):
+        named = () if unpacked else _PACKING_IN_NAME.findall(run.name.lower())
+        packing = (*named, *(_setting(run, key) for key in keys))
+        alike[packing, setup.draws[index] if resplit else None].add(index)
+    for indices in alike.values():
+        if len(indices) > 1:
+            yield _by_size([size if index in indices else None for index, size in enumerate(sizes)])
+
+
+def _by_size(sizes: Sequence[_Size | None], unit: str = "samples") -> Kinds:
+    """Sizes that agree within their errors get one title."""
+    titles: dict[_Size | None, str] = {}
+    first = _Size(-math.inf, 0)
     for size in sorted(set(filter(None, sizes))):
-        smallest = size if size > smallest * _OTHER_SET else smallest
-        titles[size] = f"{smallest} samples"
-    return map(titles.get, sizes)
+        if size.value - first.value > size.error + first.error:
+            first = size
+        titles[size] = f"{first.value:.0f} {unit}"
+    return [titles.get(size) for size in sizes]
 
 
-def _samples(run: Run) -> int:
+def _vocabulary(run: Run) -> _Size | None:
+    """Of a language model, whose loss is one per token. A classifier's loss does not depend on it."""
+    size, head = run.params.get("model.vocab_size"), _head(run.params) or "LM"
+    is_count = isinstance(size, int) and 0 < size < 2**32 and head.endswith("LM")
+    return _Size(size, size * _ADDED_TOKENS) if isinstance(size, int) and is_count else None
+
+
+def _evaluation_size(run: Run, metric: str) -> _Size | None:
     """The Trainer does not log how many samples it evaluated, but logs their rate and the time."""
-    seconds, rate = run.metrics.get("eval_runtime"), run.metrics.get("eval_samples_per_second")
-    if seconds is None or rate is None or min(seconds.values[0], rate.values[0]) < _FEWEST_SECONDS:
-        return 0
-    size = seconds.values[0] * rate.values[0]
-    return round(size) if size < 1e12 else 0
+    prefix = metric
+    while prefix := prefix.rpartition("_")[0]:  # `eval_wiki_loss` goes with `eval_wiki_runtime`
+        seconds, rate = (run.metrics.get(f"{prefix}_{end}") for end in ("runtime", "samples_per_second"))
+        if seconds and rate:
+            return _product(seconds.values[0], rate.values[0])
+    return None
+
+
+def _training_size(run: Run) -> _Size | None:
+    """The samples in an epoch, which stay the same with any batch size, accumulation or number of GPUs."""
+    if not (run.epochs and run.max_steps and run.epochs.values[-1] > 0 and run.epochs.steps[-1] > 0):
+        return None
+    epoch, summary = run.epochs.values[-1], {one.metric: one.value for one in run.off_curve}
+    steps = run.epochs.steps[-1] / epoch
+    batch = run.params.get("effective_batch_size")
+    if planned := _product(summary.get("train_runtime", 0), summary.get("train_samples_per_second", 0)):
+        size, error = (amount * steps / run.max_steps for amount in planned)
+    elif isinstance(batch, int):
+        size, error = batch * steps, 0
+    else:
+        return None
+    if abs(steps - run.max_steps) < 0.01 * steps and run.params.get("max_steps") != -1:
+        return None  # it may be a stream, whose one "epoch" is as long as the training
+    # An epoch's last batch may be short or dropped, and old versions log epochs to two places.
+    return _Size(size, error + size * (1 / steps + 0.005 / epoch)) if size < 1e15 else None
+
+
+def _product(seconds: float, rate: float) -> _Size | None:
+    size = seconds * rate
+    if not (min(seconds, rate) >= _FEWEST_SECONDS and size < 1e15):
+        return None
+    # Equal parts of a data set, such as folds, differ by one sample.
+    return _Size(size, 0.5 + size * (_PRINTED_ERROR + 0.00005 / seconds + 0.0005 / rate))
+
+
+_logged_by = PerRun(lambda run: _from_names(tuple(run.metrics)))
+_evaluation_sizes = PerRun(_evaluation_size)
+_training_sizes = PerRun(_training_size)

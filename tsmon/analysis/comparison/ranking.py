@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tsmon.analysis.best import goal_for
 from tsmon.analysis.comparison.caveats import warnings_about
-from tsmon.analysis.comparison.comparability import mismatch
+from tsmon.analysis.comparison.comparability import why_incomparable
 from tsmon.analysis.comparison.eligibility import Field, eligible
 from tsmon.analysis.comparison.groups import best_first, make_groups
 from tsmon.analysis.comparison.memo import PerRun
@@ -14,7 +14,7 @@ from tsmon.analysis.comparison.outlook import hopeless, with_outlook
 from tsmon.analysis.comparison.result import Comparison, Excluded, Outcome, RankedRun
 from tsmon.analysis.comparison.scores import Rules, ranked_run
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
-from tsmon.analysis.comparison.verdict import Contest, entrants, incomparable, judge
+from tsmon.analysis.comparison.verdict import Contest, entrants, judge, none_is_learning
 from tsmon.analysis.defaults import default_metric
 from tsmon.analysis.level import is_batch_metric
 from tsmon.model.run import Axis, Goal, Run
@@ -80,7 +80,7 @@ def _ranked(
     group_by: Sequence[str] | None,
 ) -> Comparison:
     runs = field.runs
-    unlike = mismatch(runs, rules.metric, result.params)
+    unlike = why_incomparable(runs, rules.metric)
     # Always by repeats, so that the advice does not change with how the ranking is shown.
     advise = rules.training and not unlike
     lost = hopeless(runs, setup.grouping(None), rules.metric, rules.goal) if advise else ()
@@ -92,14 +92,16 @@ def _ranked(
         )
     groups = make_groups(setup, group_by, entries, rules.sign, result.ranked_by == "best")
     result = result._replace(ranking=tuple(ranking), groups=tuple(groups))
-    if unlike:
-        outcome, verdict = incomparable(unlike, [entry.label for entry in entries], rules.metric)
-        return result._replace(outcome=outcome, verdict=verdict)
-
     by_path = {run.path: run for run in runs}
-    is_open = rules.training or any(run.state == "running" for run in field.reasons)
-    unit = "run" if group_by else "seed"
-    outcome, verdict = judge(Contest(entrants(ranking, groups), by_path, rules, unit, is_open))
+    if none_is_learning(ranking):
+        outcome = Outcome("too_close")
+        verdict = f"no winner on {rules.metric}: none of these runs is learning"
+    elif unlike:
+        return result._replace(verdict=unlike)
+    else:
+        is_open = rules.training or any(run.state == "running" for run in field.reasons)
+        unit = "run" if group_by else "seed"
+        outcome, verdict = judge(Contest(entrants(ranking, groups), by_path, rules, unit, is_open))
     leaders = groups[0].runs if groups else ranking[:1]
     warnings = warnings_about(ranking, leaders, by_path, result.params, rules)
     return result._replace(outcome=outcome, verdict=verdict, warnings=warnings)

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from tsmon.analysis.comparison.axes import point_label
 from tsmon.analysis.comparison.caveats import unequal_budget
-from tsmon.analysis.comparison.comparability import Mismatch
 from tsmon.analysis.comparison.result import Comparison, Group, Outcome, RankedRun
 from tsmon.analysis.comparison.scores import Rules, score_noise
 from tsmon.analysis.comparison.significance import Sample, beats, is_close, noise_margin
 from tsmon.model.run import Run
-from tsmon.text import count, figure, listing
+from tsmon.text import count, figure
 
 _MOST_TESTED = 60  # rivals. Those further down a longer ranking are taken as beaten
 _NAMED = 3
@@ -49,17 +48,6 @@ def _alone(score: float | None) -> tuple[float, ...]:
     return () if score is None else (score,)
 
 
-def incomparable(found: Mismatch, labels: Sequence[str], metric: str) -> tuple[Outcome, str]:
-    kinds = sorted(found.kinds.items(), key=lambda pair: -len(pair[1]))
-    parts = [f"{kind}: {listing((labels[index] for index in indices), 1)}" for kind, indices in kinds]
-    listed = "; ".join(parts[:_NAMED]) + (f"; {len(parts) - _NAMED} more" if len(parts) > _NAMED else "")
-    hint = "narrow them down by PATH or a filter (--where)"
-    hint += ", or rank by a score that they share" if found.what == "objectives" else ""
-    return Outcome(
-        "incomparable"
-    ), f"cannot compare {metric} across different {found.what} ({listed}): {hint}"
-
-
 def judge(contest: Contest) -> tuple[Outcome, str]:
     rules, scored = contest.rules, [one for one in contest.entrants if one.group.scores]
     if not scored:
@@ -72,8 +60,6 @@ def judge(contest: Contest) -> tuple[Outcome, str]:
             ), f"only {leader.label} can be ranked {basis}: {_figures(scored)[0]}"
         repeats = count(len(leader.group.runs), contest.unit)
         return Outcome("too_close"), f"{repeats} of one configuration, {basis}: {_figures(scored)[0]}"
-    if all(_is_not_learning(run) for one in scored for run in one.group.runs if run.score is not None):
-        return Outcome("too_close"), f"no winner on {rules.metric}: none of these runs is learning"
 
     sample = _sampler(contest)
     first = sample(leader)
@@ -116,8 +102,9 @@ def _sampler(contest: Contest) -> Callable[[Entrant], Sample]:
     return sample
 
 
-def _is_not_learning(entry: RankedRun) -> bool:
-    return any(finding.kind == "not_learning" for finding in entry.findings)
+def none_is_learning(ranking: Sequence[RankedRun]) -> bool:
+    kinds = [{finding.kind for finding in one.findings} for one in ranking if one.score is not None]
+    return len(kinds) > 1 and all("not_learning" in its for its in kinds)
 
 
 def _basis(rules: Rules) -> str:

@@ -13,7 +13,8 @@ from tsmon.analysis.comparison.sweep.repeats import COUNTING_WORDS, Stem
 from tsmon.model.params import Param, format_param
 
 _SEED = re.compile(r"(^|[._])(seed|random_state)$")
-_SEED_IN_TEXT = re.compile(r"(seed|(?<![a-z])s)[-_=]?[0-9]+", re.IGNORECASE)
+_FOLD = re.compile(r"(^|\.)(cv_)?fold(_id|_idx|_index)?$")
+_SEED_IN_TEXT = re.compile(r"(seed|fold|(?<![a-z])s)[-_=]?[0-9]+", re.IGNORECASE)
 # These say how a run was logged, saved and launched, and not what it learnt.
 _INCIDENTAL = re.compile(
     r"(logging|log|save|hub|push_to_hub|ddp|trackio|wandb|vllm_server)_.*|.*(_version|_port|_dir|_num_proc)"
@@ -54,9 +55,13 @@ def is_seed(key: str) -> bool:
     return _SEED.search(key) is not None
 
 
+def is_fold(key: str) -> bool:
+    return _FOLD.search(key) is not None
+
+
 def is_setting(key: str) -> bool:
     """Whether another value of this parameter makes another configuration."""
-    return not is_seed(key) and not _INCIDENTAL.fullmatch(key)
+    return not (is_seed(key) or is_fold(key) or _INCIDENTAL.fullmatch(key))
 
 
 def comparable(key: str, value: Param) -> Hashable:

@@ -1,4 +1,4 @@
-"""What the names of runs say: seeds, values of parameters, and the part that they all share."""
+"""What the names of runs say: seeds, folds, values of parameters, and the part that they all share."""
 
 from __future__ import annotations
 
@@ -31,6 +31,9 @@ _TOKEN = re.compile(
 _REST_OF_KEY = re.compile("[a-z_]+=")
 _UNITS = {"": 1, "k": 1e3, "m": 1e6, "b": 1e9}
 _SEED_KEYS = frozenset(("seed", "seeds", "rseed", "dataseed", "rep", "repeat", "replicate"))
+_FOLD_KEYS = frozenset(("fold", "kfold", "cvfold", "cv", "split"))
+_MOST_FOLDS = 20  # `split80` is a percentage
+_FOLD_INDEX = re.compile("(?<=fold)[-_]?(idx|index|id|num|no)(?![a-z])", re.IGNORECASE)
 _SHORT_SEED_KEYS = frozenset(("s", "sd"))
 _LENGTHS = frozenset(2**power for power in range(6, 18))  # `s512` is a sequence length
 
@@ -44,21 +47,27 @@ class Token(NamedTuple):
 
 
 class Name(NamedTuple):
-    tokens: tuple[Token, ...]  # without the seed and identifiers
+    tokens: tuple[Token, ...]  # without the seed, the fold and identifiers
     seeds: tuple[float, ...]
+    folds: tuple[float, ...]
 
 
 @lru_cache(_NAMES_CACHED)
 def parse(name: str) -> Name:
-    tokens, seeds = [], []
-    for token in map(_token, _TOKEN.finditer(_IDENTIFIER.sub("/", _EXTENSION.sub("", name)))):
+    tokens, seeds, folds = [], [], []
+    plain = _FOLD_INDEX.sub("", _IDENTIFIER.sub("/", _EXTENSION.sub("", name)))
+    for token in map(_token, _TOKEN.finditer(plain)):
         key, value = token.key.lower(), token.value
         short = key in _SHORT_SEED_KEYS and value not in _LENGTHS
-        if isinstance(value, float) and is_whole(token) and (key in _SEED_KEYS or short):
+        if not (isinstance(value, float) and is_whole(token)):
+            tokens.append(token)
+        elif key in _SEED_KEYS or short:
             seeds.append(value)
+        elif key == "fold" or (key in _FOLD_KEYS and value <= _MOST_FOLDS):
+            folds.append(value)
         else:
             tokens.append(token)
-    return Name(tuple(tokens), tuple(seeds))
+    return Name(tuple(tokens), tuple(seeds), tuple(folds))
 
 
 def is_whole(token: Token) -> bool:

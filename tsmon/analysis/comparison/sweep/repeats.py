@@ -1,4 +1,4 @@
-"""Which runs repeat one configuration with another seed."""
+"""Which runs repeat one configuration with another seed or fold."""
 
 from __future__ import annotations
 
@@ -21,27 +21,36 @@ _LETTER = re.compile("(?:run[-_])?[a-zA-Z]")
 _TWO_WORDS = re.compile("([a-z]+-[a-z]+)-([0-9]+)")
 
 
+class Draw(NamedTuple):
+    """What chance gave a run. Runs of two configurations with the same draw are a pair."""
+
+    seed: tuple[Hashable, ...]  # empty if unknown
+    fold: tuple[Hashable, ...]
+
+
 class Repeats(NamedTuple):
     stems: list[Stem]  # one for each run
+    draws: list[Draw]  # one for each run
     groups: list[list[int]]  # the runs' indices; every run is in one
 
 
 def find_repeats(
     names: Sequence[str],
     settings: Sequence[Settings],
-    seeds: Sequence[tuple[Hashable, ...]],
+    recorded: Sequence[Draw],
     lengths: Sequence[int | None],
 ) -> Repeats:
-    """Runs are repeats if they have other seeds, and neither their settings nor their names differ otherwise.
+    """Runs are repeats if they differ in their seed or fold, and in nothing else of their settings or names.
 
-    For each run: `settings` holds the recorded parameters that vary in the sweep, `seeds` the recorded
-    seeds, which may be none, and `lengths` the planned steps.
+    For each run: `settings` holds the recorded parameters that vary in the sweep, `recorded` its seed and
+    fold as far as its files give them, and `lengths` the planned steps.
     """
+    seeds = [draw.seed for draw in recorded]
     parsed = [parse(name) for name in names]
     stems = [name.tokens for name in parsed]
-    marks: list[tuple[object, ...]] = [name.seeds for name in parsed]
+    marks: list[tuple[object, ...]] = [name.seeds + name.folds for name in parsed]
     seeds_vary = len({seed for seed in seeds if seed}) > 1
-    seeded = {index: stems[index] for index, name in enumerate(parsed) if name.seeds}
+    seeded = {index: stems[index] for index, mark in enumerate(marks) if mark}
     seeded |= _without_serial(seeded)
     # The first run of a configuration often has no seed in its name, and its reruns do.
     rerun = set(map(_meaning, seeded.values()))
@@ -54,17 +63,23 @@ def find_repeats(
     if seeds_vary and _are_generated(names):
         stems = [()] * len(names)
 
+    draws = [
+        Draw(name.seeds or own.seed or (() if name.folds else mark), name.folds or own.fold)
+        for name, own, mark in zip(parsed, recorded, marks, strict=True)
+    ]
+
     alike = defaultdict(list)
     for index, meaning in enumerate(map(_meaning, stems)):
-        # A name that gives its seed is believed, though a seed may move the number of steps a little.
-        alike[meaning, None if meaning in rerun else lengths[index]].append(index)
+        # Another number of steps means another configuration, unless a named seed or a fold explains it.
+        alike[meaning, None if meaning in rerun or draws[index].fold else lengths[index]].append(index)
     groups = []
     for members in alike.values():
         for same in _by_settings(members, settings):
             # With one seed throughout, what changed between them is unknown: the code, or the data.
-            reseeded = len({marks[i] for i in same}) > 1 or len({seeds[i] for i in same if seeds[i]}) > 1
+            known = {recorded[index] for index in same if any(recorded[index])}
+            reseeded = len({marks[index] for index in same}) > 1 or len(known) > 1
             groups += [same] if reseeded else [[index] for index in same]
-    return Repeats(stems, sorted(groups))
+    return Repeats(stems, draws, sorted(groups))
 
 
 def _meaning(stem: Stem) -> Hashable:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,13 +14,14 @@ from tsmon.analysis.comparison.sweep.factors import (
     Value,
     comparable,
     distinct,
+    is_fold,
     is_seed,
     is_setting,
     name_factors,
     recorded_factor,
 )
 from tsmon.analysis.comparison.sweep.names import parse, without_shared
-from tsmon.analysis.comparison.sweep.repeats import Repeats, Settings, find_repeats
+from tsmon.analysis.comparison.sweep.repeats import Draw, Repeats, Settings, find_repeats
 from tsmon.model.params import Param
 from tsmon.model.run import Run
 
@@ -66,8 +67,12 @@ class Setup:
         """What runs can be grouped by, with those that vary first."""
         recorded = dict.fromkeys(key for member in self.members for key in member.params)
         varying = [factor.key for factor in (*self.factors, *self._named)]
-        seeded = ["seed"] * any(parse(member.name).seeds for member in self.members)
+        seeded = [key for key in Draw._fields if any(self._in_names(key))]
         return list(dict.fromkeys([*varying, *seeded, *self.params[0], *recorded]))
+
+    @property
+    def draws(self) -> list[Draw]:
+        return self._repeats.draws
 
     def key_for(self, typed: str) -> str | None:
         """The key itself, or the only one that it is the last part of, as `r` is of `adapter.r`."""
@@ -89,11 +94,16 @@ class Setup:
 
     def _factor(self, key: str) -> Factor:
         found = next((factor for factor in (*self.factors, *self._named) if factor.key == key), None)
-        named = [parse(member.name).seeds for member in self.members] if key == "seed" else []
+        named = self._in_names(key) if key in Draw._fields else []
         if not found and any(named) and key not in self.params[0]:
-            values = [Value(f"{one[0]:.0f}", one[0], f"seed={one[0]:.0f}") if one else None for one in named]
+            values = [Value(f"{one[0]:.0f}", one[0], f"{key}={one[0]:.0f}") if one else None for one in named]
             return Factor(key, values, recorded=False)
         return found or self._recorded(key)
+
+    def _in_names(self, key: str) -> list[tuple[float, ...]]:
+        """The seeds or the folds that each name gives."""
+        names = [parse(member.name) for member in self.members]
+        return [name.seeds if key == "seed" else name.folds for name in names]
 
     def _recorded(self, key: str) -> Factor:
         return recorded_factor(key, self._params)
@@ -114,7 +124,7 @@ class Setup:
     @cached_property
     def _setting_keys(self) -> list[str]:
         """The recorded parameters that differ between configurations."""
-        seeds = {parse(member.name).seeds for member in self.members}
+        seeds = {(name := parse(member.name)).seeds + name.folds for member in self.members}
         seeded = len(seeds) > 1 and all(seeds)
         return [
             key for key in self.params[0] if is_setting(key) and not (seeded and self._is_identifier(key))
@@ -129,14 +139,16 @@ class Setup:
 
     @cached_property
     def _repeats(self) -> Repeats:
-        setting_keys, seed_keys = self._setting_keys, list(filter(is_seed, self.params[0]))
+        setting_keys = self._setting_keys
+        drawn_keys = [list(filter(is_drawn, self.params[0])) for is_drawn in (is_seed, is_fold)]
         settings: list[Settings] = []
-        seeds: list[tuple[Hashable, ...]] = []
+        draws = []
         for params in self._params:
             settings.append(frozenset((k, comparable(k, params[k])) for k in setting_keys if k in params))
-            seeds.append(tuple(comparable(key, params[key]) for key in seed_keys if key in params))
+            seed, fold = (tuple(comparable(k, params[k]) for k in keys if k in params) for keys in drawn_keys)
+            draws.append(Draw(seed, fold))
         names, lengths = [one.name for one in self.members], [one.max_steps for one in self.members]
-        return find_repeats(names, settings, seeds, lengths)
+        return find_repeats(names, settings, draws, lengths)
 
     @cached_property
     def _repeats_by_name(self) -> Grouping:
