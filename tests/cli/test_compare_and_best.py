@@ -10,7 +10,9 @@ def scored(run, scores, saved, metric="eval_loss", **fields):
     """A run evaluated every 50 steps, with checkpoints at the steps in `saved`."""
     rows = [{"step": 50 * index, metric: score} for index, score in enumerate(scores, 1)]
     for step in saved:
-        write_checkpoint(run, step, rows[: step // 50], **fields).with_name("model.safetensors").touch()
+        write_checkpoint(run, step, rows[: step // 50], **fields).with_name("model.safetensors").write_text(
+            "w"
+        )
 
 
 def test_the_sweep_has_a_winner_and_one_difference(tsmon, real):

@@ -76,7 +76,7 @@ def test_ctrl_c_while_the_reader_has_stopped_reading(tmp_path):
 @pytest.mark.parametrize("encoding", ["ascii", "utf-8"])
 def test_odd_names_in_any_encoding(tmp_path, encoding):
     name = b"\xff" + "学\x1b[2J".encode()
-    write_checkpoint(tmp_path / os.fsdecode(name), 50).with_name("model.safetensors").touch()
+    write_checkpoint(tmp_path / os.fsdecode(name), 50).with_name("model.safetensors").write_text("w")
 
     def output(*words):
         done = run_tsmon(*words, tmp_path, PYTHONIOENCODING=encoding)

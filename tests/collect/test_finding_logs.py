@@ -89,10 +89,3 @@ def test_a_followed_log_belongs_to_the_run_that_it_is_tied_to(tmp_path):
         runs.read(1)
         runs.assemble(loading=True)
     assert [run.console_log for run in runs.judge(time.time(), True).values()] == [str(log)]
-
-
-def test_checkpoints_without_weights_are_told_by_their_listing(tmp_path):
-    contents = ["model.safetensors", "adapter_model.bin", "global_step30/a.pt", "optimizer.pt", "README.md"]
-    for index, name in enumerate(contents, 1):
-        write_log(write_checkpoint(tmp_path, index * 10).parent / name, "")
-    assert read_run(tmp_path).weightless == {40, 50}

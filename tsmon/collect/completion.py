@@ -1,4 +1,4 @@
-"""What the end of a run shows only indirectly: that every epoch ran, and its final evaluation."""
+"""What the end of a run shows only indirectly: that every epoch ran, its final model and scores."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ import math
 from tsmon.collect.history import NO_POINTS, History, HistoryBuilder
 from tsmon.collect.logs.merging import Merged
 from tsmon.collect.saved.saved_run import SavedRun
+from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.rows import MAX_METRICS
 from tsmon.formats.trainer_state import StateFields
 
 _SAME_ENDING = 60.0  # seconds by which a script may save its state after its results
+_LONGEST_ENDING = 3600.0  # seconds in which a script evaluates, and saves its model
 _EPOCH_ROUNDING = 0.0051
 _FEW_STEPS = 0.05  # of the plan
 
@@ -32,6 +34,20 @@ def ran_every_epoch(
     left = planned - step
     at_epochs_end = abs(epoch - round(epoch)) < _EPOCH_ROUNDING and left < step / epoch / 2
     return merged.history.closed_at is not None and at_epochs_end and left <= max(planned * _FEW_STEPS, 2)
+
+
+def has_final_model(merged: Merged, saved: SavedRun, last_write: float) -> bool:
+    """For a run that has ended: whether the model in its directory is its own, not another training's."""
+    if saved.model_written is None or saved.model_written > last_write + _LONGEST_ENDING:
+        return False
+    saves = {file.step: file.entry.mtime for file in saved.own if file.in_checkpoint}
+    earliest = max(saves.values(), default=0.0) - SAME_TIME
+    if merged.step not in saves or merged.relaunched_at is not None:
+        # What an earlier training left is older than this one's start.
+        ended = saved.written if merged.ended and merged.relaunched_at is None else last_write
+        runtimes = [one.value for one in merged.history.off_curve if one.metric == "train_runtime"]
+        earliest = max(earliest, ended - (runtimes[-1] if runtimes else _SAME_ENDING) - SAME_TIME)
+    return saved.model_written >= earliest
 
 
 def with_final_evaluation(merged: Merged, saved: SavedRun, epoch: float | None) -> History:

@@ -13,8 +13,10 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
+from tsmon.formats.checkpoint_files import MODEL
 from tsmon.formats.log_formats import format_by_name, has_ambiguous_log_name
 from tsmon.sources.calls import Calls
+from tsmon.sources.weights import Weights, checkpoint_weights, model_weights
 
 MAX_SIDE_FILE_BYTES = 8 << 20  # a config with every label of a large classifier
 
@@ -25,8 +27,6 @@ _CHECKPOINT = re.compile(r"(tmp-)?checkpoint-([0-9]+|best|last|latest|final)|(la
 _RAY_CHECKPOINT = re.compile(r"(?s)(.*)/checkpoint_[0-9]{6}/checkpoint")
 _SKIPPED = {"node_modules", "__pycache__", "site-packages"}
 _WAY_TO_WANDB_LOG = re.compile(r"(?s).*/wandb/(offline-)?run-[^/]+(/files(/output\.log)?)?")
-_WEIGHTS = re.compile(r"(?s).*\.(safetensors|bin|pth?|ckpt|distcp|gguf|h5|msgpack|npz|onnx|pdparams)")
-_NOT_WEIGHTS = ("training_args", "optimizer", "scheduler", "rng_state", "scaler", "random_states")
 _ROLES = {
     "trainer_state.json": "state",
     "training_args.bin": "params",
@@ -62,7 +62,7 @@ def role(name: str) -> str:
     """What a file of this name is to a run; empty if nothing."""
     if log_format := format_by_name(name):
         return "log" if log_format.training_only else "maybe_log"
-    return _ROLES.get(name, "")
+    return "weights" if MODEL.fullmatch(name) else _ROLES.get(name, "")
 
 
 def is_checkpoint(name: str) -> bool:
@@ -105,25 +105,40 @@ def list_folder(calls: Calls, path: str, in_wandb: bool, loose_logs: bool, settl
     items = [item for item in searched if not in_wandb or _WAY_TO_WANDB_LOG.fullmatch(item.path)]
     children = {item.path: item.is_symlink() for item in items if searched[item]}
     roles = {item.path: its for item in items if item.path not in children and (its := role(item.name))}
+    roles = {file: its for file, its in roles.items() if its != "weights"}
     of_run = not {"state", "log"}.isdisjoint(roles.values()) or any(
         is_checkpoint(os.path.basename(child)) for child in children
     )
+    state, names = os.path.join(path, "trainer_state.json"), {item.name for item in items}
+    in_checkpoint = state in roles and checkpoint_owner(path) is not None
+    # A run that saves no checkpoints is known by its logs, and has only its final model here.
+    has_model = not in_checkpoint and (of_run or "training_args.bin" in names)
+    model = _watched(model_weights(calls, path, names)) if has_model else {}
     if not of_run:
         roles = {file: its for file, its in roles.items() if its == "maybe_log"}
         if not loose_logs:
-            return Listing(children, {}, False, bool(roles))
-    state = os.path.join(path, "trainer_state.json")
+            return Listing(children, model, False, bool(roles))
     # Every checkpoint has its parameters and only one's are read, so they are dated by their state file.
     assumed = set()
-    if settled and state in roles and checkpoint_owner(path):
+    if settled and in_checkpoint:
         assumed = {item.path for item in items if roles.get(item.path) == "params" and _is_plain_file(item)}
     found = calls.map(lambda file: file_stat(try_stat(calls, file)), roles.keys() - assumed)
     files = {file: entry for file, entry in found.items() if entry}
     if saved := files.get(state):
         files.update(dict.fromkeys(assumed, FileStat(MAX_SIDE_FILE_BYTES, saved.mtime, saved.ctime, 0)))
-        if not any(_may_hold_weights(item, item.path in children) for item in items):
-            files[state] = saved._replace(weightless=True)
-    return Listing(children, files, of_run, False)
+        if in_checkpoint:
+            weights = checkpoint_weights(calls, path, names, list(map(os.path.basename, children)))
+            files[state] = saved._replace(weightless=not weights.whole, unproven_bytes=weights.unproven_bytes)
+            model = {} if weights.whole else _watched(weights)
+    return Listing(children, {**files, **model}, of_run, False)
+
+
+def _watched(weights: Weights | None) -> dict[str, FileStat]:
+    """One file stands for a model. Weights are written in place, so their directory shows no change."""
+    if not weights or not weights.info or not role(os.path.basename(weights.file)):
+        return {}
+    entry = file_stat(weights.info)
+    return {weights.file: entry._replace(weightless=not weights.whole)} if entry and not entry.problem else {}
 
 
 def console_logs_in(calls: Calls, path: str) -> dict[str, FileStat]:
@@ -154,11 +169,6 @@ def _items(calls: Calls, path: str) -> dict[os.DirEntry[str], bool]:
 
 def _is_plain_file(item: os.DirEntry[str]) -> bool:
     return item.is_file(follow_symlinks=False)
-
-
-def _may_hold_weights(item: os.DirEntry[str], is_folder: bool) -> bool:
-    """DeepSpeed, FSDP and named adapters put weights in folders, under many names."""
-    return not item.name.startswith(_NOT_WEIGHTS) and (is_folder or bool(_WEIGHTS.fullmatch(item.name)))
 
 
 def _is_searched(item: os.DirEntry[str]) -> bool:

@@ -206,10 +206,12 @@ class Tree:
                     continue
                 self._stats[path] = info
                 to_list.add(path)
-            elif (entry := file_stat(info)) != self._files[path]._replace(weightless=False):
-                self._report(path, entry and entry._replace(weightless=self._files[path].weightless))
-                if role(os.path.basename(path)) == "state":  # a save has rewritten its neighbours too
-                    to_list.add(os.path.dirname(path))
+            elif (entry := file_stat(info)) != self._files[path]._replace(weightless=False, unproven_bytes=0):
+                folder_path, name = os.path.split(path)
+                in_save = role(name) in ("state", "weights") and folder_path in self._folders
+                self._report(path, entry and entry._replace(weightless=in_save))  # until it has been listed
+                if in_save:  # which has rewritten its neighbours too
+                    to_list.add(folder_path)
         self._list_all([(path, self._folders[path].depth) for path in sorted(to_list & self._folders.keys())])
 
     def _report(self, path: str, entry: FileStat | None) -> None:

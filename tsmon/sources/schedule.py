@@ -14,7 +14,7 @@ from tsmon.sources.listing import FileStat, is_checkpoint, role
 RUNNING, QUIET, ENDED = range(3)  # the paces of `Tree.pace`
 
 _FRESH_SECONDS = 3600  # a console log this new is polled like a running run
-_GROWING = ("state", "log", "maybe_log")
+_GROWING = ("state", "log", "maybe_log", "weights")
 
 
 class Folder:
@@ -124,7 +124,7 @@ class Schedule:
             if path in self._folders:
                 yield path
                 # Outside a run there may be thousands of old console logs.
-                roles = _GROWING if path in self.paces else ("state", "log")
+                roles = _GROWING if path in self.paces else ("state", "log", "weights")
                 yield from (file for file in self._folders[path].files if _grows(file, roles))
 
 

@@ -10,9 +10,18 @@ import os
 import re
 import stat
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
-from tsmon.formats import checkpoint_files as known
+from tsmon.formats.checkpoint_files import (
+    FSDP_INDEX,
+    FSDP_SHARD,
+    MODEL,
+    OTHER_MODEL,
+    PART_FOLDER,
+    ZERO_3_STUB,
+    ZERO_SHARD,
+)
 from tsmon.sources.calls import Calls
 
 _END_BYTES = 4096
@@ -25,28 +34,30 @@ class Weights(NamedTuple):
     whole: bool
     unproven_bytes: int = 0  # of files that do not say where they end, or how many of them there are
     file: str = ""  # the one whose change matters: the first that is not whole, or else the newest
+    info: os.stat_result | None = None  # of that file, from before it was read
 
 
 class _File(NamedTuple):
     whole: bool
     unproven_bytes: int = 0
-    mtime: float = 0.0
+    info: os.stat_result | None = None
 
 
 def checkpoint_weights(calls: Calls, folder: str, names: Collection[str], folders: Iterable[str]) -> Weights:
     """DeepSpeed, FSDP and named adapters put their weights in `folders`, under many names."""
-    own = model_weights(calls, folder, names) or _check(calls, folder, _matching(known.OTHER_MODEL, names))
-    parts = [name for name in folders if known.PART_FOLDER.fullmatch(name)]
+    own = model_weights(calls, folder, names) or _check(calls, folder, _matching(OTHER_MODEL, names))
+    parts = [name for name in folders if PART_FOLDER.fullmatch(name)]
     others = [name for name in folders if not (own or name in parts or name.startswith("optimizer"))]
     inner = {name: _inner_weights(calls, os.path.join(folder, name)) for name in (*parts, *others)}
     found = [one for one in (own, *inner.values()) if one]
     whole = bool(own or any(map(inner.get, others))) and all(one.whole for one in found)
-    return Weights(whole, sum(one.unproven_bytes for one in found), own.file if own else "")
+    unproven = sum(one.unproven_bytes for one in found)
+    return (own or Weights(False))._replace(whole=whole, unproven_bytes=unproven)
 
 
 def model_weights(calls: Calls, folder: str, names: Collection[str]) -> Weights | None:
     """Of the files that `from_pretrained` would load. None if there are none."""
-    matches = [match for match in map(known.MODEL.fullmatch, names) if match]
+    matches = [match for match in map(MODEL.fullmatch, names) if match]
     # The libraries prefer safetensors, and leave an old index behind when they save a single file.
     matches = [match for match in matches if ".safetensors" in match[0]] or matches
     if single := [match[0] for match in matches if not (match["shard"] or match["index"])]:
@@ -56,7 +67,7 @@ def model_weights(calls: Calls, folder: str, names: Collection[str]) -> Weights 
     try:
         shards = set(json.loads(calls.make(_read_index, os.path.join(folder, index)))["weight_map"].values())
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return Weights(False, 0, os.path.join(folder, index))
+        return (_check(calls, folder, [index]) or Weights(False))._replace(whole=False)
     return (shards.issubset(names) and _check(calls, folder, shards)) or Weights(False)
 
 
@@ -65,16 +76,14 @@ def _inner_weights(calls: Calls, folder: str) -> Weights | None:
         names = calls.make(os.listdir, folder)
     except OSError:
         return Weights(False)
-    if ranks := _ranks(known.FSDP_SHARD, names):
-        complete = known.FSDP_INDEX in names
-        shards = _matching(known.FSDP_SHARD, names)
-    elif ranks := _ranks(known.ZERO_3_STUB, names):
-        complete = ranks == _ranks(known.ZERO_SHARD, names)
-        shards = _matching(known.ZERO_SHARD, names)
+    if ranks := _ranks(FSDP_SHARD, names):
+        complete = FSDP_INDEX in names
+        shards = _matching(FSDP_SHARD, names)
+    elif ranks := _ranks(ZERO_3_STUB, names):
+        complete = ranks == _ranks(ZERO_SHARD, names)
+        shards = _matching(ZERO_SHARD, names)
     else:
-        return model_weights(calls, folder, names) or _check(
-            calls, folder, _matching(known.OTHER_MODEL, names)
-        )
+        return model_weights(calls, folder, names) or _check(calls, folder, _matching(OTHER_MODEL, names))
     # There may be hundreds, so they are only measured. A rank with nothing to save writes an empty file.
     try:
         size = sum(calls.map(lambda name: calls.make(os.path.getsize, f"{folder}/{name}"), shards).values())
@@ -97,22 +106,24 @@ def _check(calls: Calls, folder: str, names: Iterable[str]) -> Weights | None:
     )
     if not files:
         return None
-    path = min(files, key=lambda path: (files[path].whole, -files[path].mtime))
-    return Weights(files[path].whole, sum(file.unproven_bytes for file in files.values()), path)
+    path = min(files, key=lambda path: (files[path].whole, -getattr(files[path].info, "st_mtime", 0)))
+    return Weights(
+        files[path].whole, sum(file.unproven_bytes for file in files.values()), path, files[path].info
+    )
 
 
 def _file(path: str) -> _File:
     try:
         info = os.stat(path)
-        if not stat.S_ISREG(info.st_mode) or not info.st_size:
-            return _File(False)
-        # Reading a file that has been moved to tape would fetch all of it.
-        whole = None if info.st_size > _END_BYTES and info.st_blocks <= 1 else _ends_whole(path, info.st_size)
-    except PermissionError:  # safetensors files are often readable by their owner alone
-        return _File(True)
     except OSError:
         return _File(False)
-    return _File(whole is not False, info.st_size if whole is None else 0, info.st_mtime)
+    if not stat.S_ISREG(info.st_mode) or not info.st_size:
+        return _File(False, 0, info)
+    whole = None
+    if info.st_size <= _END_BYTES or info.st_blocks > 1:  # else it is on tape, and a read would fetch it all
+        with suppress(OSError):  # safetensors files are often readable by their owner alone
+            whole = _ends_whole(path, info.st_size)
+    return _File(whole is not False, info.st_size if whole is None else 0, info)
 
 
 def _ends_whole(path: str, size: int) -> bool | None:

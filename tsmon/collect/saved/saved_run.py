@@ -8,6 +8,8 @@ from typing import NamedTuple
 from tsmon.collect.saved.state_files import SavedState, StateFile
 from tsmon.model.params import Param
 
+_WHOLE_SHARE = 0.98  # of the run's largest weights; less is a save or a copy that was cut short
+
 
 class Results(NamedTuple):
     """A `train_results.json`."""
@@ -39,3 +41,11 @@ class SavedRun(NamedTuple):
         """The time of the newest state file."""
         files = (*self.own, self.current.file) if self.current else ()
         return max((file.entry.mtime for file in files), default=0.0)
+
+    @property
+    def weightless(self) -> set[str]:
+        """The checkpoints without a whole model. Where a format does not tell, the others' sizes do."""
+        least = max((file.entry.unproven_bytes for file in self.own), default=0) * _WHOLE_SHARE
+        return {
+            file.folder for file in self.own if file.entry.weightless or 0 < file.entry.unproven_bytes < least
+        }

@@ -32,6 +32,7 @@ class SideFiles:
         self.results: Results | None = None
         self.evaluation: Evaluation | None = None
         self.incomplete: frozenset[str] = frozenset()  # checkpoint directories that are marked as such
+        self.model_written: float | None = None
         self.layers: dict[str, dict[str, Param]] = {}  # by file name
         self.problems: dict[str, Problem] = {}
 
@@ -53,6 +54,10 @@ class SideFiles:
         self.results, self.evaluation, self.problems = None, None, {}
         marks = [os.path.split(path) for path in files]
         self.incomplete = frozenset(folder for folder, name in marks if role(name) == "incomplete")
+        own = (
+            os.path.join(*mark) for mark in marks if (mark[0], role(mark[1])) == (self._directory, "weights")
+        )
+        self.model_written = next((files[path].mtime for path in own if not files[path].weightless), None)
         for (path, entry), result in self._read.items():
             if path == evaluation_path:  # many programs write a file of this name, so any content is sound
                 self.evaluation = (
