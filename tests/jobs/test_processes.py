@@ -178,7 +178,7 @@ def test_from_the_host_a_process_in_a_container_is_known_by_its_inner_pid(shell,
 
 @pytest.mark.parametrize(("how", "seen"), [(signal.SIGSTOP, "stopped"), (signal.SIGALRM, "uses no CPU")])
 def test_a_process_that_makes_no_progress_is_hung_and_not_failed(shell, out, monkeypatch, how, seen):
-    monkeypatch.setattr(sampler, "_SAMPLE_SECONDS", 0.4)
+    monkeypatch.setattr(sampler, "SAMPLE_SECONDS", 0.4)
     shell(f"{TRAIN} --output_dir out --events")
     with watching(saved(out), stale_after=1.0) as live:
         job = job_of(live, lambda job: job.cpu_percent is not None)
@@ -268,6 +268,20 @@ def test_an_upload_is_listed_for_its_checkpoint_but_as_no_training(shell, out, t
     wait_until((tmp_path / "up").exists)
     process = listed(upload)
     assert (process.role, process.may_train, process.paths) == ("other", False, (str(out / "checkpoint-1"),))
+
+
+def test_cpu_use_is_known_at_once_and_a_step_of_the_clock_makes_nothing_idle(shell, monkeypatch):
+    busy, asleep = shell("while :; do :; done").pid, shell("exec sleep 60").pid
+    table, clock = ProcessTable(), time.time
+
+    def usage():
+        return {one.pid: one for one in table.usage([busy, asleep], interval=600)}
+
+    assert usage()[busy].cpu_percent is None
+    monkeypatch.setattr(time, "time", lambda: clock() + 86400)
+    wait_until(lambda: usage()[busy].cpu_percent is not None)
+    assert usage()[busy].cpu_percent > 0 and usage()[busy].idle_since is None
+    assert usage()[asleep].idle_since == pytest.approx(time.time(), abs=60)
 
 
 def mine(snapshot, directory):

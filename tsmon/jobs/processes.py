@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tsmon.jobs import proc
 from tsmon.jobs.console_logs import console_logs
 from tsmon.jobs.report import Process, Usage
 from tsmon.sources.listing import checkpoint_owner
 
+SECOND_READING_SECONDS = 0.5  # so that a single command can tell a working process from an idle one
+
+_EARLY = 0.9  # of an interval, after which a reading is as good as due
 _YOUNG_SECONDS = 600  # a job imports torch, makes its directory and starts W&B some time after its start
 _MAX_PROCESSES = 1000  # that are reported; a report must fit in one message
 _MAX_ARGUMENTS = 1000
@@ -30,6 +35,13 @@ _MODEL_WORD = re.compile(r"(?i)checkpoint|ckpt|resume|model|adapter|lora|weights
 _SEPARATORS = re.compile(r"""[\s=,:;'"()\[\]{}]+""")  # around a path in a list, in JSON or in `python -c`
 
 
+class _Reading(NamedTuple):
+    usage: Usage
+    taken: float  # by the monotonic clock, as is `idle_since`
+    cpu_ticks: int
+    idle_since: float | None
+
+
 class ProcessTable:
     """Each process is looked at once, when it appears, so a scan costs little. Not thread-safe."""
 
@@ -38,7 +50,7 @@ class ProcessTable:
         self._others: set[int] = set()
         self._new: set[int] = set()  # at the last scan; a fork may have become Python since
         self._readers: dict[str, int] | None = None
-        self._cpu: dict[tuple[int, int], tuple[float, int, float | None]] = {}
+        self._readings: dict[tuple[int, int], _Reading] = {}
 
     def listing(self, wanted: Collection[int]) -> tuple[Process, ...]:
         ranked = sorted(
@@ -77,21 +89,18 @@ class ProcessTable:
         young = {pid for pid, one in self._known.items() if now - one.started < _YOUNG_SECONDS}
         self._look_at(young if among is None else young.intersection(among), afresh=False)
 
-    def usage(self, pids: Collection[int], now: float) -> tuple[Usage, ...]:
-        found, before, self._cpu = [], self._cpu, {}
+    def usage(self, pids: Collection[int], interval: float) -> tuple[Usage, ...]:
+        """Each process is read every `interval` seconds, but soon after its first reading."""
+        # The monotonic clock stands still while the machine sleeps, as the processes do.
+        now, before, self._readings = time.monotonic(), self._readings, {}
         for pid in sorted(pids):
             if (stat := proc.stat(pid)) is None:
                 continue
-            key, percent, idle_since = (pid, stat.start_ticks), None, None
-            if key in before:
-                then, ticks, idle_since = before[key]
-                percent = 100 * (stat.cpu_ticks - ticks) / proc.TICKS / max(now - then, 1e-3)
-                idle_since = (idle_since or round(then)) if percent < _IDLE_PERCENT else None
-            self._cpu[key] = now, stat.cpu_ticks, idle_since
-            state = stat.state if stat.state in "TD" else ""
-            megabytes = stat.memory >> 20 << 20  # so that small changes send nothing
-            found.append(Usage(pid, state, megabytes, percent and float(round(percent)), idle_since))
-        return tuple(found)
+            last = before.get(key := (pid, stat.start_ticks))
+            wait = SECOND_READING_SECONDS if last and last.usage.cpu_percent is None else interval
+            is_recent = last and now - last.taken < wait * _EARLY
+            self._readings[key] = last if last and is_recent else _next_reading(pid, stat, last, now)
+        return tuple(reading.usage for reading in self._readings.values())
 
     def _look_at(self, pids: Collection[int], afresh: bool) -> None:
         """`afresh`: also look again at which process reads each pipe, which takes a look at them all."""
@@ -157,6 +166,18 @@ class ProcessTable:
         if self._readers is None:
             self._readers = {proc.link(pid, "fd/0"): pid for pid in sorted(proc.pids(), reverse=True)}
         return self._readers
+
+
+def _next_reading(pid: int, stat: proc.Stat, last: _Reading | None, now: float) -> _Reading:
+    megabytes = stat.memory >> 20 << 20  # rounded, like the other figures, so that small changes send nothing
+    usage, idle_since = Usage(pid, stat.state if stat.state in "TD" else "", megabytes), None
+    if last:
+        percent = 100 * (stat.cpu_ticks - last.cpu_ticks) / proc.TICKS / (now - last.taken)
+        usage = usage._replace(cpu_percent=float(round(percent)))
+        if percent < _IDLE_PERCENT:
+            idle_since = last.idle_since or last.taken
+            usage = usage._replace(idle_since=round(time.time() - now + idle_since))
+    return _Reading(usage, now, stat.cpu_ticks, idle_since)
 
 
 def _is_python(pid: int) -> bool:

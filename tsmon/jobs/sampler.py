@@ -15,13 +15,13 @@ from typing import Any
 
 from tsmon.jobs import gpus, proc
 from tsmon.jobs.exits import Exits
-from tsmon.jobs.processes import ProcessTable
+from tsmon.jobs.processes import SECOND_READING_SECONDS, ProcessTable
 from tsmon.jobs.report import Device, GpuReading, Wants
 from tsmon.jobs.slurm import Slurm
 from tsmon.jobs.space import SpaceMeter
 
 _ALIVE_SECONDS = 0.5  # between polls of a process whose end the kernel does not announce
-_SAMPLE_SECONDS = 5.0  # for CPU and memory, and for new processes while one is expected
+SAMPLE_SECONDS = 5.0  # for CPU and memory, and for new processes while one is expected
 _SCAN_SECONDS = 30.0  # for new processes otherwise; listing a thousand takes some milliseconds
 _EAGER_SECONDS = 15.0  # after a run's process has ended or a run has begun, another is expected
 _YOUNG_SECONDS = 15.0
@@ -81,7 +81,7 @@ class Sampler:
         try:
             while not self._closed:
                 wake.clear()
-                pause: float | None = _SAMPLE_SECONDS
+                pause: float | None = SAMPLE_SECONDS
                 with contextlib.suppress(OSError):  # such as too many open files, which says nothing of a job
                     pause = sample(self._wants)
                 wake.wait(pause)
@@ -113,13 +113,15 @@ class Sampler:
         if has_ended or wants.search != served.search:
             self._eager_until = time.monotonic() + _EAGER_SECONDS
         is_eager = wants.discovering or time.monotonic() < self._eager_until
-        on_time, must_scan = self._is_due("sample", _SAMPLE_SECONDS), self._is_due("scan", _SCAN_SECONDS)
+        on_time, must_scan = self._is_due("sample", SAMPLE_SECONDS), self._is_due("scan", _SCAN_SECONDS)
         if has_ended or wants is not served or must_scan or (on_time and is_eager):
             self._scan(wants, pids, afresh=is_eager or wants is not served)
-        if on_time or (wants.groups and not served.groups):
-            self._report(usage=table.usage(pids, time.time()))
+        usage = table.usage(pids, SAMPLE_SECONDS)
+        self._report(usage=usage)
         is_told = self._exits.watch([pid for pid in firsts if table.is_listed(pid)])
-        return _SAMPLE_SECONDS if is_told else _ALIVE_SECONDS
+        if any(one.cpu_percent is None for one in usage):
+            return SECOND_READING_SECONDS
+        return SAMPLE_SECONDS if is_told else _ALIVE_SECONDS
 
     def _scan(self, wants: Wants, pids: Collection[int], afresh: bool) -> None:
         table, served = self._table, self._served
