@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tsmon.analysis.metrics import ordered
 from tsmon.charts.spec import Line
 from tsmon.model.disk import DiskUse
-from tsmon.model.params import format_param
+from tsmon.model.params import format_param, overridden
 from tsmon.model.run import Run
 from tsmon.text import byte_size, cells_of, figure, printable
 from tsmon.ui.panes.checkpoints import checkpoint_table
@@ -143,7 +143,13 @@ def _params(run: Run, query: str, width: int) -> tuple[list[Line], int]:
     nested_last = sorted(run.params, key=lambda key: "." in key)
     pairs = {f"{key}={format_param(run.params[key])}": key for key in labels.key_params_first(nested_last)}
     keys = [pairs[pair] for pair in matching_names(pairs, query)]
-    lines = _fields([(key, text(format_param(run.params[key]))) for key in keys], width)
+    unused = overridden(run.params)
+
+    def value(key: str) -> Line:
+        shown = format_param(run.params[key])
+        return dim(f"unused: {unused[key]} overrides {shown}") if key in unused else text(shown)
+
+    lines = _fields([(key, value(key)) for key in keys], width)
     return lines or [dim("none match" if run.params else "no file of this run tells its parameters")], len(
         keys
     )
