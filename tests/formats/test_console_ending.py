@@ -92,3 +92,83 @@ def test_rows_flushed_at_exit_are_no_sign_of_life():
 
 def test_a_traceback_far_from_the_end_is_no_ending():
     assert read(ConsoleParser, traceback("OSError: 1").encode(), b"words\n" * 50_000)[1].ending is None
+
+
+def final(text):
+    return read(ConsoleParser, (TRAINING + text).encode())[1].ending.final
+
+
+CLOSED = bar(11) + "\n"
+IN_A_FUNCTION = traceback("OSError: 1").replace("<module>", "on_save")
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        traceback(MEMORY) + CLOSED,
+        traceback(MEMORY) + bar(12) + "\nwandb: synced\n",
+        IN_A_FUNCTION + "\nDuring handling of it:\n\n" + traceback("KeyError: 1") + CLOSED,
+        "\nERROR:root:failed\n" + traceback(MEMORY) + traceback(MEMORY) + CLOSED,
+        traceback(MEMORY) + CLOSED + "\n\r      \x1b[A",
+    ],
+)
+def test_an_uncaught_error_is_final_once_the_bar_is_closed(tail):
+    assert final(tail)
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        traceback(MEMORY) + bar(11),
+        IN_A_FUNCTION + CLOSED,
+        "\nERROR:root:trying again\n" + traceback(MEMORY) + CLOSED,
+        traceback("OSError: 1").replace("<module>", "_bootstrap") + CLOSED,
+        traceback(MEMORY) + CLOSED + "\r  0%|   | 0/7 [00:00<?, ?it/s]\x1b[A",
+    ],
+    ids=["open bar", "caught", "logged by the script", "a child process", "an evaluation begins"],
+)
+def test_an_error_that_the_job_may_survive_is_not(tail):
+    assert not final(tail)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shown"),
+    [("indexSelectLargeIndex: ", "indexSelectLargeIndex: "), ("void f(T) [with T = float]: ", "")],
+)
+def test_a_kernels_assertion_explains_the_error_that_follows(kernel, shown):
+    line = f"a.cu:13: {kernel}block: [1,0,0], thread: [2,0,0] Assertion `i < n` failed.\n"
+    error = "RuntimeError: CUDA error: device-side assert triggered"
+    assert ending(TRAINING + line * 3 + traceback(error)) == f"{error} ({shown}Assertion `i < n` failed)"
+
+
+def test_a_zero_byte_hides_no_traceback():
+    assert ending(TRAINING + "\n\0" + traceback("OSError: 1", "[rank1]: ")) == "OSError: 1"
+
+
+def test_slurms_memory_limit_is_the_cause_of_its_cancellation():
+    killed = "slurmstepd: error: Job 12 exceeded memory limit (9 > 8), being killed"
+    assert ending(f"{TRAINING}{killed}\n{CANCELLED.replace('DUE TO TIME LIMIT ', '')}\n") == killed
+    assert ending(TRAINING + "slurmstepd: error: Exceeded step memory limit at some point.\n") is None
+
+
+SUMMARY = "{'train_runtime': 14.0, 'train_samples_per_second': 8.0, 'train_loss': 1.0, 'epoch': 0.14}\n"
+WOUND_UP = CANCELLED + "\n" + bar(12) + bar(13) + bar(14)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        TRAINING + WOUND_UP,
+        TRAINING + WOUND_UP + SUMMARY,
+        TRAINING + WOUND_UP + SUMMARY + "\r  0%|   | 0/7 [00:00<?, ?it/s]",
+        ROW + CANCELLED + "\n" + SUMMARY,
+    ],
+)
+def test_a_last_save_does_not_undo_the_time_limit(text):
+    assert ending(text) == CANCELLED
+
+
+def test_the_next_launch_does():
+    assert ending(TRAINING + WOUND_UP + SUMMARY + bar(0)) is None
+    rows = "".join(ROW.replace("0.1", f"0.1{digit}") for digit in range(1, 5))
+    assert ending(ROW + CANCELLED + "\n" + rows + SUMMARY) is None

@@ -63,6 +63,7 @@ class Bar:
     marks: dict[int, Frame] = field(default_factory=dict)  # by step
     wipes: int = 0  # how many the launch had seen at its last drawing
     is_inner: bool = False  # it is nested, or runs again and again, as an evaluation's does
+    nested: bool = False
     stray: Frame | None = None  # a newer drawing that goes back: of a lagging rank, or a new launch
     # Offsets in the file. One more drawing proves nothing, as a dying process closes its bar.
     advanced_at: int = 0
@@ -93,6 +94,7 @@ class PrintedLaunch:
     saved: tuple[int, int] | None = None  # the slot and step of the last save that was announced
     summary: PrintedRow | None = None
     completed: bool = False  # the Trainer said so in words
+    dry_at: int | None = None  # the step at which the Trainer said that its data had run out
     losses: int = 0  # rows that have one
     wipes: int = 0
     revision: int = 0  # grows when a row gains values
@@ -102,7 +104,9 @@ class PrintedLaunch:
         if bar is None:
             if len(self.bars) >= _MAX_BARS:
                 del self.bars[min(self.bars.values(), key=self._likelihood).latest.total]
-            bar = self.bars[frame.total] = Bar(frame, wipes=self.wipes, is_inner=frame.nested)
+            bar = self.bars[frame.total] = Bar(
+                frame, wipes=self.wipes, is_inner=frame.nested, nested=frame.nested
+            )
         elif bar.is_complete and frame.step < frame.total and len(bar.last_in) < 3 and not bar.marks:
             bar.is_inner = True
         bar.note(frame, len(self.rows), self.wipes, offset)

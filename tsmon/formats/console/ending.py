@@ -24,12 +24,14 @@ def last_hint(text: bytes, start: int) -> int:
     return max((text.rfind(hint, start) for hint in HINTS if absent.isdisjoint(hint)), default=-1)
 
 
-def ending_of(tail: bytes) -> LogEnding | None:
+def ending_of(tail: bytes, bar_closed_at: int = -1) -> LogEnding | None:
     """The root cause in the output that follows the last sign of training, with secrets hidden."""
     errors = _last_launch(errors_in(tail))
     if not (root := _root_cause(errors)):
         return None
     over = any(error.ends in (Ends.LAUNCH, Ends.JOB) for error in errors)
+    # Python closes the training bar as it exits.
+    over |= any(error.escaped and error.offset < bar_closed_at for error in errors)
     requeued = any(error.ends is Ends.JOB and _REQUEUE.search(error.text) for error in errors)
     return LogEnding(_message(root), root.cause, _rank(root, errors), over and not requeued, requeued)
 

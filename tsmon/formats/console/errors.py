@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from enum import IntEnum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from tsmon.model.job import Cause
@@ -39,6 +40,7 @@ class Error(NamedTuple):
     offset: int = 0  # of its line
     is_root: bool = False  # torchrun names it as the first failure
     after_output: bool = False  # ordinary output lies between it and the error before
+    escaped: bool = False  # an exception that nothing caught, so it ended the script
 
 
 _MAX_LINES = 4000
@@ -62,7 +64,9 @@ _HEADER = "Traceback (most recent call last)"
 _MARGIN = re.compile(r"([^│╭]{1,160}?[ :])(?:╭[─ ]+)?Traceback \(most")
 _MAX_MARGINS = 16
 _FRAME = re.compile(r'\s*File "|│ \S+:[0-9]+ in ')
-_OUTERMOST = re.compile(r"<module>|runpy|_bootstrap|, line [0-9]+$")
+_SCRIPT_FRAME = re.compile(r"<module>|runpy|, line [0-9]+$")
+_CHILD_FRAME = "_bootstrap"  # the outermost of a process that multiprocessing started
+_LOGGED_ERROR = re.compile(rb"\b(?:ERROR|CRITICAL)\b")  # `logger.exception` prints the traceback below this
 _EXCEPTION = re.compile(
     r"(?:(?:[A-Za-z_][\w.<>]{0,200}\.)?[A-Z_](?=\w*[a-z])\w{0,80}(?:\(\w+\))?"
     r"|[a-z_.]+\.\w*(?:error|timeout))(?::|$)"
@@ -83,6 +87,8 @@ _FROM_OTHER_PROCESS = re.compile(
 # What is printed while a job is taken down, and so is no sign of a new launch.
 _TEARDOWN = re.compile(r"[\s=*│╰-]|$|srun|slurm|wandb|frame #|Failures:|.*(?:FAILED$|elastic|NCCL|[Ss]ignal)")
 
+# Not Slurm's "Exceeded step memory limit at some point", which jobs survive.
+_MEMORY_LIMIT = r"(?:Job|Step\S*) \S* ?exceeded (?:virtual )?memory limit|Exceeded job memory limit$"
 _CAUSES: tuple[tuple[Cause, str], ...] = (
     ("timeout", r"DUE TO TIME LIMIT|^TERM_RUNLIMIT|job killed: walltime"),
     ("preempted", r"DUE TO (?:PREEMPTION|JOB REQUEUE)|^TERM_(?:PREEMPT|REQUEUE)"),
@@ -90,6 +96,7 @@ _CAUSES: tuple[tuple[Cause, str], ...] = (
     (
         "host_memory",
         r"oom.kill|OOMKilled|^Out of memory: Killed|: Out Of Memory$|^TERM_MEMLIMIT|job killed: p?v?mem"
+        rf"|{_MEMORY_LIMIT}"
         r"|^[\w.]*(?<!OutOf)MemoryError|(?:Cannot|can't) allocate memory|bad_alloc|running low on memory",
     ),
     (
@@ -123,6 +130,7 @@ _REPORTS = (
     (Weight.SCHEDULER, Ends.JOB, r"\*\*\* (?:JOB|STEP) .{0,200}CANCELLED AT \S+ DUE TO (?!TASK|SIGNAL)"),
     (Weight.SCHEDULER, Ends.JOB, r"PBS: job killed|^TERM_[A-Z_]+: |^srun: error: Node failure on"),
     (Weight.SCHEDULER, Ends.LAUNCH, r"Detected [0-9]+ oom.kill|^srun: error: .*: Out Of Memory$"),
+    (Weight.SCHEDULER, Ends.LAUNCH, _MEMORY_LIMIT),
     (Weight.SCHEDULER, Ends.NOTHING, r"^Out of memory: Killed|\bOOMKilled\b"),
     (Weight.CANCELLED, Ends.JOB, r"\*\*\* JOB .{0,200}CANCELLED AT"),
     (Weight.EXIT, Ends.LAUNCH, r"\*\*\* STEP .{0,200}(?:CANCELLED AT|FAILED \()"),
@@ -143,10 +151,14 @@ _REPORTS = (
     (Weight.CAUGHT, Ends.NOTHING, r"^[\w.]{0,80}Error: (?:CUDA|HIP|MPS backend|CUDA error:) out of memory"),
 )
 _ROOT_SIGNAL = re.compile(r"Signal [0-9]+ \(SIG[A-Z]+\) received by PID [0-9]+")
+# After a GPU kernel's assertion has failed, the next call to the GPU raises one of these, which say nothing.
+_AFTER_ASSERTION = re.compile(r"device-side assert|CUBLAS_STATUS_|CUDNN_STATUS_")
+_ASSERTION_MARK = b"] Assertion `"
+_ASSERTION = re.compile(r"(?:(\w+: )block: [][0-9,]+ thread: [][0-9,]+ )?(Assertion `.{1,300}?` failed)")
 
 # Every error has one of these in its line or its header, and a search for them is cheap.
 HINTS = (
-    *(b"job killed", b"oom-kill", b"watchdog thread"),
+    *(b"job killed", b"oom-kill", b"watchdog thread", b"memory limit"),
     *(b"Traceback", b"SyntaxError", b"IndentationError", b"TabError", b".py: error", b"can't open file"),
     *(b"Killed", b"Terminated", b"Segmentation fault", b"Aborted", b"Bus error", b"Illegal instruction"),
     *(b"*** JOB", b"*** STEP", b"srun: error", b"oom_kill", b"TERM_", b"out of memory", b"what():"),
@@ -161,16 +173,28 @@ def errors_in(output: bytes) -> list[Error]:
     reader = _Reader()
     lines = output.splitlines(keepends=True)[-_MAX_LINES:]
     offset = len(output) - sum(map(len, lines))
-    for raw in lines:
+    for before, raw in pairwise([b"", *lines]):
         if reader.needs_every_line or _NOTABLE.search(raw):
-            reader.read(offset, *_prefix_and_text(raw))
+            reader.read(offset, *_prefix_and_text(raw), before)
         offset += len(raw)
-    return reader.errors
+    return [_with_assertion(error, output) for error in reader.errors]
+
+
+def _with_assertion(error: Error, output: bytes) -> Error:
+    if error.cause == "gpu_memory" or not _AFTER_ASSERTION.search(error.text, 0, _MATCHED):
+        return error
+    at = output.rfind(_ASSERTION_MARK, 0, error.offset)
+    at = at if at >= 0 else output.find(_ASSERTION_MARK, error.offset)
+    if at < 0:
+        return error
+    line = output[output.rfind(b"\n", 0, at) + 1 : at + _MATCHED].decode("utf-8", "replace")
+    found = _ASSERTION.search(line[-2 * _MATCHED :])
+    return error._replace(text=f"{error.text[:100]} ({found[1] or ''}{found[2]})") if found else error
 
 
 def _prefix_and_text(raw: bytes) -> tuple[str, str]:
-    """Without colours, or a bar that the line was printed after."""
-    line = ESCAPE.sub("", raw.decode("utf-8", "replace"))
+    """Without colours, zero bytes, or a bar that the line was printed after."""
+    line = ESCAPE.sub("", raw.decode("utf-8", "replace")).replace("\0", "")
     if "%|" in line and (bar := _BAR.search(line, 0, 2 * _MATCHED)):
         line = line[bar.end() :].lstrip()
     start = prefix.end() if (prefix := _PREFIX.match(line)) else 0
@@ -183,6 +207,7 @@ class _Traceback:
 
     open: int = 0  # how many still lack their last line; those of ranks without a prefix may interleave
     uncaught: bool | None = None  # known from the first frame
+    from_script: bool | None = None  # that frame is the script's outermost
     in_launcher: bool = False
     harmless: bool = False
     chained: bool = False
@@ -202,6 +227,7 @@ class _Reader:
         self._unfinished: Error | None = None  # an exception whose message starts on a later line
         self._margins: list[re.Pattern[str]] = []
         self._offset = 0
+        self._logged = False  # the chain of exceptions that is being read follows a logger's message
 
     @property
     def needs_every_line(self) -> bool:
@@ -209,7 +235,7 @@ class _Reader:
         is_within = self._root or self._after_frame or any(each.open for each in self._tracebacks.values())
         return bool(is_within) or not self._after_output
 
-    def read(self, offset: int, prefix: str, line: str) -> None:
+    def read(self, offset: int, prefix: str, line: str, before: bytes) -> None:
         is_warning = _HEADER in line and bool(_WARNING.search(prefix + line.partition(_HEADER)[0][:_MATCHED]))
         line = self._without_margin(line)
         self._offset, head = offset, line[:_MATCHED]
@@ -220,10 +246,15 @@ class _Reader:
         if _HEADER in head and not head.startswith("│"):  # that is a table of sampled completions
             traceback.open += head.count(_HEADER)
             traceback.harmless |= is_warning
+            self._logged = (
+                self._logged if traceback.chained else bool(_LOGGED_ERROR.search(before[:_MATCHED]))
+            )
             traceback.uncaught = True if traceback.wrapped or rank is not None else None
         elif _FRAME.match(head):
+            if traceback.from_script is None:
+                traceback.from_script = bool(_SCRIPT_FRAME.search(head))
             if traceback.uncaught is None:  # a caught exception's traceback starts where it was caught
-                traceback.uncaught = bool(_OUTERMOST.search(head))
+                traceback.uncaught = bool(_SCRIPT_FRAME.search(head)) or _CHILD_FRAME in head
             traceback.in_launcher |= bool(_LAUNCHER_FILE.search(head))
             self._after_frame = True
         elif any(words in head for words in _HARMLESS):
@@ -266,14 +297,15 @@ class _Reader:
             traceback.last = self.errors[-1]
 
     def _on_exception(self, traceback: _Traceback, line: str, rank: int | None) -> None:
-        error = _exception(line, traceback)._replace(rank=rank)
+        escaped = bool(traceback.from_script) and not self._logged
+        error = _exception(line, traceback)._replace(rank=rank, escaped=escaped)
         earlier = traceback.last if traceback.chained else None
         self._unfinished = None
         if earlier and earlier in self.errors and error.ends is Ends.NOTHING:
             self.errors.remove(earlier)
             self._after_output |= earlier.after_output
             if _says_more(earlier, error):
-                error = earlier._replace(weight=min(earlier.weight, error.weight))
+                error = earlier._replace(weight=min(earlier.weight, error.weight), escaped=escaped)
                 self._offset = earlier.offset
         self._tracebacks[rank] = _Traceback(
             open=max(traceback.open - 1, 0),

@@ -25,6 +25,8 @@ _DECORATION = re.compile(
 _NOT_LETTERS = bytes(code for code in range(0x80) if not chr(code).isalpha())
 _TRAINING_LABELS = (b"", b"train", b"training")
 _CURSOR_UP = re.compile(rb" *(?:\x1b|#033)?\[A")
+# A line end closes a bar, unless it only makes room for another bar below.
+_CLOSING = re.compile(rb"[^]\r\n]{0,300}\] *\r?\n(?!\n*\r[^\r\n]{0,200}%\|[^\r\n]{0,2000}\[A)")
 _KEPT = 6  # drawings read at the end of a stretch, as the last few may all show one step
 _KEPT_IF_RISING = 3
 
@@ -93,6 +95,12 @@ def _frame(text: bytes, match: re.Match[bytes]) -> Frame | None:
         for part in match[3].split(b":"):
             elapsed = elapsed * 60 + int(part)
     return Frame(min(step, total), total, elapsed, not step and bool(_CURSOR_UP.match(text, match.end())))
+
+
+def closed_at(text: bytes, last: Frame) -> int:
+    """Where the bar with this last drawing was closed, or -1."""
+    at = text.rfind(b"%d/%d [" % (last.step, last.total))
+    return at if at >= 0 and _CLOSING.match(text, at) else -1
 
 
 def is_undecided(frame: Frame, text: bytes, end: int) -> bool:

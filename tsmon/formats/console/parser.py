@@ -10,11 +10,13 @@ import codecs
 import math
 import re
 from collections import deque
+from typing import NamedTuple
 
 from tsmon.formats.console import ending as console_ending
+from tsmon.formats.console.frames import LONGEST, closed_at
 from tsmon.formats.console.scanner import PrintedDict, Said, Scanner
 from tsmon.formats.jsonl import SWIFT_STEP, step_record
-from tsmon.formats.printed import Frame, PrintedLaunch, PrintedRow, epoch_rounding
+from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, epoch_rounding
 from tsmon.formats.rows import BadFile, LogFacts, Row, numbers
 
 _MAX_RECENT = 1000  # rows by which one copy of the output may trail another
@@ -24,6 +26,18 @@ _TRAINER_CODE = re.compile(
     rb"transformers/(?:trainer|training_args|hf_argparser)|/(?:trl|llamafactory|axolotl|swift)/|rainer\.train\("
 )
 _TORCH_CODE = re.compile(rb'File "[^"\n]{0,500}/(?:torch|transformers|accelerate|deepspeed|peft)/')
+_TRAINING_BAR = re.compile(rb"\bTrain(?:ing)?: +[0-9]+%\|")
+_GRACE_SECONDS = 600.0  # for which a job that handles SIGTERM may go on, to save a last checkpoint
+_GRACE_ROWS = 3
+
+
+class _Cancellation(NamedTuple):
+    """Slurm's word that the job is over, and how far training was then."""
+
+    offset: int
+    launch: PrintedLaunch
+    rows: int
+    elapsed: float
 
 
 class ConsoleParser:
@@ -43,6 +57,7 @@ class ConsoleParser:
         self._alive_at = 0  # the last start or end of training
         self._row_at = 0
         self._hint_at = -1
+        self._cancelled: _Cancellation | None = None
 
     def feed(self, data: bytes) -> list[Row]:
         data = self._as_utf8(data)
@@ -53,6 +68,7 @@ class ConsoleParser:
                 self._on_said(token, end)
             else:
                 self._on_dict(token, end)
+        self._note_silent_end()
         self._update_progress()
         self._update_ending(len(data))
         return []
@@ -103,6 +119,15 @@ class ConsoleParser:
             launch.completed = True
         elif said.about == "saved":
             launch.saved = len(launch.rows), said.number
+        elif said.about == "cancelled":
+            elapsed = launch.bar.latest.elapsed if launch.bar else None
+            self._hint_at = end
+            self._cancelled = _Cancellation(end, launch, len(launch.rows), elapsed or 0.0)
+        elif said.about == "ran_dry":
+            launch.dry_at, launch.saved = said.number, (len(launch.rows), said.number)
+        elif said.about == "planned":
+            if launch.dry_at is not None and said.number > launch.dry_at:
+                launch.announced["total"] = said.number
         elif said.number:
             self._announced[said.about] = said.number
             if said.about == "total":
@@ -136,6 +161,8 @@ class ConsoleParser:
         if row is None:
             return
         if not self._is_repeat(row, printed.rank) and (launch := self._launch_of(row)):
+            if bar := self._lower_training_bar(row):
+                bar.is_inner = False
             if not launch.rows:
                 self.facts.printed.append(launch)
             launch.rows.append(row)
@@ -145,6 +172,8 @@ class ConsoleParser:
                 del self._recent[next(iter(self._recent))]
             if row.is_summary:
                 launch.summary = row
+                if launch.dry_at is not None and launch.total:  # its epoch and its speed mislead then
+                    row.told = Frame(launch.dry_at, launch.total, None)
                 self._alive_at = end if launch is self._launch else self._alive_at
         self._wiped, self._drawn, self._row_at = False, None, end
 
@@ -231,11 +260,29 @@ class ConsoleParser:
             # Under a bar that goes on, the epoch itself went back, as with some streamed datasets.
             bar = launch.bar
             went_on = bar and slot in bar.last_in and len(bar.last_in) > 1 and not bar.stray
-            return not (went_on and row.wiped)
+            return not (went_on and row.wiped) or self._lower_training_bar(row) is not None
         new = launch.bars.get(drawn.total) if drawn and row.wiped and "loss" in row.values else None
         if not new or new.is_inner or new.is_complete or next(iter(new.last_in)) != slot:
             return False
         return any(bar is not new and bar.marks for bar in launch.bars.values())
+
+    def _lower_training_bar(self, row: PrintedRow) -> Bar | None:
+        """A nested bar that this loss was written through: `auto_find_batch_size` has started again."""
+        bar = self._launch.bars.get(self._drawn.total) if self._drawn else None
+        is_through = bar and row.wiped and "loss" in row.values and not bar.is_complete
+        return bar if bar and is_through and bar.nested and bar.is_inner and len(bar.last_in) == 1 else None
+
+    def _note_silent_end(self) -> None:
+        """TRL's PPO logs no `loss` and prints no summary, so only its full and closed bar shows the end."""
+        launch = self._launch
+        if (
+            launch.rows
+            and not launch.losses
+            and not launch.summary
+            and (bar := launch.bar)
+            and bar.is_complete
+        ):
+            launch.completed |= closed_at(self._scanner.text, bar.latest) >= 0
 
     def _update_progress(self) -> None:
         facts, launch = self.facts, self._launch
@@ -248,23 +295,43 @@ class ConsoleParser:
         )
         # A resumed bar reads 0 until its first step.
         facts.step, facts.elapsed = (frame.step, frame.elapsed) if frame and frame.step else (None, None)
-        facts.max_steps, facts.of_training = launch.total, launch.is_training
+        opening = self._scanner.opening if not facts.printed else None
+        facts.max_steps = launch.total or (opening.total if opening else None)
+        facts.of_training = launch.is_training or (
+            (facts.step or 0) < (facts.max_steps or 0)
+            and bool(_TRAINING_BAR.search(self._scanner.text[-LONGEST:]))
+        )
         facts.drawing = launch
 
     def _update_ending(self, fresh: int) -> None:
         text, offset, bar = self._scanner.text, self._scanner.offset, self._launch.bar
         # Beside a bar, a row may be an old one from the buffer.
         alive_at = max(self._alive_at, bar.alive_at if bar else self._row_at)
+        if self._cancelled and self._is_winding_up(self._cancelled):
+            line = text.rfind(b"\n", 0, max(self._cancelled.offset - offset, 0)) + 1
+            alive_at = min(alive_at, offset + line)
         start = max(alive_at - offset, len(text) - console_ending.WINDOW, 0)
         hint = console_ending.last_hint(text, max(start, len(text) - fresh - console_ending.LONGEST_HINT))
         if hint >= 0:
-            self._hint_at = offset + hint
-        self.facts.ending = (
-            console_ending.ending_of(text[start:]) if self._hint_at >= offset + start else None
-        )
+            self._hint_at = max(self._hint_at, offset + hint)
+        self.facts.ending = None
+        opening = self._scanner.opening
+        relaunched = opening and self._launch.total in (None, opening.total)
+        if self._hint_at >= offset + start and not relaunched:
+            tail = text[start:]
+            self.facts.ending = console_ending.ending_of(tail, closed_at(tail, bar.latest) if bar else -1)
         if self.facts.ending and _TRAINER_CODE.search(text, start):
             self.facts.of_training = True
         self.facts.in_torch = bool(self.facts.ending and _TORCH_CODE.search(text, start))
+
+    def _is_winding_up(self, cancelled: _Cancellation) -> bool:
+        """Whether all that followed Slurm's word is the job's last steps, its save and its summary."""
+        launch, now = cancelled.launch, self._launch
+        if now is not launch and (not launch.summary or now.is_training or now.total == launch.total):
+            return False  # launched again, as opposed to evaluating after the summary
+        if bar := launch.bar:
+            return 0 <= (bar.latest.elapsed or 0.0) - cancelled.elapsed <= _GRACE_SECONDS
+        return launch.summary is not None and len(launch.rows) - cancelled.rows <= _GRACE_ROWS
 
 
 def _identity(row: PrintedRow) -> object:

@@ -34,6 +34,9 @@ _PHRASES = {
     b"Num update steps per epoch = ": (b"=", "steps_per_epoch"),
     b"Saving model checkpoint to ": (b"S", "saved"),
     b"Training completed.": (b"T", "completed"),
+    b"*** JOB ": (b"*", "cancelled"),  # by Slurm
+    b"stopping training at step ": (b"g", "ran_dry"),
+    b"set num_steps (": (b"(", "planned"),  # in the same warning
 }
 _SAVED_STEP = re.compile(rb"checkpoint-([0-9]{1,15})\b")
 
@@ -47,7 +50,7 @@ class PrintedDict(NamedTuple):
 
 
 class Said(NamedTuple):
-    """A bar's wipe, or something that the Trainer says at log level INFO."""
+    """A bar's wipe, or something that the Trainer or Slurm says."""
 
     about: str
     number: int = 0
@@ -62,6 +65,7 @@ class Scanner:
     def __init__(self, keep: int) -> None:
         self.text = b""  # the newest part of the file: `keep` bytes at least
         self.offset = 0  # of `text` in the file
+        self.opening: Frame | None = None  # a new bar ends the text, so it may yet prove to be nested
         self._keep = keep
         self._resume = 0  # in `text`, where the search goes on
         self._dicts_from = 0  # in `text`; no row starts before this
@@ -72,7 +76,7 @@ class Scanner:
         self.offset += dropped
         self._dicts_from -= dropped
         text = self.text = self.text[dropped:] + data
-        at = self._resume - dropped
+        at, self.opening = self._resume - dropped, None
         places = [(-1, phrase) for phrase in sorted(_PHRASES)]  # a heap of where each comes next
         while True:
             place, phrase = places[0]
@@ -81,7 +85,7 @@ class Scanner:
                 continue
             for frame, end in frames_in(text, at, min(place, len(text))):
                 if frame and is_undecided(frame, text, end):
-                    self._resume = max(at, end - LONGEST)
+                    self._resume, self.opening = max(at, end - LONGEST), frame
                     return
                 if frame:
                     yield frame, self.offset + end
@@ -114,7 +118,7 @@ class Scanner:
 
     def _said(self, phrase: bytes, at: int) -> tuple[Said | None, int]:
         about, after = _PHRASES[phrase][1], at + len(phrase)
-        if about in ("wipe", "completed"):
+        if about in ("wipe", "completed", "cancelled"):
             return Said(about), after - 1
         if about == "saved":
             end, growing = self._line_end(after, LONGEST)
