@@ -170,5 +170,5 @@ def test_a_last_save_does_not_undo_the_time_limit(text):
 
 def test_the_next_launch_does():
     assert ending(TRAINING + WOUND_UP + SUMMARY + bar(0)) is None
-    rows = "".join(ROW.replace("0.1", f"0.1{digit}") for digit in range(1, 5))
+    rows = "".join(ROW.replace("0.1", f"0.1{digit}").replace("1.0", f"0.{digit}") for digit in range(1, 5))
     assert ending(ROW + CANCELLED + "\n" + rows + SUMMARY) is None

@@ -53,6 +53,7 @@ class LocatedLog(NamedTuple):
 class RunLogs:
     launches: list[Launch] = field(default_factory=list)
     logs: list[LogInfo] = field(default_factory=list)  # whose endings and problems concern the run
+    overwritten: bool = False  # only its log is left, as a later training took its directory
 
 
 class Assignment(NamedTuple):
@@ -78,6 +79,7 @@ def assign(
             by_run[owner].logs.append(log.info)
         elif not log.launches:
             rowless.append(log)
+    _mark_overwritten(logs, by_run, runs)
     by_stem = {info.stem: run for run, its in by_run.items() for info in its.logs if info.launch_count}
     unfinished = [path for path, run in runs.items() if run.is_unfinished]
     for log in rowless:
@@ -97,6 +99,33 @@ def assign(
         if owner := by_stem.get(log.info.stem) or (log.default_run if log.is_path else None):
             by_run[owner].logs.append(log.info)
     return Assignment(dict(by_run), matcher.proven)
+
+
+def _mark_overwritten(
+    logs: Sequence[LocatedLog], by_run: Mapping[str, RunLogs], runs: Mapping[str, Candidate]
+) -> None:
+    """Find the trainings that have only a log, where the later ones from the same script have a directory."""
+    saved = {path: state for path, run in runs.items() if (state := run.saved)}
+    saved_at = {str(runs[path].output_dir): state.file.entry.mtime for path, state in saved.items()}
+    owners = {launch: path for path, its in by_run.items() for launch in its.launches}
+    # When a training that saved last wrote a log, by the log's folder and the planned steps.
+    logged_at: defaultdict[tuple[str, int | None], float] = defaultdict(float)
+    for launch, path in owners.items():
+        if path in saved:
+            key = os.path.dirname(launch.log.path), saved[path].file.header.fields.max_steps
+            logged_at[key] = max(logged_at[key], launch.log.entry.mtime)
+    for log in logs:
+        info, followed = log.info, False
+        for launch in () if log.home or info.format.training_only else reversed(log.launches):
+            if (owner := owners.get(launch)) is None or owner in saved:
+                followed = followed or owner is not None
+            elif followed:
+                by_run[owner].overwritten = True
+            elif info.output_dir is not None:
+                by_run[owner].overwritten = saved_at.get(str(info.output_dir), 0) > info.entry.mtime
+            elif end := launch.history.closed_at:
+                later = logged_at[os.path.dirname(info.path), end] > info.entry.mtime + SAME_TIME
+                by_run[owner].overwritten = later
 
 
 class _Matcher:
