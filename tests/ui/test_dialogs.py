@@ -133,3 +133,12 @@ def test_the_palette_shows_which_row_is_chosen_and_fits(sweep):
     screen.press(*"lr-", "down")
     chosen = "".join(text for row in screen.app.frame[3:] for text, pen in row if pen.reverse)
     assert chosen.split() == ["run", screen.press("enter").selection.run.name]
+
+
+def test_the_palette_pages_also_while_its_list_has_no_room(sweep):
+    screen = Screen(sweep).press(":", "pagedown")
+    commands = screen.app.screen.query_one("CommandList")
+    assert commands.highlighted == commands.size.height > 1
+    assert screen.press("pageup", "pageup") and commands.highlighted == 0
+    screen.resize((4, 2)).press("e", "pagedown")
+    assert commands.highlighted == 1

@@ -214,3 +214,9 @@ def test_output_and_samples_over_ssh_and_nothing_is_sent_at_idle(tty, tmp_path):
         session.shows("the second answer")
         session.send("q")
         assert session.wait() == 0
+
+
+@pytest.mark.parametrize("down", [0, 1, 20])
+def test_a_page_up_near_the_top_shows_the_whole_first_page(log, down):
+    screen = shows(shows(opened(log), "line 29999.").press("g"), "line 0.").press(*["down"] * down, "pageup")
+    assert screen.lines[2:-1] == [f"  line {number}." for number in range(21)]

@@ -86,7 +86,7 @@ class OutputPage:
         shift = top.rows if top else 0
         rows: list[Row] = []
         for line in lines[index:]:
-            if len(rows) >= shift + room:
+            if len(rows) >= max(shift, 0) + room:  # there may be no rows above to fill the room
                 break
             rows += _rows(line, width)
         shift = min(shift, len(rows) - room)

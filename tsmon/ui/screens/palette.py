@@ -5,10 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from heapq import nlargest
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from rich.text import Text
-from textual.command import CommandInput, CommandPalette, DiscoveryHit, Hit, Hits, Provider, SearchIcon
+from textual.binding import Binding, BindingType
+from textual.command import (
+    CommandInput,
+    CommandList,
+    CommandPalette,
+    DiscoveryHit,
+    Hit,
+    Hits,
+    Provider,
+    SearchIcon,
+)
 
 from tsmon.analysis.metrics import ordered
 from tsmon.model.run import Run
@@ -33,6 +43,8 @@ class _Command(NamedTuple):
 
 
 class Palette(CommandPalette):
+    BINDINGS: ClassVar[list[BindingType]] = [Binding("pageup", "page(-1)"), Binding("pagedown", "page(1)")]
+
     def __init__(self, only_actions: bool) -> None:
         super().__init__(
             [Everything], placeholder="an action" if only_actions else "an action, a run or a metric"
@@ -41,6 +53,12 @@ class Palette(CommandPalette):
     def on_mount(self) -> None:
         self.query_one(SearchIcon).icon = ":"
         self.query_one(CommandInput).cursor_blink = False  # blinking would send bytes at idle
+
+    def action_page(self, direction: int) -> None:
+        """Textual's own paging raises while the list has no room: before layout, or in a tiny terminal."""
+        commands = self.query_one(CommandList)
+        if commands.highlighted is not None:
+            commands.highlighted += direction * max(commands.size.height, 1)  # the list clamps it
 
 
 class Everything(Provider):
