@@ -107,6 +107,55 @@ def test_what_a_query_selects(text, expected):
     assert parse_query(text).problems(RUNS) == []
 
 
+@pytest.mark.parametrize(
+    ("text", "meant", "others"),
+    [
+        ("r=8", ["r=8", "lr=8e-5,r=8", "lr=1e-4_r=8_a=1", "a/r=8/b"], ["lr=8e-5,r=16", "lr=8", "lora_r=8"]),
+        ("r=8", ["x_0_r=8_2026-01-01"], ["r=8e-5", "r=8.5", "r=80", "r=8b", "r=8-16", "l2_r=8", "a.r=8"]),
+        ("opt=adam", ["opt=adam", "opt=adam_lr=1"], ["opt=adamw", "opt=adam_8bit", "opt=adam-mini"]),
+        ("model=gpt2", ["model=gpt2,r=8"], ["model=gpt2-large"]),
+        ("sweep/r=8", ["sweep/r=8"], ["sweep/r=80"]),
+        ("step=100", [], ["step=100"]),
+        ("r>8", [], ["r>8"]),
+        ("finished|nan|hidden", [], ["unfinished", "nanogpt", "hidden-512"]),
+        ('"nan"', ["nanogpt"], ["gpt"]),
+    ],
+)
+def test_a_piece_of_a_name_is_no_value_and_no_label(text, meant, others):
+    runs = [Run(name, name, "running") for name in (*meant, *others)]
+    assert [run.name for run in parse_query(text).select(runs, NOW).runs] == meant
+
+
+def test_a_runs_own_value_overrules_its_name():
+    run = Run("lr=8e-5,r=16", "/r/a", "finished", params={"r": 8, "learning_rate": 1e-3})
+    for text, holds in {"r=8": True, "r=16": False, "lr=8e-5": False, run.name: True}.items():
+        query = parse_query(text)
+        assert (query.matches(run, NOW), query.problems([run])) == (holds, []), text
+
+
+def test_a_word_stands_for_the_start_of_a_label_only_where_no_name_has_it():
+    named = Run("overlap", "/r/e", "finished")
+    assert selected("over") == "a"
+    assert parse_query("over").select([*RUNS, named], NOW).runs == (named,)
+
+
+@pytest.mark.parametrize(
+    ("rates", "true", "false"),
+    [
+        (
+            [9e-5, 8e-5, 4e-5, 0],
+            "lr>5e-5 lr<2e-4 lr!=1e-3 last.learning_rate=0",
+            "lr<1e-5|lr<1e-4|lr!=1e-4|lr=0",
+        ),
+        ([1e-5, 2e-5], "lr>1e-5", "lr<1"),
+        ([5e-5, 1e-4, 1e-4], "lr=1e-4 lr<=1e-4", "lr<1e-4"),
+    ],
+)
+def test_a_decayed_learning_rate_is_not_taken_for_the_one_that_was_set(rates, true, false):
+    run = Run("a", "/r/a", "finished", metrics={"learning_rate": series_of(rates)})
+    assert parse_query(true).matches(run, NOW) and not parse_query(false).matches(run, NOW)
+
+
 def test_hidden_runs_are_counted_only_if_they_match():
     assert parse_query("finished").select(RUNS, NOW).hidden == 1
     assert parse_query("failed").select(RUNS, NOW).hidden == 0
@@ -131,6 +180,14 @@ def test_hidden_runs_are_counted_only_if_they_match():
         ("status=dead", "syntax", "there are queued"),
         ("<2", "syntax", "needs a name in front"),
         ("failed or quiet", "syntax", "a|b for or"),
+        ("! failed", "syntax", "is missing"),
+        ("!#", "syntax", "is missing"),
+        ('""', "syntax", "is missing"),
+        ("!!failed", "syntax", "before the whole term"),
+        ("seed=", "syntax", "needs a value"),
+        ("seed!=1,10", "key", "a|b for either"),
+        ("bf16!=1", "key", "true or false"),
+        ("ho=0.7", "key", "no field"),
         ("failed|!quiet", "syntax", "before the whole term"),
     ],
 )

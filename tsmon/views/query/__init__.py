@@ -19,13 +19,17 @@ __all__ = ["Matches", "Problem", "Query", "matching_names", "parse_query"]
 class Query(NamedTuple):
     terms: tuple[Term, ...] = ()
 
+    def among(self, runs: Sequence[Run]) -> Query:
+        """With the meaning of each word settled by all the runs, for `matches` to be asked of one."""
+        return Query(tuple(term.among(runs) for term in self.terms))
+
     def matches(self, run: Run, now: float) -> bool:
         return all(term.narrow([run], now) for term in self.terms)
 
     def select(self, runs: Iterable[Run], now: float, with_hidden: bool = False) -> Matches:
         """In their order. Hidden runs are left out, unless asked for here or by the word `hidden`."""
         matching = list(runs)
-        for term in self.terms:
+        for term in self.among(matching).terms:
             matching = term.narrow(matching, now)
         with_hidden = with_hidden or self.names_hidden
         shown = tuple([run for run in matching if with_hidden or not run.hidden])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import get_args
@@ -11,6 +12,7 @@ from tsmon.analysis.severity import worst_severity
 from tsmon.model.job import Cause
 from tsmon.model.params import Param
 from tsmon.model.run import SEVERITIES, Kind, Run, State, Status
+from tsmon.model.series import Series, per_series
 from tsmon.views.columns import COLUMNS
 
 LABELS = (*get_args(Status), *SEVERITIES, *get_args(Kind), *get_args(Cause), "nan", "disconnected", "hidden")
@@ -23,7 +25,7 @@ CHOICES: dict[str, tuple[str, ...]] = {
     "cause": get_args(Cause),
 }
 
-_FIELDS: dict[str, Callable[[Run, float], Param]] = {
+FIELDS: dict[str, Callable[[Run, float], Param]] = {
     **{column.filter_name: column.value for column in COLUMNS if column.filter_name},
     "path": lambda run, _: run.path,
     "state": lambda run, _: run.state,
@@ -59,8 +61,8 @@ def value_of(run: Run, key: str, now: float) -> Param:
 
     So `learning_rate` is the one that was set.
     """
-    if key in _FIELDS:
-        return _FIELDS[key](run, now)
+    if key in FIELDS:
+        return FIELDS[key](run, now)
     params, metrics, name = run.params, run.metrics, _SHORT_KEYS.get(key, key)
     if key in params or name in params:
         return params[key if key in params else name]
@@ -72,11 +74,31 @@ def value_of(run: Run, key: str, now: float) -> Param:
     return params.get(name) if where == "params" else None
 
 
+def rate_bounds(run: Run, key: str) -> tuple[float, float] | None:
+    """What the learning rate can have been set to, where the key asks for it and only its schedule is logged.
+
+    The last row says nothing, as most schedules end near 0. The peak may fall between two rows.
+    """
+    name = "learning_rate"
+    if _SHORT_KEYS.get(key, key) != name or key in run.params or name in run.params:
+        return None
+    return _peak_bounds(run.metrics[name]) if run.metrics.get(name) else None
+
+
+@per_series
+def _peak_bounds(series: Series) -> tuple[float, float]:
+    rates = [rate for rate in series.values if math.isfinite(rate)] or [0.0]
+    at = rates.index(peak := max(rates))
+    if at == len(rates) - 1:  # still warming up
+        return peak, math.inf
+    return peak, peak + 2 * (peak - rates[at + 1])
+
+
 def is_known(key: str, runs: Iterable[Run]) -> bool:
-    return key in _FIELDS or any(key in run.params or value_of(run, key, 0) is not None for run in runs)
+    return key in FIELDS or any(key in run.params or value_of(run, key, 0) is not None for run in runs)
 
 
-def unknown_key(key: str, runs: Iterable[Run], fields: Iterable[str] = _FIELDS) -> str:
+def unknown_key(key: str, runs: Iterable[Run], fields: Iterable[str] = FIELDS) -> str:
     """The sentence about a key that no run has."""
     from difflib import get_close_matches
 

@@ -8,13 +8,22 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple, TypeGuard
 
 from tsmon.model.params import Param, format_param
 from tsmon.model.run import Run
 from tsmon.text import printable
-from tsmon.views.query.keys import CHOICES, DURATIONS, LABELS, is_known, labels_of, unknown_key, value_of
+from tsmon.views.query.keys import (
+    CHOICES,
+    DURATIONS,
+    FIELDS,
+    LABELS,
+    is_known,
+    labels_of,
+    rate_bounds,
+    unknown_key,
+    value_of,
+)
 from tsmon.views.query.results import Problem
 
 OPERATORS: dict[str, Callable[[float, float], bool]] = {
@@ -30,29 +39,43 @@ _EQUALITY = ("=", "==", "!=")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _SPAN = re.compile(r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)([smhdw])")
 _HALF_TYPED = re.compile(r"(?<=[0-9.])e[-+]?$|^[-+.]$")
+# In a run's name, `_` and `-` join words. They part two settings only after a number, or before `word=`.
+_KEY_START = r"(?:(?<![\w.-])|(?<![A-Za-z0-9])[0-9]+[_-])"
+_NUMBER_END = r"(?![A-Za-z0-9]|[.-][0-9])"
+_TEXT_END = r"(?:(?![\w.-])|[_-][A-Za-z]+=)"
 _ALIKE = 0.75  # difflib's own 0.6 takes "nothing" for not_learning
 _SHORTEST_PREFIX = 4  # `fini` means finished, but `run` is in too many names to mean running
 
 
 @dataclass(frozen=True)
 class Word:
-    """Part of a name, a glob, a tag or a label."""
+    """A label; else part of a name, or a glob. It may be a tag too."""
 
     text: str  # in lower case
+    never_label: bool = False
+
+    def among(self, runs: Sequence[Run]) -> Word:
+        """`reward` stands for `reward_collapse` only where no name or tag has that word."""
+        if self._labels and self.text not in LABELS:
+            plain = Word(self.text, never_label=True)
+            return plain if any(map(plain.holds, runs)) else self
+        return self
 
     def holds(self, run: Run, _: float = 0) -> bool:
-        name = printable(run.name).lower()
-        if self.text in name or (run.tags and any(self._pattern(tag.lower()) for tag in run.tags)):
+        if run.tags and any(self._pattern(tag.lower()) for tag in run.tags):
             return True
-        if self._labels:
+        if self._labels:  # so `finished` does not pick the run "unfinished", nor `nan` "nanogpt"
             return not self._labels.isdisjoint(labels_of(run))
-        return self._name_glob is not None and self._name_glob.match(name) is not None
+        name = printable(run.name).lower()
+        return self.text in name or bool(self._name_glob and self._name_glob.match(name))
 
     def problem(self, runs: Sequence[Run]) -> Problem | None:
         if self.text in ("and", "or", "not", "&", "&&"):
             return Problem(
                 "syntax", f"'{self.text}' is not understood: write a b for and, a|b for or, !a for not"
             )
+        if not self.text:
+            return Problem("syntax", "a word or a tag is missing, as after a lone ! or #")
         if self._labels or any(map(self.holds, runs)):
             return None
         if self.text.startswith(("<", ">", "=")):
@@ -65,6 +88,8 @@ class Word:
 
     @cached_property
     def _labels(self) -> frozenset[str]:
+        if self.never_label:
+            return frozenset()
         may_be_cut = len(self.text) >= _SHORTEST_PREFIX and self.text not in LABELS
         return frozenset(
             one for one in LABELS if one == self.text or (may_be_cut and one.startswith(self.text))
@@ -91,6 +116,9 @@ class Condition:
     def has_choices(self) -> bool:
         return self.key in CHOICES
 
+    def among(self, _: Sequence[Run]) -> Condition:
+        return self
+
     def takes(self, text: str) -> bool:
         """Whether the text could be one more of its values."""
         if self.sign not in _EQUALITY or any(sign in text for sign in OPERATORS):
@@ -98,23 +126,22 @@ class Condition:
         return not self.has_choices or text in CHOICES[self.key] or text not in LABELS
 
     def holds(self, run: Run, now: float) -> bool:
-        if self._in_name(run):
+        bounds = rate_bounds(run, self.key)
+        value = bounds[self.sign.startswith("<")] if bounds else value_of(run, self.key, now)
+        if (bounds or value is None or self._is_name) and self._in_name(run):
             return True
-        value = value_of(run, self.key, now)
         if value is None:
             return False
         if self._half_typed:
             return True
+        if bounds and self.sign == "!=":
+            return all(one is not None and not bounds[0] <= one <= bounds[1] for one in self._numbers)
         if self.sign in _EQUALITY:
             return self._equals(value) != (self.sign == "!=")
         number = self._numbers[0]
         return number is not None and _is_number(value) and OPERATORS[self.sign](value, number)
 
     def problem(self, runs: Sequence[Run]) -> Problem | None:
-        problem = self._problem(runs)
-        return None if problem and any(map(self._in_name, runs)) else problem
-
-    def _problem(self, runs: Sequence[Run]) -> Problem | None:
         if syntax := self._syntax_problem():
             return Problem("syntax", f"'{self.key}{self.sign}{'|'.join(self.wanted)}' {syntax}")
         if self.key in ("tag", "tags") and self.sign in _EQUALITY:
@@ -130,17 +157,30 @@ class Condition:
             )
         if not is_known(self.key, runs):
             # Names may hold the key with other values, as in `rho=0.7`.
-            in_names = any(f"{self.key}=".lower() in run.name.lower() for run in runs)
-            return None if in_names and self.sign == "=" else Problem("key", unknown_key(self.key, runs))
-        values = (value for run in runs if (value := value_of(run, self.key, 0)) is not None)
-        first = next(values, None)
-        if (
-            self.sign not in _EQUALITY
-            and first is not None
-            and not any(map(_is_number, chain([first], values)))
-        ):
-            return Problem("key", f"'{self.key}' is not a number, so it takes only = and !=")
-        return None
+            in_name = re.compile(_KEY_START + re.escape(f"{self.key}="), re.IGNORECASE).search
+            is_named = self.sign == "=" and any(in_name(run.name) for run in runs)
+            return None if is_named else Problem("key", unknown_key(self.key, runs))
+        if self._is_name and any(map(self._in_name, runs)):
+            return None
+        message = self._type_problem(runs)
+        return Problem("key", f"'{self.key}' {message}") if message else None
+
+    def _type_problem(self, runs: Sequence[Run]) -> str:
+        """No value equals `1,2`, so `seed!=1,2` would pick every run."""
+
+        def all_values(test: Callable[[Param], bool]) -> bool:
+            values = (value for run in runs if (value := value_of(run, self.key, 0)) is not None)
+            first = next(values, None)
+            return first is not None and test(first) and all(map(test, values))
+
+        if self.sign not in _EQUALITY:
+            return "is not a number, so it takes only = and !=" * all_values(lambda one: not _is_number(one))
+        for text in (text.lower() for text in self.wanted if not _is_glob(text)):
+            if _number(text) is None and text != "nan" and all_values(_is_number):
+                return f"is a number, and '{text}' is not; write a|b for either, and a run's name in quotes"
+            if text not in ("true", "false") and all_values(lambda one: isinstance(one, bool)):
+                return f"is true or false, and never '{text}'"
+        return ""
 
     def _syntax_problem(self) -> str:
         if self.sign == "=" and self.wanted[0].startswith(("<", ">")):
@@ -168,15 +208,23 @@ class Condition:
         return any(matches(text) for matches in self._matchers)
 
     def _in_name(self, run: Run) -> bool:
-        """Sweeps name their runs `lr=3e-4`. `seed=1` is not in `seed=10`."""
-        return self.sign in run.name and bool(self._name_pattern.search(run.name))
+        """Sweeps name their runs `rho=0.7,r=16`, and for some settings that is the only record."""
+        if self.sign != "=" or self.key in FIELDS or "=" not in run.name:
+            return False
+        return bool(self._name_pattern.search(run.name))
 
     @cached_property
     def _name_pattern(self) -> re.Pattern[str]:
-        values = "|".join(map(re.escape, self.wanted))
-        return re.compile(
-            rf"{re.escape(self.key + self.sign)}(?:{values})(?!(?<=[0-9])\.?[0-9])", re.IGNORECASE
+        """The whole key and a whole value: `r=8` is in none of `lr=8`, `lora_r=8` and `r=8e-5`."""
+        values = (
+            re.escape(text) + (_TEXT_END if _number(text) is None else _NUMBER_END) for text in self.wanted
         )
+        return re.compile(f"{_KEY_START}{re.escape(self.key)}=(?:{'|'.join(values)})", re.IGNORECASE)
+
+    @cached_property
+    def _is_name(self) -> bool:
+        """Whether it reads as a run's name with several settings, such as `lr=8e-5,r=16`."""
+        return "=" in self.wanted[0]
 
     @cached_property
     def _half_typed(self) -> bool:
@@ -207,6 +255,9 @@ class Term(NamedTuple):
     @property
     def uses_time(self) -> bool:
         return any(isinstance(test, Condition) and test.key == "age" for test in self.alternatives)
+
+    def among(self, runs: Sequence[Run]) -> Term:
+        return self._replace(alternatives=tuple(test.among(runs) for test in self.alternatives))
 
     def narrow(self, runs: list[Run], now: float) -> list[Run]:
         """One pass for each alternative, as this runs at every key on thousands of runs."""
