@@ -108,3 +108,11 @@ def test_a_directory_named_like_a_command(tsmon, tmp_path):
     write_checkpoint(tmp_path / "chek", 100)
     assert "50/1000" in tsmon("./check").out
     assert tsmon("chek")[::2] == (0, "")
+
+
+@pytest.mark.parametrize("name", ["note", "du", "ls"])
+def test_a_commands_name_means_the_command_beside_a_directory_of_that_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / name).mkdir()
+    assert parse([name]).command == name
+    assert parse([f"./{name}"]).command == "monitor"

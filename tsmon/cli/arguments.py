@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, NoReturn
 
@@ -31,7 +30,6 @@ class Command(NamedTuple):
     options: tuple[Option, ...]
     examples: tuple[str, ...]
     operands: Literal["paths", "note", "none"] = "paths"
-    yields: bool = False  # to an existing path of its name, which is what the word meant in 0.1.0
 
 
 def _switch(flag: str, text: str, one_of: str | None = None) -> Option:
@@ -245,7 +243,6 @@ COMMANDS = {
             *_WHICH_RUNS,
         ),
         ("tsmon du runs/", "tsmon du runs/ --where 'age>30d' --spare -0 | xargs -0r rm -r --"),
-        yields=True,
     ),
     "note": Command(
         "your own note and tags on a run; hide runs",
@@ -273,7 +270,6 @@ COMMANDS = {
         ),
         ("tsmon note runs/lr-1e-3 'killed: wrong tokenizer' --tag redo", "tsmon note runs/old --hide"),
         operands="note",
-        yields=True,
     ),
 }
 _OPERANDS = {"paths": "[PATH ...] ", "note": "[PATH [TEXT]] ", "none": ""}
@@ -295,10 +291,8 @@ ROOT = Command(
 
 
 class _Parser(argparse.ArgumentParser):
-    hint = ""
-
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {printable(message)}{self.hint}\nTry '{self.prog} --help'.\n")
+        self.exit(2, f"{self.prog}: {printable(message)}\nTry '{self.prog} --help'.\n")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -307,14 +301,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     end = argv.index("--") if "--" in argv else len(argv)
     words, literal = list(argv[:end]), list(argv[end + 1 :])
     first = _first_operand(words)
-    name = words.pop(first) if first is not None and _is_command(words[first]) else MONITOR
+    name = words.pop(first) if first is not None and words[first] in COMMANDS else MONITOR
     for index in reversed(range(len(words) - 1)):  # argparse would take the -KEY of `--sort -KEY` for a flag
         if words[index] == "--sort" and not words[index + 1].startswith("--"):
             words[index : index + 2] = [f"--sort={words[index + 1]}"]
     command = COMMANDS.get(name, ROOT)
     parser = parser_for(name)
-    if name == MONITOR and first is not None and words[first] in COMMANDS:
-        parser.hint = f"; '{words[first]}' is taken as a PATH, since that exists in this directory"
     args = parser.parse_intermixed_args(words)
     operands = [*getattr(args, "paths", ()), *literal]
     if operands and command.operands == "none":
@@ -328,10 +320,6 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if "" in args.paths:
         parser.error("a PATH is empty; is a shell variable unset?")
     return args
-
-
-def _is_command(word: str) -> bool:
-    return word in COMMANDS and not (COMMANDS[word].yields and os.path.lexists(word))
 
 
 def _first_operand(words: Sequence[str]) -> int | None:
