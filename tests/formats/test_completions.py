@@ -1,10 +1,13 @@
 import contextlib
 import math
 import random
+import re
 from dataclasses import replace
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
+from tests.support.files import PROJECT
 from tests.support.logs import spoil
 from tests.support.reading import COMPLETIONS
 from tsmon.analysis.samples import ranked, reward_weights
@@ -77,6 +80,17 @@ def test_the_reward_is_the_weighted_sum_of_the_reward_functions_that_apply():
     assert [each.reward for each in ranked(samples, weights, "best first")] == [2.5, 0.5, -0.5, None]
     assert [each.reward for each in ranked(samples, weights, "worst first")] == [-0.5, 0.5, 2.5, None]
     assert [each.reward for each in ranked(samples, weights, "by prompt")] == [0.5, None, 2.5, -0.5]
+
+
+def test_an_environments_reward_weighs_one_beside_the_given_weights():
+    run = replace(RUN, params={"reward_weights": [1, 0.1]})
+    sample = Sample("", "", {"accuracy": 1, "style": 1, "Maze": 1}, {})
+    assert reward_weights(run, [sample]) == {"accuracy": 1, "style": 0.1, "Maze": 1}
+
+
+def test_the_extra_excludes_the_pyarrow_that_rejects_sound_files():
+    wanted = re.findall(r'"pyarrow(>[^"]*)"', (PROJECT / "pyproject.toml").read_text())
+    assert wanted and not any("19.0.0" in SpecifierSet(versions) for versions in wanted)
 
 
 def test_without_logged_rewards_every_number_but_the_advantage_is_one():

@@ -77,6 +77,11 @@ def test_values_are_the_shortest_decimals():
     assert read_back == [repr(value) for value in values]
 
 
+def test_a_negative_step_is_no_damage():
+    rows, facts = read(EventParser, START + b"".join(losses([-1, 0, 1, -(2**63), 2])))
+    assert ([row.step for row in rows], facts.damage) == ([0, 1, 2], None)
+
+
 def test_steps_of_every_size():
     steps = [base + extra for base in (0, 126, 2**14 - 2, 2**28 - 2, 2**35 - 2, 2**62) for extra in range(4)]
     assert [row.step for row in read(EventParser, START + b"".join(losses(steps)))[0]] == steps

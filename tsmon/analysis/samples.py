@@ -33,9 +33,10 @@ def reward_weights(run: Run, samples: Sequence[Sample]) -> dict[str, float]:
     )
     # The weights are in the order of the functions, which the columns keep and a saved history does not.
     functions = [name for name in columns if name in logged]
-    return dict(
-        zip(functions, weights if len(weights) == len(functions) else [1.0] * len(functions), strict=True)
-    )
+    if len(weights) > len(functions):
+        weights = []
+    # TRL puts the rewards of environments after those of the functions, each with a weight of 1.
+    return dict.fromkeys(functions, 1.0) | dict(zip(functions, weights, strict=False))
 
 
 def ranked(samples: Sequence[Sample], weights: dict[str, float], order: Order) -> list[Scored]:

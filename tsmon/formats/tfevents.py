@@ -208,7 +208,7 @@ class EventParser:
         """Any record at all. Raises ValueError or struct.error if it is damaged."""
         event = dict(_fields(payload))
         step, summary = event.get(2, 0), _bytes(event.get(5))
-        if not isinstance(step, int) or step > _MAX_STEP:
+        if not isinstance(step, int) or step >> 64:
             raise ValueError
         items = [dict(_fields(_bytes(item))) for number, item in _fields(summary) if number == 1]
         tagged = [(_bytes(item.get(1)).decode("utf-8", "replace"), item) for item in items]
@@ -221,7 +221,8 @@ class EventParser:
             self._classify_tag(tag)
             if tag in _TEXTS:
                 self._read_text(tag, _bytes(dict(_fields(_bytes(item.get(8)))).get(8)))
-            elif not self.facts.foreign and (scalar := _scalar(item)):
+            # A step is a signed int64. A negative one, as scripts log before training, is on no curve.
+            elif not self.facts.foreign and step <= _MAX_STEP and (scalar := _scalar(item)):
                 metric = _metric(tag)
                 self._add(metric, step, _double(_bytes(event.get(1)) or bytes(8))[0], *scalar)
                 simple = list(event) in ([1, 2, 5], [1, 5]) and len(items) == 1 and list(item) == [1, 2]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import re
-import shutil
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -26,7 +25,7 @@ from tsmon.charts.series.smoothing import is_smoothed
 from tsmon.charts.spec import Chart, Curve, Line, Piece, View
 from tsmon.cli.loading import expand_metrics, load, report_unreadable
 from tsmon.cli.output.messages import UsageError, emit, say
-from tsmon.cli.output.table import shown
+from tsmon.cli.output.table import shown, terminal_size
 from tsmon.model.run import Run
 from tsmon.text import cells_of, count, listing
 from tsmon.views.capabilities import Capabilities, detect
@@ -150,7 +149,7 @@ def _default_size(charts: int, curves: Sequence[Curve]) -> tuple[int, int]:
     """All the charts on one screen with the prompt, and taller by a long legend."""
     width, height = _PIPED_SIZE
     if sys.stdout.isatty():
-        columns, lines = shutil.get_terminal_size()
+        columns, lines = terminal_size()
         width, height = min(columns, _WIDEST), max(min((lines - 1) // charts - 1, _TALLEST), _SHORTEST)
     spare = len(legend_lines(curves, width)) - 1
     return width, max(height + spare, spare * 2 + 2)

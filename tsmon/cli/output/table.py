@@ -66,13 +66,16 @@ def table(head: Sequence[str], rows: Sequence[Sequence[str | Cell]], right: Cont
     return align([titles, *rows], right)
 
 
-def terminal_width() -> int | None:
-    """None when stdout is a pipe or a file, where nothing is cut or wrapped."""
-    if not sys.stdout.isatty():
-        return None
+def terminal_size() -> tuple[int, int]:
     import shutil
 
-    return shutil.get_terminal_size().columns
+    columns, lines = shutil.get_terminal_size()
+    return columns or 80, lines or 24  # Python 3.10 gives 0 for a pty whose size was never set
+
+
+def terminal_width() -> int | None:
+    """None when stdout is a pipe or a file, where nothing is cut or wrapped."""
+    return terminal_size()[0] if sys.stdout.isatty() else None
 
 
 def wrapped(text: str, indent: str = "  ") -> list[str]:
