@@ -6,7 +6,7 @@ import math
 
 from tsmon.collect.history import NO_POINTS, History, HistoryBuilder
 from tsmon.collect.logs.merging import Merged
-from tsmon.collect.saved.saved_run import SavedRun
+from tsmon.collect.saved.saved_run import Evaluation, SavedRun
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.rows import MAX_METRICS
 from tsmon.formats.trainer_state import StateFields
@@ -51,15 +51,19 @@ def has_final_model(merged: Merged, saved: SavedRun, last_write: float) -> bool:
 
 
 def with_final_evaluation(merged: Merged, saved: SavedRun, epoch: float | None) -> History:
-    """The history of a run that has ended, and the evaluation that its script made after the last save."""
-    history, evaluation, step = merged.history, saved.evaluation, merged.step
-    if not evaluation or step is None or evaluation.mtime < saved.written - _SAME_ENDING:
-        return history
-    values = {name: value for name, value in evaluation.values.items() if name.startswith("eval_")}
-    values.pop("eval_samples", None)
+    """The history of a run that has ended, and the evaluations that its script made after the last save."""
+    history = merged.history
+    for evaluation in saved.evaluation:
+        if merged.step is not None and evaluation.mtime >= saved.written - _SAME_ENDING:
+            history = _with_scores(history, evaluation, merged.step, epoch)
+    return history
+
+
+def _with_scores(history: History, evaluation: Evaluation, step: int, epoch: float | None) -> History:
+    values = evaluation.values
     if not values or len(values) + len(history.metrics) > MAX_METRICS:
         return history
-    if epoch is not None and abs(evaluation.values.get("epoch", epoch) - epoch) > _EPOCH_ROUNDING:
+    if epoch is not None and evaluation.epoch is not None and abs(evaluation.epoch - epoch) > _EPOCH_ROUNDING:
         return history
     name, value = next(iter(values.items()))
     known = [*history.metrics.get(name, NO_POINTS).values[-1:]]

@@ -6,6 +6,7 @@ This module also runs on ssh servers, sent as text: it uses only the standard li
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ ZERO_3_STUB = re.compile(r"zero_pp_rank_([0-9]+)_mp_rank_[0-9]+_model_states\.pt
 ZERO_SHARD = re.compile(r"\w*zero_pp_rank_([0-9]+)_mp_rank_[0-9]+_optim_states\.pt")
 FSDP_SHARD = re.compile(r"__([0-9]+)_[0-9]+\.distcp")
 FSDP_INDEX = ".metadata"
+ADAPTER_CONFIG = "adapter_config.json"  # names the model without which the adapter is useless
 
 _OPTIMIZER = re.compile(r"(rank[0-9]+-of-[0-9]+-)?optimizer(_[0-9]+)?\.(pt|bin)|\w*optim_states\.pt")
 _SETUP = re.compile(
@@ -50,6 +52,14 @@ def file_kind(name: str) -> FileKind:
         return "setup"
     is_weights = MODEL.fullmatch(base) or FSDP_SHARD.fullmatch(base) or base.endswith("model_states.pt")
     return "weights" if is_weights else "foreign"
+
+
+def weights_in_optimizer(names: Sequence[str]) -> set[str]:
+    """Of a checkpoint's files, ZeRO-3's partitions if the model was not gathered from them."""
+    weights = (name.rpartition("/")[2] for name in names if file_kind(name) == "weights")
+    if not all(map(ZERO_3_STUB.fullmatch, weights)):
+        return set()
+    return {name for name in names if ZERO_SHARD.fullmatch(name.rpartition("/")[2])}
 
 
 def folder_kind(name: str) -> FileKind:

@@ -27,6 +27,7 @@ _CHECKPOINT = re.compile(r"(tmp-)?checkpoint-([0-9]+|best|last|latest|final)|(la
 _RAY_CHECKPOINT = re.compile(r"(?s)(.*)/checkpoint_[0-9]{6}/checkpoint")
 _SKIPPED = {"node_modules", "__pycache__", "site-packages"}
 _WAY_TO_WANDB_LOG = re.compile(r"(?s).*/wandb/(offline-)?run-[^/]+(/files(/output\.log)?)?")
+SCORE_FILES = ("eval_results.json", "test_results.json", "predict_results.json")
 _ROLES = {
     "trainer_state.json": "state",
     "training_args.bin": "params",
@@ -34,7 +35,7 @@ _ROLES = {
     "adapter_config.json": "params",
     "config.json": "params",
     "train_results.json": "results",
-    "eval_results.json": "results",
+    **dict.fromkeys(SCORE_FILES, "results"),
     "checkpoint-is-incomplete.txt": "incomplete",
 }
 
@@ -161,7 +162,7 @@ def _items(calls: Calls, path: str) -> dict[os.DirEntry[str], bool]:
     items: dict[os.DirEntry[str], bool] = {}
     with calls.make(os.scandir, path) as listing:
         while True:
-            some = calls.make(lambda: {item: _is_searched(item) for item in islice(listing, _NAMES_A_CALL)})
+            some = calls.make(lambda: {item: is_searched(item) for item in islice(listing, _NAMES_A_CALL)})
             items.update(some)
             if len(some) < _NAMES_A_CALL:
                 return items
@@ -171,7 +172,7 @@ def _is_plain_file(item: os.DirEntry[str]) -> bool:
     return item.is_file(follow_symlinks=False)
 
 
-def _is_searched(item: os.DirEntry[str]) -> bool:
+def is_searched(item: os.DirEntry[str]) -> bool:
     try:
         return item.is_dir() and not item.name.startswith(".") and item.name not in _SKIPPED
     except OSError:  # a link that loops, or leads where we may not look

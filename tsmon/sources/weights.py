@@ -130,7 +130,7 @@ def _ends_whole(path: str, size: int) -> bool | None:
     """None if the format does not tell."""
     with open(path, "rb", buffering=0, opener=_open) as file:
         head = file.read(_END_BYTES)
-        if head.startswith(_POINTERS):
+        if head.startswith(_POINTERS) or not any(head):  # a crash can leave a file of zeros
             return False
         if head.startswith(b"PK\3\4"):  # torch.save writes a zip archive, whose directory comes last
             return b"PK\5\6" in os.pread(file.fileno(), _END_BYTES, max(size - _END_BYTES, 0))

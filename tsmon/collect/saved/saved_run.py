@@ -19,9 +19,10 @@ class Results(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """An `eval_results.json`."""
+    """An `eval_results.json`, or the like for a test set."""
 
     mtime: float
+    epoch: float | None
     values: dict[str, float]
 
 
@@ -32,7 +33,7 @@ class SavedRun(NamedTuple):
     save_times: Mapping[int, float] = {}  # by step, also for checkpoints since deleted
     params: Mapping[str, Mapping[str, Param]] = {}  # by file name
     results: Results | None = None
-    evaluation: Evaluation | None = None
+    evaluation: Sequence[Evaluation] = ()
     incomplete: frozenset[str] = frozenset()  # checkpoint directories that are marked as such
     model_written: float | None = None  # the time of the weights in its own directory, if they are whole
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Mapping
 
 from tsmon.collect.problems import Problem, problem_from
@@ -15,11 +16,11 @@ from tsmon.formats.rows import BadFile, number, numbers
 from tsmon.model.params import Param
 from tsmon.sources.base import Source, Span
 from tsmon.sources.clock import Clock
-from tsmon.sources.listing import MAX_SIDE_FILE_BYTES, FileStat, role
+from tsmon.sources.listing import MAX_SIDE_FILE_BYTES, SCORE_FILES, FileStat, role
 
 _PARAMS = (("training_args.bin",), ("args.json",), ("adapter_config.json", "config.json"))
 _RESULTS = "train_results.json"
-_EVALUATION = "eval_results.json"
+_SCORE = re.compile(r"(?s)(eval|test|predict)_(?!samples$)(.+)")
 _LATER_RUN = 60.0  # files this much newer than the run's own state file are of a later run
 
 
@@ -30,7 +31,7 @@ class SideFiles:
         self._directory = directory
         self._read: dict[tuple[str, FileStat], dict[str, Param] | Problem] = {}
         self.results: Results | None = None
-        self.evaluation: Evaluation | None = None
+        self.evaluation: list[Evaluation] = []
         self.incomplete: frozenset[str] = frozenset()  # checkpoint directories that are marked as such
         self.model_written: float | None = None
         self.layers: dict[str, dict[str, Param]] = {}  # by file name
@@ -39,8 +40,8 @@ class SideFiles:
     def update(self, files: Mapping[str, FileStat], states: StateFiles) -> None:
         wanted = [(path, files[path]) for path in self._of_current_run(files, states)]
         results_path = os.path.join(self._directory, _RESULTS)
-        evaluation_path = os.path.join(self._directory, _EVALUATION)
-        wanted += [(path, files[path]) for path in (results_path, evaluation_path) if path in files]
+        score_paths = [os.path.join(self._directory, name) for name in SCORE_FILES]
+        wanted += [(path, files[path]) for path in (results_path, *score_paths) if path in files]
         unread = [(path, entry) for path, entry in wanted if (path, entry) not in self._read]
         spans = [
             Span(path, 0, 0 if entry.size > MAX_SIDE_FILE_BYTES else entry.size) for path, entry in unread
@@ -51,7 +52,7 @@ class SideFiles:
 
         if states.own or not states.current:  # else its files are torn or gone, so keep the last values
             self.layers = {}
-        self.results, self.evaluation, self.problems = None, None, {}
+        self.results, self.evaluation, self.problems = None, [], {}
         marks = [os.path.split(path) for path in files]
         self.incomplete = frozenset(folder for folder, name in marks if role(name) == "incomplete")
         own = (
@@ -59,10 +60,9 @@ class SideFiles:
         )
         self.model_written = next((files[path].mtime for path in own if not files[path].weightless), None)
         for (path, entry), result in self._read.items():
-            if path == evaluation_path:  # many programs write a file of this name, so any content is sound
-                self.evaluation = (
-                    None if isinstance(result, Problem) else Evaluation(entry.mtime, numbers(result))
-                )
+            if path in score_paths:  # many programs write files of these names, so any content is sound
+                if not isinstance(result, Problem):
+                    self.evaluation.append(_evaluation(path, entry, numbers(result)))
             elif isinstance(result, Problem):
                 self.problems[path] = result
             elif path != results_path:
@@ -96,7 +96,7 @@ class SideFiles:
                 entry.size > MAX_SIDE_FILE_BYTES or len(data) == MAX_SIDE_FILE_BYTES
             ):  # a checkpoint's may be listed with no `stat`
                 raise BadFile(f"beyond the limit of {MAX_SIDE_FILE_BYTES >> 20} MiB")
-            if not path.endswith((_RESULTS, _EVALUATION)):
+            if not path.endswith((_RESULTS, *SCORE_FILES)):
                 return parse_params(os.path.basename(path), data)
             results = loads(data)
             if not isinstance(results, dict):
@@ -106,6 +106,17 @@ class SideFiles:
             return {}
         except (BadFile, OSError) as error:
             return problem_from(error, entry, self._source.skew, self._clock.time(), in_place=True)
+
+
+def _evaluation(path: str, entry: FileStat, values: Mapping[str, float]) -> Evaluation:
+    """A test set that went through `evaluate` has names in `eval_`, and only its file tells it apart."""
+    split = os.path.basename(path).partition("_")[0]
+    scores = {
+        f"{split if match[1] == 'eval' else match[1]}_{match[2]}": value
+        for name, value in values.items()
+        if (match := _SCORE.fullmatch(name))
+    }
+    return Evaluation(entry.mtime, values.get("epoch"), scores)
 
 
 def _belongs_to_own_state(results: FileStat, state: FileStat | None) -> bool:
