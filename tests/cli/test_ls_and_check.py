@@ -191,7 +191,7 @@ def test_check_shows_how_the_log_ends(tsmon, tmp_path):
     failure = "torch.OutOfMemoryError: CUDA out of memory."
     traceback = f'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n{failure}\n'
     (tmp_path / "slurm-1.out").write_text(rows + traceback)
-    assert f"the log ends with: {failure}" in tsmon("check", "slurm-1.out").out
+    assert f"log ends with: {failure}" in tsmon("check", "slurm-1.out").out
     assert tsmon("ls", "slurm-1.out", "--json").json["runs"][0]["ending"] == failure
 
 

@@ -65,7 +65,7 @@ def test_a_bar_in_one_log_causes_no_work_for_the_other_runs(tmp_path, monkeypatc
         log = write_log(tmp_path / f"r{index}/train.log", with_bar(history(150)), START - 8990)
     stepped = SteppedReader(tmp_path)
     stepped.after(0)
-    assignments, verdicts = counted(monkeypatch, log_set, "assign"), counted(monkeypatch, tracker, "verdict")
+    assignments, verdicts = counted(monkeypatch, log_set, "assign"), counted(monkeypatch, tracker, "liveness")
     with log.open("a") as file:
         file.write("\r 15%|#   | 157/1000 [02:37<14:03,  1.00it/s]")
     assert sorted(run.step for run in stepped.after(1).runs) == [150, 150, 150, 150, 157]

@@ -52,7 +52,8 @@ class Hook:
         return len(self._waiting) + len(self._children)
 
     def offer(self, event: Event, fields: Mapping[str, object]) -> None:
-        if event.matches(self._words):
+        # A command on `best` copies or deploys its checkpoint, and must not get an empty path.
+        if event.matches(self._words) and (event.event != "best" or event.checkpoint):
             # Not the command itself, which may hold the secret address of a chat hook.
             label = f"the --on {','.join(self._words)} command for {event.run}"
             self._waiting.append((label, fields))

@@ -11,10 +11,11 @@ from typing import NamedTuple
 from tsmon.analysis.best import find_best
 from tsmon.analysis.liveness import status
 from tsmon.collect import file_findings
-from tsmon.collect.completion import ran_every_epoch, with_final_evaluation
+from tsmon.collect.completion import has_final_model, ran_every_epoch, with_final_evaluation
 from tsmon.collect.logs.activity import activity_of
 from tsmon.collect.logs.assignment import RunLogs
 from tsmon.collect.logs.merging import Merged, merge
+from tsmon.collect.own_files import own_files
 from tsmon.collect.saved.params import clean, combine
 from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.saved.state_files import SAME_TIME
@@ -65,7 +66,7 @@ def assemble(
         history = with_final_evaluation(merged, saved, epoch)
     timing = measure(merged, saved.save_times)
     checkpoints = _checkpoints(saved, merged, prefix)
-    weightless = {prefix + file.folder for file in saved.own if file.entry.weightless}
+    weightless = {prefix + folder for folder in saved.weightless}
     run = Run(
         name=run_id.name,
         path=prefix + run_id.directory,
@@ -75,6 +76,7 @@ def assemble(
             dict.fromkeys(prefix + log.path for log in [each.log for each in assigned.launches] or rowless)
         ),
         stamps=_stamps(run_id.directory, saved, assigned),
+        files=own_files(run_id.directory, saved, assigned, merged.restarted),
         step=activity.step,
         max_steps=planned,
         epoch=epoch if epoch is not None and math.isfinite(epoch) else None,
@@ -88,20 +90,26 @@ def assemble(
         estimated_from=merged.estimated_from,
         checkpoints=checkpoints,
         weightless=frozenset(one.step for one in checkpoints if one.path in weightless),
+        overwritten=assigned.overwritten,
         params=combine_params(_param_layers(saved, merged, checkpoints)),
         findings=file_findings.mixed(run_id.directory, saved, merged),
         log_ending=activity.ending,
         console_log=prefix + newest.path if newest else None,
+        superseded=activity.superseded,
         past_logs=frozenset(prefix + path for path in activity.past_logs),
     )
     run = _with_best(run, merged, fields)
     if end := "finished" if complete else status.end_state(run, _end_evidence(saved, merged, fields)):
         reason = status.stop_reason(run.patience) if end == "stopped" else None
-        run = replace(run, state=end, stop_reason=reason)
+        # Only its own launch can fail a run that has ended: a later log in its directory is another job's.
+        ending = run.log_ending if activity.ending_is_own else None
+        has_model = has_final_model(merged, saved, activity.written)
+        run = replace(run, state=end, stop_reason=reason, log_ending=ending, has_final_model=has_model)
     numbered = any(launch.numbered for launch in merged.current) and merged.estimated_from is not None
     remarks = file_findings.remarks(run, timing, activity.has_live_log)
     run = replace(run, remarks=(*remarks, file_findings.NUMBERED) if numbered else remarks)
-    return Assembled(run, activity.written, timing.gap, status.stale_after(timing.gap, history.metrics))
+    written = max(activity.written, activity.ended_at) if run.log_ending else activity.written
+    return Assembled(run, written, timing.gap, status.stale_after(timing.gap, history.metrics))
 
 
 def _stamps(directory: str, saved: SavedRun, assigned: RunLogs) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ from tsmon.sources.listing import FileStat, role
 from tsmon.text import duration, listing
 
 _PROBLEMS_LISTED = 5  # a clone without Git LFS has one for every checkpoint
+SAVING = "Training has ended, and its job has yet to write the final model or exit."
 NUMBERED = (
     "Nothing in its log tells the steps, so they only count its rows; send stderr to the log too (2>&1)."
 )

@@ -119,6 +119,7 @@ class Monitor:
             pending=sum(part.pending for part in parts),
             jobs={path: job for part in reversed(parts) for path, job in part.jobs.items()},
             jobs_elsewhere=0 if runs else sum(part.jobs_elsewhere for part in parts),
+            in_use=frozenset().union(*(part.in_use for part in parts)),
             roots=tuple(self.roots.values()),
         )
 

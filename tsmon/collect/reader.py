@@ -153,8 +153,9 @@ class Reader:
         if not self._searching and not self.source.prefix:  # an ssh link can be dead before that shows
             self._runs.mark_watched(now)
         shown, jobs = self.jobs.complete(runs, now)
+        in_use = self.jobs.paths_in_use(shown)
         pending = len(self._runs.unread) if loading else 0
-        snapshot = Snapshot(tuple(shown), tuple(notices), loading, pending, jobs, self.jobs.elsewhere)
+        snapshot = Snapshot(tuple(shown), tuple(notices), loading, pending, jobs, self.jobs.elsewhere, in_use)
         changed, undecided = (
             snapshot != self.snapshot,
             self._runs.is_undecided(now) or self.jobs.is_undecided(now),
@@ -170,6 +171,10 @@ class Reader:
         return not self._watches_jobs or self.jobs.is_loaded(now)
 
     def _set_paces(self, runs: Mapping[str, Run]) -> None:
-        before, self._paces = self._paces, {path: _PACES[run.state] for path, run in runs.items()}
+        before, self._paces = self._paces, {path: _pace(run) for path, run in runs.items()}
         if changed := {path: pace for path, pace in self._paces.items() if before.get(path) != pace}:
             self.source.pace(changed)
+
+
+def _pace(run: Run) -> int:
+    return RUNNING if run.closing else _PACES[run.state]

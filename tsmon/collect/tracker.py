@@ -10,9 +10,9 @@ from dataclasses import replace
 from tsmon.analysis.best import best_checkpoint
 from tsmon.analysis.findings.diagnosis import Diagnosis
 from tsmon.analysis.liveness import status
-from tsmon.analysis.liveness.evidence import Evidence, death_finding, verdict
+from tsmon.analysis.liveness.evidence import PATIENCE, Evidence, liveness
 from tsmon.analysis.liveness.file_times import Write, date_write
-from tsmon.analysis.liveness.job_warnings import job_warnings
+from tsmon.analysis.liveness.job_findings import job_findings
 from tsmon.collect import file_findings
 from tsmon.collect.assembly import Assembled, ParamLayers, RunId, assemble
 from tsmon.collect.logs.assignment import Candidate, RunLogs
@@ -55,7 +55,8 @@ class Tracker:
         self._params: tuple[ParamLayers, Mapping[str, Param]] = {}, {}
         self._last_write = (0.0, Write(0.0))  # by the source's clock, and by ours
         self._seen_gaps: deque[float] = deque(maxlen=_SEEN_GAPS.stop)
-        self._rhythm = status.Rhythm(None, 0.0, 0.0)
+        self._rhythm = status.Rhythm(None, 0.0, 0.0, 0.0, 0.0)
+        self._checkpoint_bytes: int | None = None  # as last measured
         self._assembled: Assembled | None = None
         self._plain = False
         self._judged: Assembled | None = None  # what `run` was made from
@@ -91,7 +92,8 @@ class Tracker:
     @property
     def is_at_rest(self) -> bool:
         """Whether time alone cannot change the run."""
-        return self.run is not None and self.run.state != "running" and self.is_plain
+        run = self.run
+        return run is not None and run.state != "running" and not run.closing and self.is_plain
 
     @property
     def is_plain(self) -> bool:
@@ -116,6 +118,7 @@ class Tracker:
             results=side.results,
             evaluation=side.evaluation,
             incomplete=side.incomplete,
+            model_written=side.model_written,
         )
 
     def assemble(self, assigned: RunLogs, partial: bool) -> None:
@@ -148,8 +151,6 @@ class Tracker:
             return
         if last and (not last.reachable or self._judged is not self._assembled):
             last = None
-        if last and last.state in ("finished", "stopped") and not self._problems:
-            return
         prefix, self._judged = self._id.prefix, self._assembled
         due = {path: problem.cause for path, problem in self._problems.items() if problem.due <= now}
         problems = file_findings.unreadable(prefix, due, has_data=self._assembled is not None)
@@ -163,23 +164,19 @@ class Tracker:
     def _at(self, now: float, assembled: Assembled, problems: Sequence[Finding], last: Run | None) -> Run:
         """`last` was made from the same data, and is returned if too little has changed."""
         run = assembled.run
-        state, failure, waiting = verdict(run, now, self._rhythm, self.evidence)
-        eta = (
-            status.eta_seconds(run, now, assembled.write_gap) if state == "running" and not waiting else None
-        )
-        if last and (last.state, last.failure, last.waiting) == (state, failure, waiting):
+        live = liveness(run, now, self._rhythm, self.evidence)
+        is_on_time = live.state == "running" and not live.waiting
+        eta = status.eta_seconds(run, now, assembled.write_gap) if is_on_time else None
+        if last and (last.state, last.failure, last.waiting, last.writer, last.closing) == live:
             moved = abs((last.eta_seconds or 0.0) - (eta or 0.0)) >= _ETA_STEP
             judged = replace(last, eta_seconds=eta) if moved else last
         else:
-            remarks = run.remarks if state == run.state else file_findings.remarks(run)
-            judged = replace(
-                run, state=state, failure=failure, waiting=waiting, eta_seconds=eta, remarks=remarks
-            )
-        of_job = (
-            [death_finding(run.step, failure)]
-            if failure
-            else job_warnings(judged, now, self._rhythm, self.evidence)
-        )
+            judged = replace(run, **live._asdict(), eta_seconds=eta)
+            if live.state != run.state:
+                saving = [file_findings.SAVING] if live.state == "running" and live.writer == "alive" else []
+                judged = replace(judged, stop_reason=None, remarks=(*saving, *file_findings.remarks(run)))
+        trained = run.state == "finished" or run.stop_reason == "early_stopping"
+        of_job = job_findings(judged, trained, now, self._rhythm, self.evidence)
         found = (*of_job, *run.findings, *problems)
         findings = tuple(sorted(found, key=lambda one: -SEVERITIES.index(one.severity)))
         return judged if findings == judged.findings else replace(judged, findings=findings)
@@ -192,8 +189,13 @@ class Tracker:
         # Rows on either side of a resume have the downtime between them.
         resumed = max(run.resumes, default=0)
         save = longest_save(run.times, (saved.step for saved in run.checkpoints if saved.step >= resumed))
+        self._checkpoint_bytes = self.evidence.checkpoint_bytes or self._checkpoint_bytes
         return status.Rhythm(
-            gap, status.quiet_after(run, gap, save), self._stale_after or assembled.stale_after
+            gap,
+            status.quiet_after(run, gap, save),
+            self._stale_after or assembled.stale_after,
+            self._stale_after or max(assembled.stale_after, PATIENCE),
+            status.save_seconds(run, save, self._checkpoint_bytes),
         )
 
     def _curve_findings(self, run: Run) -> list[Finding]:

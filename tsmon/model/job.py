@@ -27,6 +27,7 @@ class LogEnding(NamedTuple):
     rank: int | None = None
     final: bool = False  # a launcher or a scheduler has said that the job is over
     requeued: bool = False  # the scheduler has said that it will start the job again
+    launch: str = ""  # tells the endings of two launches apart
 
 
 class Failure(NamedTuple):

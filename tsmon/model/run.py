@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tsmon.model.identity import Written
 from tsmon.model.job import Failure, LogEnding
 from tsmon.model.params import Param
 from tsmon.model.series import Series
@@ -17,6 +18,7 @@ from tsmon.model.series import Series
 State = Literal["running", "finished", "stopped", "stale", "unreadable"]
 Status = Literal["queued", "running", "quiet", "failed", "finished", "stopped", "stale", "unreadable"]
 Severity = Literal["note", "warning", "error"]
+Writer = Literal["alive", "next"]  # the job that last wrote a run lives; a later one is on its way
 Goal = Literal["min", "max"]
 Axis = Literal["step", "epoch", "time", "tokens"]
 Kind = Literal[
@@ -41,6 +43,7 @@ Kind = Literal[
     "stopped_short",
     "params_ignored",
     "save_failed",
+    "log_error",
 ]
 
 SEVERITIES: tuple[Severity, ...] = ("note", "warning", "error")  # mildest first
@@ -98,7 +101,7 @@ class Patience(NamedTuple):
 class Run:
     """One run at one moment. A run that did not change is the same object in the next snapshot.
 
-    `path` identifies it. It and all other paths are absolute, and start with `host:` when remote.
+    Its `path` and all other paths are absolute, and start with `host:` when remote.
     """
 
     name: str
@@ -107,6 +110,7 @@ class Run:
     source: str | None = None  # the state file in use
     logs: tuple[str, ...] = ()  # its live logs. A log's own run ends when the log is assigned to another
     stamps: tuple[str, ...] = ()  # its files' inodes and ctimes, newest last: a move keeps them, a copy not
+    files: tuple[Written, ...] = ()  # its state files, shortest first, or else the logs in its directory
     stop_reason: Literal["early_stopping", "unknown"] | None = None
     reachable: bool = True
     step: int | None = None
@@ -130,6 +134,7 @@ class Run:
     checkpoints: tuple[Checkpoint, ...] = ()  # by step
     weightless: frozenset[int] = frozenset()  # the steps of those checkpoints that hold no model weights
     has_final_model: bool = False  # its own directory holds whole weights, written when this training ended
+    overwritten: bool = False  # only its log is left, as a later training took its directory
     patience: Patience | None = None
     params: Mapping[str, Param] = field(default_factory=dict)  # flat, with secrets removed
     findings: tuple[Finding, ...] = ()  # worst first
@@ -137,13 +142,17 @@ class Run:
     log_ending: LogEnding | None = None  # with secrets hidden
     console_log: str | None = None  # the newest of its console logs, also one with no rows
     past_logs: frozenset[str] = frozenset()  # those of launches before the last
+    superseded: bool = False  # its log has gone on to another training
     failure: Failure | None = None  # its state is then stale
     waiting: Literal["queued", "quiet"] | None = None  # its state is then running
+    writer: Writer | None = None  # None if that cannot be seen
+    closing: bool = False  # training has ended, and its job may still be writing the final model unseen
     write_gap: float | None = None  # the usual seconds between its writes
     # The user's own, from their notes.
     tags: tuple[str, ...] = ()
     note: str = ""
     hidden: bool = False
+    said: tuple[str, ...] = ()  # every note and #tag that may be meant for it, also those that are not shown
 
     @property
     def status(self) -> Status:

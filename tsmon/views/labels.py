@@ -15,7 +15,7 @@ from tsmon.charts.series.blocks import count_nonfinite
 from tsmon.charts.sparkline import sparkline
 from tsmon.charts.spec import Line
 from tsmon.model.job import Job
-from tsmon.model.params import format_param
+from tsmon.model.params import format_setting
 from tsmon.model.run import Finding, Run, Severity
 from tsmon.model.series import Series
 from tsmon.text import duration, figure
@@ -87,7 +87,7 @@ def recent(run: Run, metric: str) -> Line:
 
 
 def param(run: Run, key: str) -> Line:
-    return text(format_param(run.params[key])) if key in run.params else dim("–")
+    return text(format_setting(run.params, key)) if key in run.params else dim("–")
 
 
 def is_routine(key: str) -> bool:
@@ -217,8 +217,8 @@ def finding(run: Run, found: Finding, named: bool = False) -> Line:
 def notes(run: Run, remarks: bool) -> list[Line]:
     """All that there is to say about a run in sentences, the gravest first."""
     lines = [finding(run, found) for found in by_importance(run)]
-    if run.ending and not run.failure:
-        lines.append(text(f"· its log ends: {run.ending}", YELLOW))
+    if run.ending and run.writer == "next":
+        lines.append(text(f"· the launch before ended with: {run.ending}", YELLOW))
     if not lines and run.metrics:
         judged, sentence = coverage(run)
         lines.append(dim(f"✓ no findings; {sentence}" if judged else f"· {sentence}"))

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypedDict
 
 from tsmon.model.job import Job
+from tsmon.model.params import overridden
 from tsmon.model.run import Run
 from tsmon.text import printable
 
@@ -90,6 +91,7 @@ def run_record(run: Run, job: Job | None) -> dict[str, object]:
         "note": run.note,
         "hidden": run.hidden,
         "params": run.params,
+        "overridden_params": overridden(run.params),
     }
 
 

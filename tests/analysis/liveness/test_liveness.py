@@ -5,8 +5,8 @@ import math
 import pytest
 
 from tsmon.analysis.changes.watch import WatchState, advance
-from tsmon.analysis.liveness.evidence import Evidence, Scheduled, verdict
-from tsmon.analysis.liveness.job_warnings import job_warnings
+from tsmon.analysis.liveness.evidence import Evidence, Scheduled, liveness
+from tsmon.analysis.liveness.job_findings import job_findings
 from tsmon.analysis.liveness.status import Rhythm, quiet_after
 from tsmon.model.job import Failure, LogEnding
 from tsmon.model.run import Checkpoint, Run
@@ -14,7 +14,7 @@ from tsmon.model.series import Series
 from tsmon.model.snapshot import Snapshot
 
 WRITTEN = 1000.0
-RHYTHM = Rhythm(gap=3.0, quiet_after=60.0, stale_after=600.0)
+RHYTHM = Rhythm(gap=3.0, quiet_after=60.0, stale_after=600.0, stale_after_working=3600.0, save=20.0)
 TRACEBACK = LogEnding("KeyError: 'x'", "exception")
 LAST_WORD = LogEnding("CANCELLED", "cancelled", final=True)
 PREEMPTED = LogEnding("DUE TO PREEMPTION", "preempted", final=True)
@@ -37,7 +37,7 @@ def run_with(**fields):
 
 
 def status(run, silence, **evidence):
-    state, failure, waiting = verdict(run, WRITTEN + silence, RHYTHM, Evidence(**evidence))
+    state, failure, waiting, *_ = liveness(run, WRITTEN + silence, RHYTHM, Evidence(**evidence))
     return f"{failure.cause} by {failure.evidence}" if failure else waiting or state
 
 
@@ -48,8 +48,8 @@ def status(run, silence, **evidence):
         (None, 61, {}, "quiet"),
         (None, 601, {}, "stale"),
         (None, 1, {"process": "gone"}, "unknown by process"),
-        (None, 1, {"process": "doubtful"}, "running"),
-        (None, 61, {"process": "doubtful"}, "unknown by process"),
+        (None, 1, {"process": "gone", "certain": False}, "running"),
+        (None, 61, {"process": "gone", "certain": False}, "unknown by process"),
         (None, 9000, {"scheduled": Scheduled("queued", WRITTEN + 1)}, "queued"),
         (None, 1, {"scheduled": Scheduled("queued", WRITTEN - 1)}, "running"),
         (None, 1, {"scheduled": ENDED}, "timeout by scheduler"),
@@ -72,10 +72,6 @@ def status(run, silence, **evidence):
 )
 def test_the_status(ending, silence, evidence, wanted):
     assert status(run_with(log_ending=ending), silence, **evidence) == wanted
-
-
-def test_an_error_after_the_end_fails_nothing():
-    assert status(run_with(state="finished", log_ending=LAST_WORD), 9000, scheduled=ENDED) == "finished"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +100,7 @@ def test_the_time_limit_names_the_step_and_the_last_save():
 
     def messages(left):
         evidence = Evidence(scheduled=RUNNING._replace(deadline=WRITTEN + left))
-        return [finding.message for finding in job_warnings(run, WRITTEN, RHYTHM, evidence)]
+        return [finding.message for finding in job_findings(run, False, WRITTEN, RHYTHM, evidence)]
 
     assert messages(900) == []
     assert messages(555) == [

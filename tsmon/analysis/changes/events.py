@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from tsmon.analysis.liveness.evidence import death_finding
+from tsmon.analysis.liveness.job_findings import death_finding
 from tsmon.analysis.severity import errors, finding_matches
 from tsmon.model.job import Failure
-from tsmon.model.run import Best, Checkpoint, Finding, Kind, Run, Severity, State
+from tsmon.model.run import Checkpoint, Finding, Kind, Run, Severity, State
 from tsmon.text import duration, figure
+
+DEATHS = ("died", "save_failed")  # told by the run's `stale` event, and not as findings
 
 
 class Event(NamedTuple):
@@ -31,7 +33,7 @@ class Event(NamedTuple):
         """Whether the words name this event or its finding, as in `watch --on`."""
         if self.kind and self.severity and finding_matches(self.kind, self.severity, words):
             return True
-        return self.event in words or (self.kind == "died" and "failed" in words)
+        return self.event in words or (self.kind in DEATHS and not {"died", "failed"}.isdisjoint(words))
 
 
 def launch_event(name: str, run: Run) -> Event:
@@ -50,10 +52,20 @@ def checkpoint_event(run: Run, checkpoint: Checkpoint) -> Event:
     )
 
 
-def best_event(run: Run, best: Best) -> Event:
-    where = "" if best.step is None else f" at step {best.step}"
-    event = _event("best", run, f"new best {best.metric} {figure(best.value)}{where}")
-    return event._replace(step=best.step, metric=best.metric, value=best.value, checkpoint=best.checkpoint)
+def best_event(run: Run, metric: str, value: float, step: int | None, checkpoint: str | None) -> Event:
+    where = "" if step is None else f" at step {step}"
+    among = "" if run.best and run.best.step == step else " on disk"
+    event = _event("best", run, f"new best {metric}{among} {figure(value)}{where}")
+    return event._replace(step=step, metric=metric, value=value, checkpoint=checkpoint)
+
+
+def finding_events(run: Run, findings: Iterable[Finding]) -> list[Event]:
+    """Hooks cancel jobs on errors, so an error in the log that may be a death waits until it is one."""
+    return [
+        finding_event(run, finding)
+        for finding in findings
+        if finding.kind not in DEATHS and (finding.kind, finding.severity) != ("log_error", "error")
+    ]
 
 
 def finding_event(run: Run, finding: Finding) -> Event:
@@ -80,7 +92,10 @@ def end_event(run: Run, now: float) -> Event:
 def _death_event(run: Run, failure: Failure) -> Event:
     """One event for the state and the finding, so that a hook on either or both runs once."""
     message = f"failed {_progress(run)}: {death_finding(run.step, failure).message}"
-    return _event("stale", run, message)._replace(kind="died", severity="error")
+    event = _event("stale", run, message)._replace(kind="died", severity="error")
+    if unsaved := next((error for error in errors(run) if error.kind == "save_failed"), None):
+        return event._replace(kind=unsaved.kind, message=f"{message.rstrip('.')}; {unsaved.message}")
+    return event
 
 
 def _with_best_saved(event: Event, run: Run) -> Event:

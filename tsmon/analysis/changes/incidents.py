@@ -16,7 +16,7 @@ from tsmon.model.run import Finding, Kind, Run, Severity
 # These describe a lasting condition and their step keeps moving, so a later step is no new incident.
 _CONDITIONS = ("mixed", "memory", "best_missing", "not_learning", "slowdown", "degenerate", "reward_collapse")
 # These are over once they are gone, so they are new if they return.
-_PASSING = ("unreadable", "died", "hung")
+_PASSING = ("unreadable", "died", "save_failed", "hung", "log_error")
 
 _Key = tuple[Kind, Hashable]
 
@@ -34,9 +34,9 @@ class Incidents(NamedTuple):
     findings: Sequence[Finding] = ()  # of the latest version
 
     @classmethod
-    def already_in(cls, run: Run) -> Incidents:
-        """For a run whose present findings are not to be reported."""
-        idle = run.state != "running"
+    def already_in(cls, run: Run, defer: bool = False) -> Incidents:
+        """For a run whose findings are not to be reported now. `defer`: it may not be training, after all."""
+        idle = defer or run.state != "running"
         seen = {
             _key(finding): _Seen(finding.severity, run.step or 0, idle and finding.severity == "error")
             for finding in reversed(run.findings)  # so that the worst of an incident counts

@@ -9,12 +9,16 @@ from tsmon.analysis.changes.events import (
     best_event,
     checkpoint_event,
     end_event,
-    finding_event,
+    finding_events,
     launch_event,
 )
 from tsmon.analysis.changes.incidents import Incidents, Relaunch, relaunch, was_written
 from tsmon.analysis.severity import errors
 from tsmon.model.run import Run, State
+
+_Point = tuple[str, int]  # a metric and a step
+
+_JUST_WRITTEN = 10.0  # seconds before the watch began; the job that wrote then is taken to be alive
 
 
 class WatchedRun(NamedTuple):
@@ -24,7 +28,8 @@ class WatchedRun(NamedTuple):
     trained: bool = False  # since the watch began
     incidents: Incidents = Incidents()
     saved: int = -1  # the step of the latest checkpoint reported
-    best: tuple[str, int] | None = None  # the metric and step of the latest best reported
+    best: _Point | None = None  # the latest best reported
+    best_saved: _Point | None = None  # the same among checkpoints
     resumed_at: int | None = None  # the step at which `resumed` was reported, until the run passes it
     missing_since: float | None = None
     gone: bool = False  # missing for so long that it was reported as stale
@@ -33,7 +38,7 @@ class WatchedRun(NamedTuple):
 
     @property
     def state(self) -> State:
-        return "stale" if self.gone else self.run.state
+        return "stale" if self.gone else _state_of(self.run, self.trained)
 
     @property
     def ended_well(self) -> bool:
@@ -43,7 +48,25 @@ class WatchedRun(NamedTuple):
 
 def baseline(run: Run, trained: bool = False) -> WatchedRun:
     """For a run of which nothing so far is to be reported."""
-    return WatchedRun(run, trained, Incidents.already_in(run), _last_saved(run), _best_point(run))
+    return WatchedRun(
+        run, trained, Incidents.already_in(run), _last_saved(run), _best_point(run), _best_saved_point(run)
+    )
+
+
+def found_training(run: Run, since: float, now: float) -> tuple[WatchedRun, list[Event]]:
+    """For a run that was training, or seemed to be, when the watch began at `since`.
+
+    Its errors are told at once only if the launch that made them goes on. A watch that begins with a new job
+    would otherwise cancel that job for the NaN of the one before.
+    """
+    has_ended = _state_of(run, trained=True) != "running"
+    just_written = (run.updated or 0) > since - _JUST_WRITTEN
+    if has_ended or run.writer == "alive" or (run.writer is None and just_written):
+        events = finding_events(run, errors(run)) + ([end_event(run, now)] if has_ended else [])
+        return baseline(run, trained=True), events
+    has_died = run.writer is None and run.ending is not None
+    watched = baseline(run, trained=not has_died)
+    return watched._replace(incidents=Incidents.already_in(run, defer=True)), []
 
 
 def arrival(watched: WatchedRun, run: Run, now: float) -> tuple[WatchedRun, list[Event]]:
@@ -58,19 +81,57 @@ def update(watched: WatchedRun, run: Run, now: float) -> tuple[WatchedRun, list[
 def _changes(watched: WatchedRun, launch: str | None, run: Run, now: float) -> tuple[WatchedRun, list[Event]]:
     events = [launch_event(launch, run)] if launch else []
     events += [checkpoint_event(run, saved) for saved in run.checkpoints if saved.step > watched.saved]
-    best, reported = _best_point(run), watched.best
-    if run.best and best and (reported is None or best[0] != reported[0] or best[1] > reported[1]):
-        events.append(best_event(run, run.best))
-        reported = best
+    watched, bests = _new_bests(watched, run)
     incidents, findings = watched.incidents.update(watched.run, run)
-    events += [finding_event(run, finding) for finding in findings if finding.kind != "died"]
-    # A run that was reported as overdue may be found dead later.
-    died = run.failure and not watched.run.failure and (watched.trained or was_written(watched.run, run))
-    if (launch or died or run.state != watched.state) and run.state in ("stale", "finished", "stopped"):
+    events += bests + finding_events(run, findings)
+    died = _has_died(watched, run)
+    trained = watched.trained or bool(launch) or died or run.status == "queued"
+    state = _state_of(run, trained)
+    if (launch or died or state != watched.state) and state in ("stale", "finished", "stopped"):
         events.append(end_event(run, now))
-    trained = watched.trained or bool(launch) or run.status == "queued"
     saved = max(watched.saved, _last_saved(run))
-    return WatchedRun(run, trained, incidents, saved, reported, watched.resumed_at), events
+    return (
+        WatchedRun(run, trained, incidents, saved, watched.best, watched.best_saved, watched.resumed_at),
+        events,
+    )
+
+
+def _state_of(run: Run, trained: bool) -> State:
+    """Commands follow the end of a watched training, so it is not over while its last save may go on."""
+    return "running" if run.closing and trained else run.state
+
+
+def _has_died(watched: WatchedRun, run: Run) -> bool:
+    """A run that was reported as overdue may be found dead later, and each launch's death is a new one."""
+    before = watched.run
+    if not run.failure or not before.failure:
+        return bool(run.failure) and (watched.trained or was_written(before, run))
+    launch, earlier = (one.log_ending and one.log_ending.launch for one in (run, before))
+    is_another = launch != earlier and (earlier or before.failure.evidence == "log" or not watched.trained)
+    return bool(launch and is_another) and was_written(before, run)
+
+
+def _new_bests(watched: WatchedRun, run: Run) -> tuple[WatchedRun, list[Event]]:
+    """A log shows an evaluation before its save, so a best waits for its checkpoint or for the next step."""
+    best, events = run.best, []
+    if not best:
+        return watched, []
+    point, saved_point = _best_point(run), _best_saved_point(run)
+    if (saved := best.on_disk) and _is_later(saved_point, watched.best_saved):
+        events.append(best_event(run, best.metric, saved.value, saved.step, saved.checkpoint))
+        watched = watched._replace(
+            best_saved=saved_point, best=point if point == saved_point else watched.best
+        )
+    may_be_saving = run.state == "running" and run.logs and (run.step or 0) <= (best.step or 0)
+    if _is_later(point, watched.best) and (best.checkpoint or not may_be_saving):
+        if point != watched.best_saved:
+            events.append(best_event(run, best.metric, best.value, best.step, best.checkpoint))
+        watched = watched._replace(best=point)
+    return watched, events
+
+
+def _is_later(point: _Point | None, reported: _Point | None) -> bool:
+    return point is not None and (reported is None or point[0] != reported[0] or point[1] > reported[1])
 
 
 def _after_launch(watched: WatchedRun, run: Run) -> tuple[WatchedRun, str | None]:
@@ -98,13 +159,21 @@ def _rewound(watched: WatchedRun, run: Run, again: Relaunch) -> WatchedRun:
     """Checkpoints and bests from the new launch's first step on will be reported again."""
     first = again.first_step
     rewritten = again.logged or run.source != watched.run.source
-    best = next((point for point in (watched.best, _best_point(run)) if point and point[1] < first), None)
-    return watched._replace(saved=min(watched.saved, first - 1 if rewritten else first), best=best)
+    best, best_saved = (
+        next((point for point in points if point and point[1] < first), None)
+        for points in ((watched.best, _best_point(run)), (watched.best_saved, _best_saved_point(run)))
+    )
+    saved = min(watched.saved, first - 1 if rewritten else first)
+    return watched._replace(saved=saved, best=best, best_saved=best_saved)
 
 
 def _last_saved(run: Run) -> int:
     return run.checkpoints[-1].step if run.checkpoints else -1
 
 
-def _best_point(run: Run) -> tuple[str, int] | None:
+def _best_point(run: Run) -> _Point | None:
     return run.best and (run.best.metric, run.best.step or 0)
+
+
+def _best_saved_point(run: Run) -> _Point | None:
+    return (run.best.metric, run.best.on_disk.step) if run.best and run.best.on_disk else None

@@ -1,7 +1,12 @@
-"""Whether an unfinished run is alive, from its log, its process and its scheduler.
+"""Whether a run is alive, by one ranking of the evidence. A higher line overrules a lower one.
 
-A false death is worse than a late one, as hooks cancel jobs. So whatever shows life outweighs
-whatever suggests death, and a sign with a harmless explanation counts only after a silence.
+1. New rows.
+2. The run's own process, or its scheduler. While either lives, an error in the log may be retried.
+3. The log's last words.
+4. Silence.
+
+A false death is worse than a late one, as hooks cancel jobs. So a sign with a harmless explanation counts
+only after a silence.
 """
 
 from __future__ import annotations
@@ -11,12 +16,16 @@ from typing import Literal, NamedTuple
 
 from tsmon.analysis.liveness.status import Rhythm
 from tsmon.model.job import Failure, LogEnding
-from tsmon.model.run import Finding, Run, State
+from tsmon.model.run import Run, State, Writer
+
+PATIENCE = 3600.0  # seconds of silence that a working job gets: evaluations and saves can take that long
+IDLE_SECONDS = 60.0  # without CPU, after which a process is no longer working
 
 _UNKNOWN_RHYTHM_SECONDS = 120.0  # of silence after a traceback, for a run with no rhythm to go by
-_ANSWER_SECONDS = 90.0  # for which the scheduler's word is awaited: three of its turns
+_ANSWER_SECONDS = 90.0  # for which the scheduler's word is awaited, or holds: three of its turns
 _FILE_LAG_SECONDS = 60.0  # NFS may show a finished job's last files this late
-_REQUEUE_CAUSES = ("preempted", "node_failure")  # after which Slurm often queues the job again
+_LAST_SAVE_SECONDS = 600.0  # after the end of training; later, a batch script is busy with something else
+_INTERRUPTIONS = ("timeout", "preempted", "node_failure", "cancelled")
 _VAGUE_CAUSES = ("unknown", "killed", "cancelled")
 _NEARLY = 0.8  # the speed is only an estimate
 
@@ -26,7 +35,7 @@ class Scheduled(NamedTuple):
 
     phase: Literal["queued", "running", "ended"]
     asked: float
-    started: float | None = None
+    started: float | None = None  # None while it is neither running nor over, as when it is being ended
     deadline: float | None = None  # when it will end a running job
     failure: Failure | None = None  # how it ended
     exited_cleanly: bool = False
@@ -37,106 +46,226 @@ class Scheduled(NamedTuple):
 class Evidence(NamedTuple):
     """What is known of a run's job, apart from its files."""
 
-    # pending: only its launcher is left, which may start the ranks again, or its last files are unread.
-    # doubtful: gone, but perhaps not the run's.
-    process: Literal["alive", "pending", "gone", "doubtful"] | None = None
+    # pending: only its launcher or batch script is left, which may try again, or its last files are unread.
+    process: Literal["alive", "pending", "gone"] | None = None
+    certain: bool = True  # else the process only names the run, and may be an evaluation or an upload
     pid: int | None = None
     gone_at: float | None = None
     started: float | None = None  # of a process that was told to resume this run
+    woke_at: float = 0.0  # when this machine last woke from sleep, during which no process could write
     idle_since: float | None = None  # none of its processes has used the CPU since
+    has_worked: bool = True  # false if they have been idle at every look
     blocked: Literal["stopped", "disk"] | None = None
     scheduled: Scheduled | None = None
     free_bytes: int | None = None
     checkpoint_bytes: int | None = None
 
 
-class Verdict(NamedTuple):
+class Liveness(NamedTuple):
+    """The fields of a Run that depend on the time and on its job."""
+
     state: State
     failure: Failure | None = None
     waiting: Literal["queued", "quiet"] | None = None
+    writer: Writer | None = None
+    closing: bool = False
 
 
-def verdict(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Verdict:
-    if run.state != "running":
-        return Verdict(run.state)
-    scheduled, ending, written = evidence.scheduled, run.log_ending, run.updated or now
-    if scheduled and scheduled.phase == "queued" and (ending or written <= scheduled.asked):
-        return Verdict("running", waiting="queued")
-    restarted = evidence.started or (
-        scheduled.started if scheduled and scheduled.phase == "running" else None
-    )
-    if restarted and restarted > written and evidence.process != "gone":
-        # It is starting up. The log's ending and the rhythm are those of the attempt before.
-        return Verdict(
-            "running" if now - restarted <= max(rhythm.stale_after, _FILE_LAG_SECONDS) else "stale"
-        )
-    silence = now - written
-    if ending and ending.requeued and evidence.process != "alive" and not _has_ended(scheduled, written):
-        if scheduled or silence <= rhythm.stale_after:
-            return Verdict("running", waiting="queued")
-    elif failure := _failure(run, now, rhythm, evidence):
-        return Verdict("stale", failure)
-    if silence > rhythm.stale_after:
-        return Verdict("stale")
-    is_quiet = silence > rhythm.quiet_after or evidence.process == "gone"
-    return Verdict("running", waiting="quiet" if is_quiet else None)
+def liveness(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Liveness:
+    """`run` is as its files have it: running, unless they show that training has ended."""
+    signs = _Signs(run, now, rhythm, evidence)
+    if run.state == "running" or signs.was_interrupted:
+        return _during_training(signs)
+    return _after_training(signs)
 
 
-def death_finding(step: int | None, failure: Failure) -> Finding:
-    rank = "" if failure.rank is None else f"rank {failure.rank}: "
-    return Finding("died", "error", None, step, rank + failure.message)
+def _during_training(signs: _Signs) -> Liveness:
+    run, now, rhythm, evidence = signs
+    scheduled, ending = evidence.scheduled, run.log_ending
+    if scheduled and scheduled.phase == "queued" and (ending or signs.written <= scheduled.asked):
+        return Liveness("running", waiting="queued", writer="next")
+    if restarted := signs.restarted:  # the log's ending and the rhythm are those of the launch before
+        is_overdue = now - restarted > max(signs.allowed_silence, _FILE_LAG_SECONDS)
+        return Liveness("stale" if is_overdue else "running", writer="next")
+    # Only a bad end overrules a requeue: a job that is no longer listed may just be held.
+    has_failed = signs.job_has_ended and not (scheduled and scheduled.exited_cleanly)
+    if ending and ending.requeued and evidence.process != "alive" and not has_failed:
+        if (scheduled and not signs.job_has_ended) or signs.silence <= rhythm.stale_after:
+            return Liveness("running", waiting="queued", writer="next")
+    elif failure := _failure(signs):
+        return Liveness("stale", failure)
+    writer: Writer | None = "alive" if signs.process_lives or signs.job_runs else None
+    if signs.silence > signs.allowed_silence:
+        return Liveness("stale", writer=writer)
+    is_quiet = signs.silence > rhythm.quiet_after or signs.process_is_gone
+    return Liveness("running", waiting="quiet" if is_quiet else None, writer=writer)
 
 
-def _has_ended(scheduled: Scheduled | None, written: float) -> bool:
-    return bool(scheduled and scheduled.phase == "ended" and scheduled.asked >= written)
+def _after_training(signs: _Signs) -> Liveness:
+    """A run is done when its final model is written or its job has ended, not at its last step."""
+    run, _, rhythm, evidence = signs
+    if signs.stop_is_unexplained and signs.job_runs and signs.silence < _ANSWER_SECONDS:
+        return Liveness(run.state, closing=True)  # the scheduler may yet say that it ended the job
+    if run.has_final_model or run.superseded:
+        return Liveness(run.state)
+    if (signs.process_works and signs.process_lives and signs.silence <= PATIENCE) or (
+        evidence.process == "pending"
+    ):
+        return Liveness("running", writer="alive")
+    if run.log_ending and not signs.process_lives:
+        failure = _failure(signs)
+        return Liveness("stale", failure) if failure else Liveness(run.state, closing=True)
+    if failure := signs.failure_in_last_save:
+        return Liveness("stale", failure)
+    if evidence.process or signs.job_has_ended:
+        return Liveness(run.state)
+    allowed = max(rhythm.save, _LAST_SAVE_SECONDS if signs.job_runs else 0.0)
+    return Liveness(run.state, closing=signs.silence < min(allowed, rhythm.stale_after))
 
 
-def _failure(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Failure | None:
-    if evidence.process == "alive":
+def _failure(signs: _Signs) -> Failure | None:
+    run, now, _, evidence = signs
+    ending, by_scheduler = run.log_ending, signs.failure_by_scheduler
+    if signs.process_lives:
         return None
-    ending, scheduled, silence = run.log_ending, evidence.scheduled, now - (run.updated or now)
-    if ending and _may_be_requeued(ending, scheduled, now, silence):
-        return None
-    allowed = rhythm.quiet_after if rhythm.gap else _UNKNOWN_RHYTHM_SECONDS
-    overdue = silence > min(allowed, rhythm.stale_after)
-    by_scheduler = (
-        _by_scheduler(run, now, scheduled) if scheduled and (scheduled.certain or overdue) else None
-    )
-    gone = evidence.process == "gone" or (evidence.process == "doubtful" and overdue)
+    gone = evidence.process == "gone" and (evidence.certain or signs.is_overdue)
     if ending is None:
         if by_scheduler or not gone or _may_have_finished(run, evidence.gone_at or now):
             return by_scheduler
         return Failure("unknown", "process", f"its process (pid {evidence.pid}) is gone")
     if by_scheduler and ending.cause in _VAGUE_CAUSES and by_scheduler.cause not in _VAGUE_CAUSES:
         return by_scheduler
+    if signs.may_be_requeued(ending) or (signs.may_be_retrying and not signs.process_is_gone):
+        return None
     source: Literal["process", "scheduler", "log"]
     if ending.final:
         source = "log"
     elif gone or by_scheduler:
         source = "process" if gone else "scheduler"
-    elif overdue and evidence.process != "pending":
+    elif signs.is_overdue:
         source = "log"
     else:
         return None
     return Failure(ending.cause, source, ending.message, ending.rank)
 
 
-def _may_be_requeued(ending: LogEnding, scheduled: Scheduled | None, now: float, silence: float) -> bool:
-    """Whether the scheduler has yet to say what became of a job that it interrupted."""
-    if ending.cause not in _REQUEUE_CAUSES or not scheduled or scheduled.phase == "ended":
-        return False
-    return silence < _ANSWER_SECONDS
+class _Signs(NamedTuple):
+    """The questions that the ranking asks of the evidence."""
 
+    run: Run
+    now: float
+    rhythm: Rhythm
+    evidence: Evidence
 
-def _by_scheduler(run: Run, now: float, scheduled: Scheduled) -> Failure | None:
-    if scheduled.phase != "ended":
-        return None
-    ended = scheduled.ended or scheduled.asked
-    if scheduled.exited_cleanly and not run.log_ending:
-        return (
-            None if now - ended < _FILE_LAG_SECONDS or _may_have_finished(run, ended) else scheduled.failure
-        )
-    return scheduled.failure
+    @property
+    def written(self) -> float:
+        return self.run.updated or self.now
+
+    @property
+    def silence(self) -> float:
+        return self.now - max(self.written, self.evidence.woke_at)
+
+    @property
+    def allowed_silence(self) -> float:
+        """Where its process can be seen, that tells whether it works. Elsewhere the scheduler must do."""
+        works = self.process_works if self.evidence.process else self.job_runs
+        return self.rhythm.stale_after_working if works else self.rhythm.stale_after
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether it has been silent for long enough that a doubtful sign of death counts."""
+        rhythm = self.rhythm
+        allowed = rhythm.quiet_after if rhythm.gap else _UNKNOWN_RHYTHM_SECONDS
+        return self.silence > min(allowed, rhythm.stale_after)
+
+    @property
+    def process_lives(self) -> bool:
+        return self.evidence.process == "alive" and self.evidence.certain
+
+    @property
+    def process_is_gone(self) -> bool:
+        return self.evidence.process == "gone" and self.evidence.certain
+
+    @property
+    def process_works(self) -> bool:
+        evidence = self.evidence
+        if evidence.process != "alive" or evidence.blocked == "stopped":
+            return False
+        idle = evidence.idle_since
+        return idle is None or (evidence.has_worked and self.now - idle < IDLE_SECONDS)
+
+    @property
+    def job_runs(self) -> bool:
+        """A job whose output has gone on to another training says nothing of this one."""
+        job = self.evidence.scheduled
+        return bool(job and job.phase == "running" and job.started and not self.run.superseded)
+
+    @property
+    def job_has_ended(self) -> bool:
+        job = self.evidence.scheduled
+        return bool(job and job.phase == "ended" and job.asked >= self.written)
+
+    @property
+    def restarted(self) -> float | None:
+        """When a launch began that has written nothing yet."""
+        evidence, job = self.evidence, self.evidence.scheduled
+        started = evidence.started or (job.started if job and job.phase == "running" else None)
+        return started if started and started > self.written and not self.process_is_gone else None
+
+    @property
+    def may_be_retrying(self) -> bool:
+        job = self.evidence.scheduled
+        is_recent = job is not None and self.now - job.asked < _ANSWER_SECONDS
+        lives = self.evidence.process == "pending" or (self.job_runs and is_recent)
+        return lives and self.silence <= self.rhythm.stale_after_working
+
+    def may_be_requeued(self, ending: LogEnding) -> bool:
+        """Whether the scheduler has yet to say what became of a job that it interrupted."""
+        job = self.evidence.scheduled
+        if ending.cause not in ("preempted", "node_failure") or not job or job.phase == "ended":
+            return False
+        is_undecided = job.phase == "running" and not job.started
+        return self.silence < max(self.rhythm.stale_after if is_undecided else 0.0, _ANSWER_SECONDS)
+
+    @property
+    def failure_by_scheduler(self) -> Failure | None:
+        job = self.evidence.scheduled
+        if not job or job.phase != "ended" or not (job.certain or self.is_overdue):
+            return None
+        ended = job.ended or job.asked
+        if job.exited_cleanly and not self.run.log_ending:
+            is_early = self.now - ended < _FILE_LAG_SECONDS
+            return None if is_early or _may_have_finished(self.run, ended) else job.failure
+        return job.failure
+
+    @property
+    def failure_soon_after(self) -> Failure | None:
+        """How the scheduler ended the job, if that was bad and came soon after the run's last write."""
+        job = self.evidence.scheduled
+        if not job or not job.failure or job.exited_cleanly or not job.certain or self.run.superseded:
+            return None
+        return job.failure if (job.ended or job.asked) - self.written < _LAST_SAVE_SECONDS else None
+
+    @property
+    def failure_in_last_save(self) -> Failure | None:
+        """With no error in the log, a whole checkpoint of the last step counts as the final model."""
+        run = self.run
+        is_saved = any(one.step == run.step and one.step not in run.weightless for one in run.checkpoints)
+        return None if is_saved else self.failure_soon_after
+
+    @property
+    def stop_is_unexplained(self) -> bool:
+        return self.run.state == "stopped" and self.run.stop_reason == "unknown"
+
+    @property
+    def was_interrupted(self) -> bool:
+        """A trainer that saves just in time, on the scheduler's signal, then ends as if all were well."""
+        if not self.stop_is_unexplained:
+            return False
+        job, ending = self.evidence.scheduled, self.run.log_ending
+        is_requeued = job is not None and job.phase == "queued" and not self.run.superseded
+        causes = [one.cause for one in (ending, self.failure_soon_after) if one]
+        return is_requeued or bool(self.restarted) or any(cause in _INTERRUPTIONS for cause in causes)
 
 
 def _may_have_finished(run: Run, ended: float) -> bool:

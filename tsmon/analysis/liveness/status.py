@@ -14,6 +14,9 @@ _MIN_STALE_AFTER = 600.0
 _DEFAULT_STALE_AFTER = 3600.0  # when the time between writes is not known
 _QUIET_WRITES = 2
 _MIN_QUIET_AFTER = 60.0
+_SAVE_SECONDS = 15.0  # for the least of models, with loading the best one first
+_UNKNOWN_SAVE_SECONDS = 60.0  # for a run that has never saved
+_SAVE_BYTES_PER_SECOND = 20e6  # a busy file server
 _RECENT_EVALUATIONS = 100
 _MAX_SECONDS = 1e18  # a longer run time is corrupt
 _NEARLY_ALL = 0.98  # a results file gives only a rounded epoch
@@ -34,6 +37,8 @@ class Rhythm(NamedTuple):
     gap: float | None  # the longest recent time between writes
     quiet_after: float
     stale_after: float
+    stale_after_working: float  # the same for a job that is seen to work
+    save: float  # the longest that writing the final model should take
 
 
 def end_state(run: Run, evidence: EndEvidence) -> Literal["finished", "stopped"] | None:
@@ -80,6 +85,16 @@ def quiet_after(run: Run, write_gap: float | None, longest_save: float) -> float
     return max(
         _QUIET_WRITES * (write_gap + longest_save + _longest_evaluation(run.metrics)), _MIN_QUIET_AFTER
     )
+
+
+def save_seconds(run: Run, longest_save: float, checkpoint_bytes: int | None) -> float:
+    """How long the final model may take to appear, going by the run's checkpoints."""
+    if not run.checkpoints:
+        return _UNKNOWN_SAVE_SECONDS
+    by_size = (checkpoint_bytes or 0) / _SAVE_BYTES_PER_SECOND
+    if run.checkpoints[-1].step in run.weightless:
+        return by_size
+    return _SAVE_SECONDS + max(2 * longest_save, by_size)
 
 
 def _may_be_in_first_pause(run: Run) -> bool:

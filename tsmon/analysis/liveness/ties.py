@@ -12,7 +12,7 @@ CLOCK_SLACK = 2.0  # between the times of a process or a job and those of its fi
 _RESUBMITTED_SECONDS = 60.0
 
 
-class Writer(NamedTuple):
+class EventWriter(NamedTuple):
     """From the name of an event file."""
 
     time: float
@@ -25,7 +25,7 @@ class Traces(NamedTuple):
 
     directory: str
     logs: Collection[str]  # those that show its training
-    writer: Writer | None
+    writer: EventWriter | None
     first_saved: float | None
     written: float
 
@@ -66,6 +66,7 @@ class ProcessIndex:
             (self._writers(traces), True),
             ([process for process in printing if process in named], True),
             ([process for process in printing if process.may_train], True),
+            ([process for process in named if process.uses_torch], False),
             (named, False),
             (printing, True),
             ([process for process in near if process.uses_torch], False),
@@ -120,8 +121,12 @@ def _may_write(process: Process, traces: Traces) -> bool:
 
 
 def _began_it(process: Process, traces: Traces) -> bool:
-    resumes = process.resumes and process.output_dir == traces.directory
-    return resumes or process.started <= (traces.first_saved or traces.written)
+    """Of a process that names the run's directory, as an upload or an evaluation does too."""
+    if process.resumes and process.output_dir == traces.directory:
+        return True
+    if traces.logs and not process.uses_torch:  # something else prints the run's rows
+        return False
+    return process.started <= (traces.first_saved or traces.written)
 
 
 def _same_host(name: str, other: str) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import sys
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
@@ -11,7 +10,7 @@ from tsmon.analysis.findings.coverage import coverage
 from tsmon.analysis.severity import run_matches
 from tsmon.cli.loading import load_snapshot, waiting_remark
 from tsmon.cli.output.messages import emit
-from tsmon.cli.output.table import Cell, align, cell_of, shown, styled
+from tsmon.cli.output.table import Cell, align, cell_of, shown, styled, wrapped
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.text import count, duration
@@ -45,7 +44,7 @@ def _lines(
     table = Table(runs, now)
     rows = [
         (
-            Cell("FAIL", "error") if one in failing else "ok  ",
+            Cell("FAIL", "error") if one in failing else _passing(one),
             Cell(one.name, "head"),
             cell_of(STATE.cell(table, one, None)),
             cell_of(PROGRESS.cell(table, one, None)),
@@ -60,19 +59,16 @@ def _lines(
         if not one.findings and not (covered := coverage(one)).judged:
             yield f"{_INDENT}{shown(covered.sentence)}"
         yield from (f"{_INDENT}{shown(remark)}" for remark in (*waiting_remark(one, jobs), *one.remarks))
-        if one.ending and not (one.failure and one.failure.message == one.ending):
+        if one.ending and not any(one.ending in finding.message for finding in one.findings):
             yield _detail("the log ends with", one.ending, "note")
+
+
+def _passing(one: Run) -> Cell:
+    """A run whose log ends with an error may pass, but it is not known to be sound."""
+    return Cell("warn", "warning") if run_matches(one, ["log_error"]) else Cell("ok  ")
 
 
 def _detail(label: str, message: str, style: str) -> str:
     """Wrapped on a terminal; elsewhere one line, for grep."""
-    text = f"{_INDENT}{label}: {shown(message)}"
-    if sys.stdout.isatty():
-        import shutil
-        import textwrap
-
-        columns = shutil.get_terminal_size().columns
-        text = textwrap.fill(
-            text, columns, subsequent_indent=_INDENT + "  ", break_long_words=False, break_on_hyphens=False
-        )
+    text = "\n".join(wrapped(f"{_INDENT}{label}: {message}", _INDENT + "  "))
     return text.replace(label, styled(label, style), 1)

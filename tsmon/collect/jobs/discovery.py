@@ -6,7 +6,7 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 
 from tsmon.analysis.liveness import scheduler
-from tsmon.analysis.liveness.evidence import death_finding
+from tsmon.analysis.liveness.job_findings import death_finding
 from tsmon.collect.jobs.host import Host
 from tsmon.collect.jobs.run_job import slurm_sample
 from tsmon.collect.layout import Layout, upwards

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable
 
-from tsmon.analysis.liveness.ties import JobIndex, ProcessIndex, Traces, Writer
+from tsmon.analysis.liveness.ties import EventWriter, JobIndex, ProcessIndex, Traces
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.tracker import Tracker
 from tsmon.jobs.report import Report
@@ -46,6 +46,6 @@ class Host:
         )
 
 
-def _last_writer(logs: Iterable[LogInfo]) -> Writer | None:
+def _last_writer(logs: Iterable[LogInfo]) -> EventWriter | None:
     names = (_EVENT_FILE.fullmatch(os.path.basename(log.path)) for log in logs)
-    return max((Writer(float(name[1]), name[2], int(name[3])) for name in names if name), default=None)
+    return max((EventWriter(float(name[1]), name[2], int(name[3])) for name in names if name), default=None)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from tsmon.analysis.liveness import scheduler
-from tsmon.analysis.liveness.evidence import Evidence
+from tsmon.analysis.liveness.evidence import PATIENCE, Evidence
 from tsmon.analysis.liveness.ties import Traces
 from tsmon.collect.jobs.discovery import Discovery, active_batch_jobs, count_jobs
 from tsmon.collect.jobs.host import Host
@@ -65,15 +65,18 @@ class JobSet:
     def is_loaded(self, now: float) -> bool:
         """Whether the first report on processes and on the queue is in, or has taken too long."""
         wants, report = self._wants, self._host.report
-        if not self._jobs and not self.discovers:
-            return True
+        if not wants.processes:
+            return not self._runs.trackers and not self.discovers
         answered = report.serial == wants.serial and (report.queue is not None or not wants.queue)
         return answered or now - (self._first_wanted or now) > _LOAD_SECONDS
 
     def is_undecided(self, now: float) -> bool:
-        """Whether a first reading of the GPUs or of the free space is still to come."""
+        """Whether a first reading of the GPUs, the free space or a silent run's CPU is still to come."""
         wants, report = self._wants, self._host.report
         missing = (wants.groups and report.gpus is None) or (wants.checkpoints and report.space is None)
+        trackers = self._runs.trackers
+        runs = (trackers[path].run for path, job in self._jobs.items() if job.awaits_cpu and path in trackers)
+        missing = missing or any(run and run.status == "quiet" for run in runs)
         return bool(missing) and now - (self._first_wanted or now) < _LOAD_SECONDS
 
     def close(self) -> None:
@@ -93,7 +96,7 @@ class JobSet:
             return
         self._inputs, self._updated_at, self._due = inputs, now, now + _REVIEW_SECONDS
         self._host.take(report, self._source.skew)
-        trackers = self._unfinished()
+        trackers = self._may_have_jobs(now)
         traces = self._update_jobs(trackers, is_read, now)
         self._note_last_runs(traces)
         self._logs.update(self._claims(traces), self.discovers)
@@ -114,6 +117,13 @@ class JobSet:
         stand_ins = dict(self._discovery.stand_ins(self._host, runs, jobs, now))
         return [*runs.values(), *stand_ins], jobs | {run.path: job for run, job in stand_ins.items()}
 
+    def paths_in_use(self, runs: Iterable[Run]) -> frozenset[str]:
+        """Until the processes have been looked at, any checkpoint may be."""
+        report = self._host.report
+        if self._wants.processes and not report.host:
+            return frozenset(saved.path for run in runs for saved in run.checkpoints)
+        return frozenset(self._source.prefix + path for one in report.processes for path in one.paths)
+
     def _update_jobs(self, trackers: Mapping[str, Tracker], is_read: bool, now: float) -> dict[str, Traces]:
         host = self._host
         for path in (self._jobs.keys() - trackers.keys()) & self._runs.trackers.keys():
@@ -126,7 +136,7 @@ class JobSet:
             tracker = trackers[path]
             job.update(host, traces[path], tracker.unjudged.step if tracker.unjudged else None, usage, now)
             job.processes.settle(is_read and not self._runs.logs.are_behind(tracker.logs), now)
-            if job.processes.needs_check(now):
+            if job.processes.needs_check(now, job.in_batch_job):
                 self._check(path, tracker)
             evidence = job.evidence(traces[path], host.skew)
             if room := space.get(self._last_checkpoint(tracker) or ""):
@@ -134,11 +144,11 @@ class JobSet:
             tracker.evidence = evidence
         return traces
 
-    def _unfinished(self) -> dict[str, Tracker]:
+    def _may_have_jobs(self, now: float) -> dict[str, Tracker]:
         written = {
             path: tracker.unjudged.updated or 0.0
             for path, tracker in self._runs.trackers.items()
-            if tracker.unjudged and tracker.unjudged.state == "running"
+            if tracker.unjudged and _may_have_job(tracker.unjudged, tracker.run, now)
         }
         paths = (
             written
@@ -208,7 +218,7 @@ class JobSet:
         logs = (log.path for one in trackers.values() for log in one.logs if not log.format.training_only)
         wants = Wants(
             self._wants.serial,
-            bool(trackers) or counting or self.discovers,
+            bool(self._runs.trackers) or counting or self.discovers,
             self._wants.search + self._needs_search(running, now),
             (*trackers, *logs)[:_MAX_PATHS],
             tuple(filter(None, groups)),
@@ -246,10 +256,19 @@ class JobSet:
 
     def _last_checkpoint(self, tracker: Tracker) -> str | None:
         run = tracker.unjudged
-        if not run or not run.checkpoints:
+        if not run or not run.checkpoints or run.state != "running":
             return None
         return run.checkpoints[-1].path.removeprefix(self._source.prefix)
 
 
+def _may_have_job(unjudged: Run, judged: Run | None, now: float) -> bool:
+    """After the end of training, its job still has the final model to write, or may have been interrupted."""
+    if unjudged.state == "running" or (judged and judged.state != unjudged.state):
+        return True
+    is_complete = unjudged.has_final_model and unjudged.stop_reason != "unknown"
+    return not is_complete and not unjudged.superseded and now - (unjudged.updated or 0.0) < PATIENCE
+
+
 def _has_ended(tracker: Tracker) -> bool:
-    return tracker.run is not None and tracker.run.state != "running"
+    run = tracker.run or tracker.unjudged
+    return run is not None and run.state != "running" and not run.closing

@@ -28,6 +28,16 @@ class RunJob:
         self._readings: dict[int, deque[Device]] = {}
         self._reading: GpuReading | None = None
 
+    @property
+    def in_batch_job(self) -> bool:
+        return bool(self.slurm and self.slurm.is_batch and self.slurm.state == "RUNNING")
+
+    @property
+    def awaits_cpu(self) -> bool:
+        """Whether its processes have yet to be looked at twice, which their use of the CPU takes."""
+        is_alive = any(process.role == "python" for process in self.processes.alive)
+        return is_alive and all(one.cpu_percent is None for one in self._usage)
+
     def update(
         self, host: Host, traces: Traces, step: int | None, usage: Mapping[int, Usage], now: float
     ) -> None:

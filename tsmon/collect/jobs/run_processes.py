@@ -10,7 +10,8 @@ from tsmon.collect.jobs.host import Host
 from tsmon.jobs.report import Process, Usage
 
 _LAST_WORDS_SECONDS = 0.2  # for `tee` to write what is in its pipe, and a shell to say "Killed"
-_SCRIPT_SECONDS = 10.0  # a batch script that outlives its training may be about to requeue the job
+_RETRY_SECONDS = 60.0  # a batch script that outlives its training may try again, or requeue the job
+_SLEEP_SECONDS = 120.0  # between two updates, which shows that this machine slept
 _READ_SECONDS = 10.0  # the longest that a busy reader can delay a death
 
 
@@ -31,6 +32,8 @@ class RunProcesses:
         self._gone_step: int | None = None
         self._checked_at: float | None = None
         self._settled = False
+        self._has_worked = False
+        self._updated_at = self._woke_at = 0.0
 
     @property
     def is_settling(self) -> bool:
@@ -49,7 +52,9 @@ class RunProcesses:
             self._pid_space = space
         if self._settled and step != self._gone_step and traces.written - host.skew > (self.gone_at or 0.0):
             self.forget()
-        self._skew = host.skew
+        if self.alive and now - self._updated_at > _SLEEP_SECONDS:
+            self._woke_at = now
+        self._skew, self._updated_at = host.skew, now
         had_any = bool(self.alive)
         self.alive = [index.by_pid[process.pid] for process in self.alive if index.is_alive(process)]
         if (tie := index.tie(traces)) and self._accepts(tie, traces):
@@ -72,13 +77,15 @@ class RunProcesses:
 
     def forget(self) -> None:
         self.alive, self.first, self.script, self.gone_at = [], None, None, None
-        self.certain, self._strength, self._settled = False, 0, False
+        self.certain, self._strength, self._settled, self._has_worked = False, 0, False, False
 
-    def needs_check(self, now: float) -> bool:
+    def needs_check(self, now: float, in_batch_job: bool) -> bool:
         """Whether to look at the run's files now. It is true once for each end."""
         if self.gone_at is None or self._checked_at is not None:
             return False
-        if now - self.gone_at < (_SCRIPT_SECONDS if self.script else _LAST_WORDS_SECONDS):
+        # Behind srun the batch script is no ancestor, so only the scheduler tells whether it goes on.
+        may_retry = self.script or (in_batch_job and self.first and self.first.script is None)
+        if now - self.gone_at < (_RETRY_SECONDS if may_retry else _LAST_WORDS_SECONDS):
             return False
         self._checked_at = now
         return True
@@ -95,17 +102,22 @@ class RunProcesses:
         if self._started > traces.written + CLOCK_SLACK and not resumed:  # nothing shows that it trains this
             return Evidence()
         if self._settled:
-            return Evidence("gone" if self.certain else "doubtful", pid, self.gone_at)
+            return Evidence("gone", self.certain, pid, self.gone_at)
         if not any(process.role == "python" for process in self.alive):
-            return Evidence("pending", pid)
+            return Evidence("pending", self.certain, pid)
         idle = [one.idle_since for one in usage if one.idle_since is not None]
         stopped = next((one for one in usage if one.state == "T"), None)
         blocked = stopped or next((one for one in usage if one.state == "D"), None)
+        is_idle = bool(idle) and len(idle) == len(usage)
+        self._has_worked |= not is_idle and any(one.cpu_percent for one in usage)
         return Evidence(
             "alive",
+            self.certain,
             blocked.pid if blocked else pid,
             started=self._started - self._skew if resumed else None,
-            idle_since=max(idle) - self._skew if idle and len(idle) == len(usage) else None,
+            woke_at=self._woke_at,
+            idle_since=max(idle) - self._skew if is_idle else None,
+            has_worked=self._has_worked,
             blocked="stopped" if stopped else "disk" if blocked else None,
         )
 

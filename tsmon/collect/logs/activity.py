@@ -17,9 +17,12 @@ class Activity(NamedTuple):
     step: int
     written: float  # by the source's clock
     ending: LogEnding | None
+    ended_at: float  # when the log with that ending was last written
+    ending_is_own: bool  # it is of the launch that wrote the last rows, not of a later one that wrote none
     has_live_log: bool
     completed: bool  # a log without rows has a full bar, and the Trainer's word that training is over
     past_logs: list[str]  # no longer written to
+    superseded: bool  # its log has gone on to another training
 
 
 def activity_of(merged: Merged, logs: Sequence[LogInfo], saved_at: float, planned: int | None) -> Activity:
@@ -41,10 +44,21 @@ def activity_of(merged: Merged, logs: Sequence[LogInfo], saved_at: float, planne
         own = log in live or log.stem in stems
         return log.entry.mtime >= written + (-_ERROR_LEAD if own else SAME_TIME if live else -SAME_TIME)
 
-    endings = [(log.entry.mtime, log.ending) for log in logs if log.ending and is_of_this_job(log)]
-    ending = max(endings, key=lambda pair: (pair[0], pair[1].message))[1] if endings else None
+    ended = [log for log in logs if log.ending and is_of_this_job(log)]
+    last = max(ended, key=lambda log: (log.entry.mtime, log.path), default=None)
+    ending = last.ending._replace(launch=f"{last.stem}#{last.launch_count}") if last and last.ending else None
     unread = (log.entry.mtime for log in logs if not log.complete)
     full = (log.facts.drawing for log in live if log in bars and log.facts.step == planned)
     completed = any(drawing and drawing.completed for drawing in full)
     past = [log.path for log in logs if not is_of_this_job(log) and log not in live and log.stem not in stems]
-    return Activity(step, max([written, *unread]), ending, bool(live), completed, past)
+    return Activity(
+        step=step,
+        written=max([written, *unread]),
+        ending=ending,
+        ended_at=last.entry.mtime if last else 0.0,
+        ending_is_own=last is not None and (last in live or last.stem in stems),
+        has_live_log=bool(live),
+        completed=completed,
+        past_logs=past,
+        superseded=any(not launch.is_last for launch in merged.current),
+    )

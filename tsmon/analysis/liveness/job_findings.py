@@ -1,35 +1,66 @@
-"""Warnings about the job of a run that has not ended: `hung`, `time_limit` and `disk_space`."""
+"""Findings about a run's job: its death, an error in its log, a hang, its time limit and its disk."""
 
 from __future__ import annotations
 
 import math
 
-from tsmon.analysis.liveness.evidence import Evidence
+from tsmon.analysis.liveness.evidence import IDLE_SECONDS, Evidence
 from tsmon.analysis.liveness.status import Rhythm
+from tsmon.model.job import Failure
 from tsmon.model.run import Finding, Run
 from tsmon.text import byte_size
 
-_IDLE_SECONDS = 60.0
 _HUNG_SECONDS = 120.0  # of silence, for a run with no rhythm to go by
 _MARGIN = 1.05  # an ETA is an estimate, so a near miss is no warning
 
 
-def job_warnings(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> list[Finding]:
-    """`run` has its status and ETA."""
-    if run.status not in ("running", "quiet", "stale"):
-        return []
-    found = _hung(run, now, rhythm, evidence), _time_limit(run, now, evidence), _disk_space(run, evidence)
+def job_findings(run: Run, trained: bool, now: float, rhythm: Rhythm, evidence: Evidence) -> list[Finding]:
+    """`run` has its status and ETA. `trained`: its files show that training reached its planned end."""
+    if run.failure:
+        return [death_finding(run.step, run.failure), *([_save_failed(run)] if trained else ())]
+    found = [_log_error(run)]
+    if run.status in ("running", "quiet", "stale") and not trained:
+        found += (
+            _hung(run, now, rhythm, evidence),
+            _time_limit(run, now, evidence),
+            _disk_space(run, evidence),
+        )
     return [finding for finding in found if finding]
+
+
+def death_finding(step: int | None, failure: Failure) -> Finding:
+    rank = "" if failure.rank is None else f"rank {failure.rank}: "
+    return Finding("died", "error", None, step, rank + failure.message)
+
+
+def _save_failed(run: Run) -> Finding:
+    whole = [saved.step for saved in run.checkpoints if saved.step not in run.weightless]
+    left = f"the last checkpoint is of step {whole[-1]}" if whole else "no checkpoint was found either"
+    message = f"training reached its end, but the job died and no final model was found; {left}."
+    return Finding("save_failed", "error", None, None, message)
+
+
+def _log_error(run: Run) -> Finding | None:
+    """An error at the end of the log that is no death, or not yet."""
+    if not run.ending or run.writer == "next":
+        return None
+    if run.writer == "alive":
+        message = f"its job lives and may be retrying, but its log ends with: {run.ending}"
+        return Finding("log_error", "warning", None, None, message)
+    if run.state in ("finished", "stopped") and not run.closing:
+        return Finding("log_error", "warning", None, None, f"after training, its log ends with: {run.ending}")
+    message = f"nothing shows that its job has survived the error that its log ends with: {run.ending}"
+    return Finding("log_error", "error", None, None, message)
 
 
 def _hung(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Finding | None:
     """A busy process proves nothing: one that spins looks like one that evaluates."""
     allowed = min(rhythm.quiet_after if rhythm.gap else _HUNG_SECONDS, rhythm.stale_after)
-    if evidence.process != "alive" or now - (run.updated or now) <= allowed:
+    if evidence.process != "alive" or now - max(run.updated or now, evidence.woke_at) <= allowed:
         return None
     if evidence.blocked == "stopped":
         seen = "has been stopped by a signal (SIGCONT resumes it)"
-    elif evidence.idle_since is None or now - evidence.idle_since < min(_IDLE_SECONDS, allowed):
+    elif evidence.idle_since is None or now - evidence.idle_since < min(IDLE_SECONDS, allowed):
         return None
     elif evidence.blocked == "disk":
         seen = "is blocked on a disk or a file server"
