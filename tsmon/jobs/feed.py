@@ -8,7 +8,7 @@ from functools import cache
 from types import UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
-from tsmon.jobs.nvml import Nvml
+from tsmon.jobs.gpus import Nvml
 from tsmon.jobs.report import Report, Wants
 from tsmon.jobs.sampler import Sampler
 from tsmon.jobs.slurm import Slurm

@@ -60,7 +60,7 @@ class Usage(NamedTuple):
 
 
 class Device(NamedTuple):
-    """A GPU."""
+    """A GPU, or one MIG instance of it, which has the GPU's number and a UUID of its own."""
 
     number: int
     uuid: str
@@ -68,6 +68,7 @@ class Device(NamedTuple):
     memory_used: int | None
     memory_total: int | None
     pids: tuple[int, ...]
+    minor: int | None = None  # the N of its /dev/nvidiaN, which need not be its number
 
 
 class GpuReading(NamedTuple):

@@ -8,26 +8,29 @@ from __future__ import annotations
 
 import contextlib
 import os
+import select
 import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from tsmon.jobs import gpus, proc
-from tsmon.jobs.exits import Exits
 from tsmon.jobs.processes import SECOND_READING_SECONDS, ProcessTable
 from tsmon.jobs.report import Device, GpuReading, Wants
 from tsmon.jobs.slurm import Slurm
 from tsmon.jobs.space import SpaceMeter
 
-_ALIVE_SECONDS = 0.5  # between polls of a process whose end the kernel does not announce
-SAMPLE_SECONDS = 5.0  # for CPU and memory, and for new processes while one is expected
-_SCAN_SECONDS = 30.0  # for new processes otherwise; listing a thousand takes some milliseconds
-_EAGER_SECONDS = 15.0  # after a run's process has ended or a run has begun, another is expected
-_YOUNG_SECONDS = 15.0
-_EVERYTHING_SECONDS = 300.0  # for a shell that has become Python by `exec`
-_SPACE_SECONDS = 15.0
+SAMPLE_SECONDS = 5.0  # between readings of CPU and memory, and scans while a new process is expected
 GPU_SECONDS = 5.0
+
+_ALIVE_SECONDS = 0.5  # between polls of a process whose end the kernel does not announce
+_SCAN_SECONDS = 30.0  # between scans while no new process is expected
+_EAGER_SECONDS = 15.0  # for which a new process is expected after a run has begun or its process has ended
+_YOUNG_SECONDS = 15.0  # between looks at young processes, which may not have imported torch yet
+_EVERYTHING_SECONDS = 300.0  # between looks at all processes, as a shell can become Python by `exec`
+_SPACE_SECONDS = 15.0
+_MAX_EXIT_THREADS = 32  # stays within a login node's limit on processes
+_REVIEW_MS = 60_000  # after which such a thread checks that its process still matters
 
 
 class Sampler:
@@ -50,7 +53,7 @@ class Sampler:
         self._resolved: dict[str, str] = {}
         self._due: dict[str, float] = {}
         self._eager_until = 0.0
-        self._exits = Exits(lambda: self._wake(self._sample_processes))
+        self._exits = _Exits(lambda: self._wake(self._sample_processes))
         self._wakes: dict[Callable[[Wants], float | None], threading.Event] = {}
 
     def want(self, wants: Wants) -> None:
@@ -166,3 +169,37 @@ class Sampler:
         measured = self._meter.measure(wants.checkpoints)
         self._report(space=tuple(one._replace(free=min(one.free, one.size)) for one in measured))
         return _SPACE_SECONDS
+
+
+class _Exits:
+    """Hears of the end of a process from the kernel, with a thread for each."""
+
+    def __init__(self, on_exit: Callable[[], None]) -> None:
+        self._on_exit = on_exit
+        self._wanted: Collection[int] = ()
+        self._awaited: set[int] = set()
+
+    def watch(self, pids: Collection[int]) -> bool:
+        """False if some must be polled instead: a pidfd needs Linux 5.3 and Python 3.9."""
+        self._wanted = pids
+        if len(pids) > _MAX_EXIT_THREADS:
+            return False
+        for pid in set(pids) - self._awaited:
+            try:
+                descriptor = os.pidfd_open(pid)
+            except (AttributeError, OSError):
+                return False
+            self._awaited.add(pid)
+            threading.Thread(
+                target=self._wait, args=(pid, descriptor), name="tsmon-exit", daemon=True
+            ).start()
+        return True
+
+    def _wait(self, pid: int, descriptor: int) -> None:
+        poller = select.poll()
+        poller.register(descriptor, select.POLLIN)
+        while pid in self._wanted and not poller.poll(_REVIEW_MS):
+            pass
+        os.close(descriptor)
+        self._awaited.discard(pid)
+        self._on_exit()

@@ -10,7 +10,17 @@ from tsmon.model.job import Cause, Failure
 
 FORGOTTEN = "ENDED"  # no state of Slurm's: it lists an ended job for only a few minutes
 
-_QUEUED = ("PENDING", "REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT", "SUSPENDED")
+_QUEUED = (
+    "EXPEDITING",
+    "PENDING",
+    "REQUEUED",
+    "REQUEUE_FED",
+    "REQUEUE_HOLD",
+    "RESV_DEL_HOLD",
+    "SPECIAL_EXIT",
+    "STOPPED",
+    "SUSPENDED",
+)
 _ENDINGS: dict[str, tuple[Cause, str]] = {
     "BOOT_FAIL": ("node_failure", "could not boot its node"),
     "CANCELLED": ("cancelled", "was cancelled"),
@@ -40,7 +50,8 @@ def scheduled(job: SlurmJob, asked: float, skew: float, certain: bool = True) ->
         return Scheduled("ended", asked, started, None, _failure(job), cleanly, end, certain)
     if job.state == "RUNNING":
         return Scheduled("running", asked, started, end)
-    return Scheduled("running", asked)  # such as COMPLETING, which a requeue may follow
+    # COMPLETING, which a requeue may follow, or a state that we do not know. No start, so no proof of life.
+    return Scheduled("running", asked)
 
 
 def _failure(job: SlurmJob) -> Failure:

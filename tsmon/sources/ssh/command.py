@@ -39,8 +39,7 @@ _PROBE_MODULES = (
     "jobs.__init__",
     "jobs.report",
     "jobs.proc",
-    "jobs.console_logs",
-    "jobs.exits",
+    "jobs.description",
     "jobs.processes",
     "jobs.slurm",
     "jobs.gpus",
@@ -96,6 +95,10 @@ _DESTINATION = re.compile(r"(\w[\w.+@\\:-]*@)?(\w[\w.+%-]*|\[[\w:.%]+\])")
 _PROGRESS = re.compile(r"debug\d: |OpenSSH_|Authenticated to |Transferred: |Bytes per second: ")
 _DENIED = re.compile(r"(\S+): Permission denied \((.*)\)\.|.*(Too many authentication failures)")
 _CONSEQUENCE = re.compile(r"(kex|ssh)_exchange_identification|.* UNKNOWN port 65535|stdio forwarding failed")
+# OpenSSH's own advice, such as on a key exchange that is not post-quantum. It neither asks nor fails.
+_ADVICE = re.compile(
+    r"\*\* (WARNING: connection is not|This session may be)|.*https?://(www\.)?openssh\.(com|org)/"
+)
 
 
 class LinkError(Exception):
@@ -180,13 +183,14 @@ def is_refusal(line: str) -> bool:
 
 def request_in(line: str) -> str:
     """The line for a person, if it may ask them to act: to touch a security key or to open a URL."""
-    wanted = line.startswith(NOTICE) or "https://" in line or "http://" in line
+    has_url = ("https://" in line or "http://" in line) and not _ADVICE.match(line)
+    wanted = line.startswith(NOTICE) or has_url
     return printable(line.removeprefix(NOTICE).strip()) if wanted else ""
 
 
 def likely_cause(lines: Sequence[str]) -> str:
     """The line that is likeliest to say what went wrong."""
-    nonempty = [line for line in lines if line.strip()]
+    nonempty = [line for line in lines if line.strip() and not _ADVICE.match(line)]
     causes = [line for line in nonempty if not _CONSEQUENCE.match(line)]
     return printable(
         (causes or nonempty or [""])[-1].strip().removeprefix("ssh: ").rstrip(".")[:_LONGEST_LINE]
