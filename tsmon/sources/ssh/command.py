@@ -32,6 +32,7 @@ _PROBE_MODULES = (
     "sources.weights",
     "sources.listing",
     "sources.directories",
+    "sources.references",
     "sources.schedule",
     "sources.scanner",
     "sources.ssh.wire",

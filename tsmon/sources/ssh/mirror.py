@@ -9,6 +9,7 @@ import re
 from typing import Any
 
 from tsmon.sources.directories import Entry
+from tsmon.sources.references import Reference
 from tsmon.sources.scanner import Changes, FileStat, Root
 from tsmon.sources.ssh.wire import ProtocolError
 
@@ -125,6 +126,19 @@ def _entry(fields: Any) -> Entry:
         case [name, bool(), bool(), size, used, mtime, int(), int(), int(), int()]:
             figures = file_size(size), file_size(used), seconds(mtime)
             return Entry._make([_text(name), *fields[1:3], *figures, *fields[6:]])
+    raise ProtocolError("a malformed listing")
+
+
+def references(value: object) -> list[Reference]:
+    if not isinstance(value, list):
+        raise ProtocolError("a malformed listing")
+    return [_reference(fields) for fields in value]
+
+
+def _reference(fields: Any) -> Reference:
+    match fields:
+        case [source, int(inode), text]:
+            return Reference(_path(source), inode, _text(text))
     raise ProtocolError("a malformed listing")
 
 

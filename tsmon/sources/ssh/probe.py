@@ -8,6 +8,7 @@ Receives                            Sends
   thin ID PATH START SIZE             the same, as `read_thinned` gives it
   digest ID PATH START SIZE           digest ID CRC, or error ID ERRNO TEXT
   list ID PATH 0 LIMIT, size likewise  the answer in JSON, sent as the data of a read
+  references ID PATHS 0 LIMIT         the same; the paths are joined by NUL
   jobs WANTS                          jobs REPORT, whenever a part of it changes
   beat                                beat STUCK
 """
@@ -27,6 +28,7 @@ from typing import TYPE_CHECKING, Any
 
 from tsmon.sources.calls import Calls
 from tsmon.sources.directories import list_directory
+from tsmon.sources.references import find_references
 from tsmon.sources.scanner import Changes, Tree
 from tsmon.sources.spans import digest_span, read_span
 from tsmon.sources.ssh.wire import PROBE_BEAT_SECONDS, Decoder, Encoder, Message
@@ -35,7 +37,11 @@ from tsmon.sources.thinning import read_thinned
 _PIECE = 1 << 18  # other answers get their turn between the pieces of a long read
 _WORKERS = 4  # hides a network file system's latency, and stays within a login node's process limit
 _STUCK_SECONDS = 30  # a busy Lustre takes seconds over a listing; this long, the mount is hung
-_QUESTIONS: dict[str, Callable[[str], object]] = {"list": list_directory, "size": os.path.getsize}
+_QUESTIONS: dict[str, Callable[[str], object]] = {
+    "list": list_directory,
+    "size": os.path.getsize,
+    "references": lambda paths: find_references(paths.split("\0")),
+}
 
 
 if TYPE_CHECKING:  # Python 3.8 cannot evaluate it

@@ -42,7 +42,7 @@ class Requests:
     def answer(self, message: Message) -> None:
         match message.fields:
             case ["data", int(number), bool(more)] if request := self._asked(
-                number, "read", "thin", "list", "size"
+                number, "read", "thin", "list", "size", "references"
             ):
                 if len(request.data) + len(message.body) > request.span.size:
                     raise ProtocolError("more data than was asked for")

@@ -14,10 +14,11 @@ from typing import TypeVar
 from tsmon.sources.base import Span, Unreachable
 from tsmon.sources.calls import Calls
 from tsmon.sources.directories import Entry
+from tsmon.sources.references import Reference
 from tsmon.sources.scanner import Changes
 from tsmon.sources.ssh.command import LinkError, NeedsAnswer, Refused
 from tsmon.sources.ssh.link import Link
-from tsmon.sources.ssh.mirror import MAX_LISTING, Mirror, entries, file_size, seconds
+from tsmon.sources.ssh.mirror import MAX_LISTING, Mirror, entries, file_size, references, seconds
 from tsmon.sources.ssh.read_ahead import ReadAhead, cut
 from tsmon.sources.ssh.requests import Request, Requests
 from tsmon.sources.ssh.wire import Message, ProtocolError
@@ -142,6 +143,9 @@ class SshSource:
 
     def list_directory(self, path: str) -> list[Entry]:
         return self._question("list", path, entries)
+
+    def references(self, paths: Sequence[str]) -> list[Reference]:
+        return self._question("references", "\0".join(paths), references)
 
     def size(self, path: str) -> int:
         return self._question("size", path, file_size)
