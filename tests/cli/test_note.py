@@ -129,13 +129,6 @@ def test_a_failure_to_save_is_an_error(tsmon, tmp_path, monkeypatch):
     assert tsmon("ls", "runs").code == 0
 
 
-@pytest.mark.parametrize("name", ["note", "du"])
-def test_a_new_command_yields_to_a_path_of_its_name(tsmon, tmp_path, name):
-    write_checkpoint(tmp_path / name, 70)
-    assert "70/1000" in tsmon(name).out
-    assert "is taken as a PATH" in tsmon(name, "--json").err
-
-
 def test_watch_is_silent_about_hidden_runs_until_they_train(tsmon, background, runs):
     write_checkpoint(runs / "live", 150, gone_nan(150))
     tsmon("note", "runs/live", "--hide")

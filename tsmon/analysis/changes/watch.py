@@ -11,11 +11,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tsmon.analysis.changes.events import Event, end_event, finding_event, gone_event
+from tsmon.analysis.changes.events import Event, gone_event
 from tsmon.analysis.changes.incidents import was_written
 from tsmon.analysis.changes.moves import MOVE_SECONDS, may_become, renames
-from tsmon.analysis.changes.watched_run import WatchedRun, arrival, baseline, update
-from tsmon.analysis.severity import errors
+from tsmon.analysis.changes.watched_run import WatchedRun, arrival, baseline, found_training, update
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 
@@ -205,12 +204,9 @@ class _Step:
 
     def _existing(self, run: Run) -> WatchedRun:
         """Of a run that was there before the watch, only errors and the end are reported, if it was live."""
-        ended = self._has_just_ended(run)
-        if run.state != "running" and not ended:
+        if run.state != "running" and not self._has_just_ended(run):
             return baseline(run)
-        self.events += [finding_event(run, error) for error in errors(run) if error.kind != "died"]
-        self.events += [end_event(run, self._now)] if ended else []
-        return baseline(run, trained=True)
+        return self._report(*found_training(run, self._state.since, self._now))
 
     def _next_version(self, watched: WatchedRun, run: Run) -> WatchedRun:
         before = watched.run
