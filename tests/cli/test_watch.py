@@ -170,3 +170,12 @@ def test_any_text_fits_in_a_variable():
     variables = environment({"metric": "a\0\ud800", "message": "x" * 10**6, "path": "/a\n\udcff", "step": 0})
     assert variables.pop(b"TSMON_MESSAGE") == b"x" * 4000
     assert variables == {b"TSMON_METRIC": b"a\\x00\\ud800", b"TSMON_PATH": b"/a\n\xff", b"TSMON_STEP": b"0"}
+
+
+def test_a_command_on_best_never_runs_without_a_checkpoint():
+    hook = Hook(["best"], "true", 60)
+    event = Event("best", "a", "/a", "running", 50)
+    hook.offer(event, {})
+    assert hook.unfinished == 0
+    hook.offer(event._replace(checkpoint="/a/checkpoint-50"), {})
+    assert hook.unfinished == 1

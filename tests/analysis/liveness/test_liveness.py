@@ -24,6 +24,10 @@ RUNNING = Scheduled("running", WRITTEN - 5, started=WRITTEN - 500)
 ENDED = Scheduled("ended", WRITTEN + 1, failure=TIMEOUT, ended=WRITTEN)
 
 
+def asked_after(seconds):
+    return RUNNING._replace(asked=WRITTEN + seconds)
+
+
 def run_with(**fields):
     fields = {
         "state": "running",
@@ -37,7 +41,8 @@ def run_with(**fields):
 
 
 def status(run, silence, **evidence):
-    state, failure, waiting, *_ = liveness(run, WRITTEN + silence, RHYTHM, Evidence(**evidence))
+    state, failure, waiting, _, closing = liveness(run, WRITTEN + silence, RHYTHM, Evidence(**evidence))
+    waiting = "closing" if closing else waiting
     return f"{failure.cause} by {failure.evidence}" if failure else waiting or state
 
 
@@ -68,10 +73,87 @@ def status(run, silence, **evidence):
         (PREEMPTED, 30, {"scheduled": RUNNING}, "running"),
         (REQUEUED, 1, {"process": "gone", "scheduled": RUNNING}, "queued"),
         (REQUEUED, 601, {}, "stale"),
+        # The scheduler overrules the log, for as long as it answers and the job may be at work.
+        (TRACEBACK, 900, {"scheduled": asked_after(890)}, "quiet"),
+        (LAST_WORD, 1, {"scheduled": RUNNING}, "running"),
+        (LAST_WORD, 120, {"scheduled": RUNNING}, "cancelled by log"),
+        (LAST_WORD, 3601, {"scheduled": asked_after(3600)}, "cancelled by log"),
+        (LAST_WORD, 1, {"scheduled": RUNNING, "process": "gone"}, "cancelled by log"),
+        (LAST_WORD, 1, {"process": "pending"}, "running"),
+        (LAST_WORD, 1, {"process": "alive", "certain": False}, "cancelled by log"),
+        # A job that works gets an hour.
+        (None, 3600, {"process": "alive"}, "quiet"),
+        (None, 3601, {"process": "alive"}, "stale"),
+        (None, 3600, {"scheduled": asked_after(3590)}, "quiet"),
+        (None, 700, {"process": "alive", "idle_since": WRITTEN + 690}, "quiet"),
+        (None, 700, {"process": "alive", "idle_since": WRITTEN + 600}, "stale"),
+        (None, 700, {"process": "alive", "idle_since": WRITTEN + 699, "has_worked": False}, "stale"),
+        (None, 700, {"process": "alive", "blocked": "stopped", "scheduled": asked_after(690)}, "stale"),
+        (None, 30000, {"process": "alive", "woke_at": WRITTEN + 29990}, "running"),
     ],
 )
 def test_the_status(ending, silence, evidence, wanted):
     assert status(run_with(log_ending=ending), silence, **evidence) == wanted
+
+
+SAVED = {"checkpoints": (Checkpoint(1000, "/a/checkpoint-1000"),)}
+
+
+@pytest.mark.parametrize(
+    ("fields", "silence", "evidence", "wanted"),
+    [
+        ({}, 19, {}, "closing"),
+        ({}, 21, {}, "finished"),
+        ({}, 500, {"scheduled": asked_after(490)}, "closing"),
+        ({}, 601, {"scheduled": asked_after(590)}, "finished"),
+        ({}, 1, {"process": "gone"}, "finished"),
+        ({}, 900, {"process": "alive"}, "running"),
+        ({}, 5, {"process": "alive", "idle_since": WRITTEN, "has_worked": False}, "running"),
+        ({}, 90, {"process": "alive", "idle_since": WRITTEN}, "finished"),
+        ({"has_final_model": True}, 1, {"process": "alive"}, "finished"),
+        ({"superseded": True}, 1, {"process": "alive"}, "finished"),
+        ({"log_ending": TRACEBACK}, 1, {}, "closing"),
+        ({"log_ending": TRACEBACK}, 61, {}, "exception by log"),
+        ({"log_ending": TRACEBACK}, 1, {"process": "gone"}, "exception by process"),
+        ({"log_ending": LAST_WORD, "has_final_model": True}, 9000, {"scheduled": ENDED}, "finished"),
+        ({}, 5, {"scheduled": ENDED}, "timeout by scheduler"),
+        (SAVED, 5, {"scheduled": ENDED}, "finished"),
+        ({}, 900, {"scheduled": ENDED._replace(ended=WRITTEN + 800, asked=WRITTEN + 890)}, "finished"),
+    ],
+)
+def test_after_the_last_step(fields, silence, evidence, wanted):
+    assert status(run_with(state="finished", step=1000, **fields), silence, **evidence) == wanted
+
+
+@pytest.mark.parametrize(
+    ("reason", "ending", "scheduled", "wanted"),
+    [
+        ("unknown", None, ENDED, "timeout by scheduler"),
+        ("unknown", PREEMPTED, None, "preempted by log"),
+        ("unknown", None, Scheduled("queued", WRITTEN + 1), "queued"),
+        ("unknown", None, RUNNING, "closing"),
+        ("unknown", None, ENDED._replace(exited_cleanly=True), "stopped"),
+        ("unknown", TRACEBACK, None, "stopped"),
+        ("early_stopping", None, ENDED, "stopped"),
+    ],
+)
+def test_a_clean_stop_on_the_schedulers_signal_is_an_interruption(reason, ending, scheduled, wanted):
+    run = run_with(state="stopped", stop_reason=reason, has_final_model=True, log_ending=ending)
+    assert status(run, 5, scheduled=scheduled) == wanted
+
+
+@pytest.mark.parametrize(
+    ("fields", "wanted"),
+    [
+        ({}, [("log_error", "error")]),
+        ({"writer": "alive"}, [("log_error", "warning")]),
+        ({"writer": "next"}, []),
+        ({"state": "finished"}, [("log_error", "warning")]),
+    ],
+)
+def test_an_error_at_the_end_of_the_log_is_never_passed_over(fields, wanted):
+    found = job_findings(run_with(log_ending=TRACEBACK, **fields), False, WRITTEN, RHYTHM, Evidence())
+    assert [(finding.kind, finding.severity) for finding in found] == wanted
 
 
 @pytest.mark.parametrize(

@@ -108,9 +108,7 @@ def _after_training(signs: _Signs) -> Liveness:
         return Liveness(run.state, closing=True)  # the scheduler may yet say that it ended the job
     if run.has_final_model or run.superseded:
         return Liveness(run.state)
-    if (signs.process_works and signs.process_lives and signs.silence <= PATIENCE) or (
-        evidence.process == "pending"
-    ):
+    if signs.may_be_saving:
         return Liveness("running", writer="alive")
     if run.log_ending and not signs.process_lives:
         failure = _failure(signs)
@@ -193,6 +191,13 @@ class _Signs(NamedTuple):
             return False
         idle = evidence.idle_since
         return idle is None or (evidence.has_worked and self.now - idle < IDLE_SECONDS)
+
+    @property
+    def may_be_saving(self) -> bool:
+        """A notebook's kernel outlives its training, so a process that has gone idle is done."""
+        is_busy = self.process_works or self.evidence.blocked == "disk" or self.silence < IDLE_SECONDS
+        lives = (self.process_lives and is_busy) or self.evidence.process == "pending"
+        return lives and self.silence <= PATIENCE
 
     @property
     def job_runs(self) -> bool:
