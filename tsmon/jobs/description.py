@@ -8,12 +8,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from tsmon.jobs import proc
 from tsmon.jobs.report import Process
 from tsmon.sources.listing import checkpoint_owner
 
-PipeReaders = Callable[[], Mapping[str, int]]  # gives the process that has each pipe as its input
+if TYPE_CHECKING:  # Python 3.8 cannot evaluate it
+    PipeReaders = Callable[[], Mapping[str, int]]  # gives the process that has each pipe as its input
 
 _MAX_ARGUMENTS = 1000
 _MAX_CHECKPOINTS = 256  # a script that averages or evaluates them may be given all of a run's
