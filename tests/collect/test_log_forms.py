@@ -1,9 +1,12 @@
 """The forms that real console logs take: no row is lost, and steps come from whatever tells them."""
 
+import ast
+import json
 import math
 
 import pytest
 
+from tests.support.files import write_checkpoint
 from tests.support.live import points, read_run, read_runs
 from tests.support.printing import write_log
 
@@ -206,3 +209,56 @@ def test_a_bar_alone_shows_a_finished_run_whatever_is_evaluated_later(tmp_path, 
 def test_only_a_live_job_is_advised_not_to_buffer(tmp_path, mtime, advised):
     (remark,) = read_run(write_log(tmp_path / "job.log", BAR_ALONE, mtime)).remarks
     assert ("PYTHONUNBUFFERED" in remark) == advised
+
+
+def lower(text):
+    return text.replace("]", "]\x1b[A\n").replace("/600", "/700")
+
+
+@pytest.mark.parametrize("first", [range(0), range(20, 101, 20)], ids=["before a row", "after rows"])
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_smaller_batch_found_by_the_trainer_is_the_same_run(tmp_path, first, saved):
+    if saved:
+        logged = [{"step": step, **ast.literal_eval(row(step, 2))} for step in SOME[:5]]
+        write_checkpoint(tmp_path / "out", 100, logged, max_steps=700)
+    again = lower(written(SOME, lambda step: row(step, 2)))
+    write_log(tmp_path / "job.out", written(first) + bar(len(first) * 20 + 1) + "\n" + again)
+    run = read_run(tmp_path)
+    assert (steps_of(run), run.max_steps, run.estimated_from) == (list(SOME), 700, None)
+
+
+DRY = (
+    "There seems not to be a single sample in your epoch_iterator, stopping training at step 405! This is "
+    "expected if you're using an IterableDataset and set num_steps (600) higher than the number of samples.\n"
+)
+
+
+@pytest.mark.parametrize(
+    ("out", "err"),
+    [
+        (rows(SOME) + DRY + summary(), ""),
+        (rows(SOME) + summary(), DRY),
+        (written(SOME) + bar(405) + DRY + WIPE + summary() + bar(405), ""),
+    ],
+    ids=["no bar", "two files", "bar"],
+)
+def test_data_that_ran_out_stops_the_run_where_the_warning_says(tmp_path, out, err):
+    write_log(tmp_path / "job.out", out)
+    write_log(tmp_path / "job.err", err)
+    run = read_run(tmp_path)
+    assert (run.status, run.step, run.max_steps, steps_of(run)) == ("stopped", 405, 600, list(SOME))
+
+
+def test_a_trainer_that_prints_no_summary_ends_when_its_full_bar_is_closed(tmp_path):
+    text = written(ALL, lambda step: row(step).replace("'loss'", "'loss/policy_avg'"))
+    assert read_run(write_log(tmp_path / "job.out", text)).status == "running"
+    assert read_run(write_log(tmp_path / "job.out", text + "\n")).status == "finished"
+
+
+@pytest.mark.parametrize("name", ["history.json", "history.txt"])
+@pytest.mark.parametrize("form", ["list", "step", "global_step"])
+def test_a_history_that_a_script_wrote_itself(tmp_path, name, form):
+    logged = [{"step" if form == "list" else form: step, **ast.literal_eval(row(step))} for step in SOME]
+    text = json.dumps(logged) if form == "list" else "".join(json.dumps(each) + "\n" for each in logged)
+    run = read_run(write_log(tmp_path / name, text))
+    assert (steps_of(run), list(run.metrics)) == (list(SOME), ["loss", "learning_rate"])

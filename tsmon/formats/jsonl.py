@@ -1,4 +1,4 @@
-"""LLaMA-Factory's `trainer_log.jsonl` and ms-swift's `logging.jsonl`."""
+"""LLaMA-Factory's `trainer_log.jsonl`, ms-swift's `logging.jsonl`, and a callback's own JSON lines."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _LONGEST_LINE = 1 << 20  # only ms-swift's closing report, which repeats the his
 _MAX_STEP = 2**63 - 1
 _BOOKKEEPING = frozenset(
     ("step", "global_step", "current_steps", "total_steps", "percentage", "elapsed_time", "remaining_time")
-)
+) | {"max_steps"}
 _FACTORY_NAMES = {
     "lr": "learning_rate",
     "accuracy": "rewards/accuracies",
@@ -49,7 +49,7 @@ class JsonlParser:
         self._pending = bytearray()
         self._too_long = False
         self._line_number = 0
-        self._known = False  # some line was of one of the two frameworks
+        self._known = False  # some line was a training row, or ms-swift's report
         self._relaunched = False
         self._closed = False
         self._loss_step = -1
@@ -136,7 +136,7 @@ class JsonlParser:
 
 
 def step_record(content: Mapping[str, object]) -> StepRecord | None:
-    """What a line of either framework says, or None if it is neither's. Raises BadFile."""
+    """What a line says, or None if it is no training row. Raises BadFile."""
     step: object
     total: object
     fraction = content.get(SWIFT_STEP, content.get(_MEGATRON_STEP))
@@ -144,6 +144,8 @@ def step_record(content: Mapping[str, object]) -> StepRecord | None:
         step, total = int(match[1]), int(match[2])
     elif "total_steps" in content:
         step, total = content.get("current_steps", content.get("step")), content["total_steps"]
+    elif "loss" in content or "eval_loss" in content or "train_runtime" in content:
+        step, total = content.get("global_step", content.get("step")), content.get("max_steps")
     else:
         return None
     if type(step) is not int or not 0 <= step <= _MAX_STEP:

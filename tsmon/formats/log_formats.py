@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 SNIFF_BYTES = 4096
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
+_JSON_LIST = re.compile(r'\s*\[\s*\{\s*"')
+# A whole object on the first line, with a step and a loss, and no history.
+_ROW_LINE = re.compile(
+    r'(?!.*"log_history")(?=.*"(?:global_)?step": ?[0-9])(?=.*"(?:eval_)?loss")\{.*\}[ \r]*\n\s*(?:\{|\Z)'
+)
 _CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]|(?<=[^\0])\0")
 _TRAINER_EVENT_FOLDER = re.compile(r"(?s)(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*")
 
@@ -73,14 +78,15 @@ def _is_events(sample: Sample) -> bool:
 def _is_jsonl(sample: Sample) -> bool:
     first_line = sample.text.partition("\n")[0]
     has_total = re.search(r'"(total_steps|global_step/max_steps)"|"iteration": ?"[0-9]+/', first_line)
-    return bool(has_total and _JSON_OBJECT.match(sample.text))
+    return bool((has_total or _ROW_LINE.match(sample.text)) and _JSON_OBJECT.match(sample.text))
 
 
 def _is_console(sample: Sample) -> bool:
     if has_ambiguous_log_name(sample.name) or re.search(r"'epoch': |%\|", sample.text):
         return True
     # After JSON, a line that starts with other text shows that the file is no damaged state file.
-    only_json = _JSON_OBJECT.match(sample.text) and not re.search(r"\}\s*\n[^\s\]},\"]", sample.text)
+    is_json = _JSON_OBJECT.match(sample.text) or _JSON_LIST.match(sample.text)
+    only_json = is_json and not re.search(r"\}\s*\n[^\s\]},\"]", sample.text)
     return not (only_json or sample.name.endswith(".json") or _is_binary(sample))
 
 
@@ -143,6 +149,7 @@ def has_ambiguous_log_name(file_name: str) -> bool:
 def format_by_content(file_name: str, head: bytes) -> LogFormat | None:
     """The format of a file of any name. None for a state file, and for anything else that is no log."""
     sample = Sample(file_name, head, head.decode(json.detect_encoding(head), "ignore"))
-    if _JSON_OBJECT.match(sample.text) and re.search(r'"(log_history|global_step)"', sample.text):
+    is_state = _JSON_OBJECT.match(sample.text) and re.search(r'"(log_history|global_step)"', sample.text)
+    if is_state and not _ROW_LINE.match(sample.text):
         return None
     return next((each for each in LOG_FORMATS if each.sniff(sample)), None)

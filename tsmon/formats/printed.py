@@ -111,6 +111,9 @@ class PrintedLaunch:
             bar.is_inner = True
         bar.note(frame, len(self.rows), self.wipes, offset)
 
+    def run_dry(self, step: int) -> None:
+        self.dry_at, self.saved = step, (len(self.rows), step)
+
     @property
     def bar(self) -> Bar | None:
         """The training bar. Evaluations and the script's own loops have bars that look the same."""

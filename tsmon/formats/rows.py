@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum, auto
 from typing import NamedTuple, Protocol
 
 from tsmon.formats.printed import PrintedLaunch
@@ -30,6 +31,16 @@ class Row(NamedTuple):
     new_launch: bool = False  # the log shows that training was launched again before this row
 
 
+class Program(IntEnum):
+    """What an error shows of the program that it ended, from the least like a training to the most."""
+
+    UNKNOWN = auto()
+    OTHER_TORCH = auto()  # it uses torch, and its script is named for other work, such as `eval.py`
+    TORCH = auto()
+    TRAINING_SCRIPT = auto()  # by its name
+    TRAINER = auto()
+
+
 @dataclass
 class LogFacts:
     """What a log has said so far, apart from its rows."""
@@ -41,7 +52,7 @@ class LogFacts:
     model_config: dict[str, object] = field(default_factory=dict)
     ending: LogEnding | None = None  # why the job died, if the log ends that way
     of_training: bool = False  # its words or its bar show that it is a training job's, even without rows
-    in_torch: bool = False  # its error passed through torch or transformers
+    program: Program = Program.UNKNOWN  # by its `ending`
     # A console log's launches. Its rows are here, as their steps have yet to be worked out.
     printed: list[PrintedLaunch] = field(default_factory=list, compare=False, repr=False)
     drawing: PrintedLaunch | None = field(

@@ -117,6 +117,8 @@ def _read_whole(size: int, read: Read) -> tuple[Logged, list[Logged]]:
     if size > MAX_UNSLICED_BYTES:
         raise BadFile(f"not laid out like a trainer state, and beyond {MAX_UNSLICED_BYTES >> 20} MiB")
     state = loads(read(0, size))
+    if isinstance(state, list) and any("step" in row for row in _only_rows(state)):  # the history alone
+        state = {"log_history": state}
     if not isinstance(state, dict) or not isinstance(state.get("log_history"), list):
         raise BadFile("JSON, but no trainer state: it has no log_history")
     return state, _only_rows(state["log_history"])

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
@@ -22,6 +23,8 @@ from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 from tsmon.model.params import Param
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
+_RESUBMIT_SECONDS = 60.0  # of silence, before another job can be a run's resume
+_ARRAY_TASK = re.compile(r"[0-9]_[0-9]+\.\w+$")  # its siblings start after it has died, and mend nothing
 
 
 class Candidate(NamedTuple):
@@ -71,7 +74,7 @@ def assign(
         if log.info.facts.foreign:
             continue
         owner = log.default_run
-        for launch, owner in zip(log.launches, matcher.owners(log), strict=True):
+        for launch, owner in zip(log.launches, _with_retries(log, matcher.owners(log)), strict=True):
             if owner is not None:
                 by_run[owner].launches.append(launch)
         # A log's ending and problems concern the run of its last launch.
@@ -80,25 +83,60 @@ def assign(
         elif not log.launches:
             rowless.append(log)
     _mark_overwritten(logs, by_run, runs)
-    by_stem = {info.stem: run for run, its in by_run.items() for info in its.logs if info.launch_count}
-    unfinished = [path for path, run in runs.items() if run.is_unfinished]
-    for log in rowless:
-        info = log.info
-        # Any program's log may have a bar or a traceback, so one that was merely found needs more.
-        is_job = info.shows_job and (log.is_path or info.facts.of_training)
-        if is_job and log.default_run and info.stem not in by_stem:
-            only = unfinished[0] if len(unfinished) == 1 and not log.of_job else None
-            by_stem[info.stem] = only if only and _may_continue(info, runs[only]) else log.default_run
-    # With less to go by, it is a run only where there is no other: beside those, it may be any helper job's.
-    if likely := [log for log in rowless if log.info.suggests_training and log.info.stem not in by_stem]:
-        occupied = {above for run in {*by_run, *(p for p in runs if runs[p].saved)} for above in upwards(run)}
-        for log in likely:
-            if log.default_run and log.info.project not in occupied:
-                by_stem.setdefault(log.info.stem, log.default_run)
+    by_stem = _owners_by_stem(rowless, by_run, runs)
     for log in rowless:
         if owner := by_stem.get(log.info.stem) or (log.default_run if log.is_path else None):
             by_run[owner].logs.append(log.info)
     return Assignment(dict(by_run), matcher.proven)
+
+
+def _with_retries(log: LocatedLog, found: Iterable[str | None]) -> list[str | None]:
+    """An attempt that the Trainer gave up goes with the one that it made next, which may have saved."""
+    owners = list(found)
+    for index in reversed(range(1, len(owners))):
+        if log.launches[index].retries(log.launches[index - 1]):
+            owners[index - 1] = owners[index]
+    return owners
+
+
+def _owners_by_stem(
+    rowless: Sequence[LocatedLog], by_run: Mapping[str, RunLogs], runs: Mapping[str, Candidate]
+) -> dict[str, str]:
+    """Any program's log may have a bar or a traceback, so one that was merely found needs more."""
+    by_stem = {info.stem: run for run, its in by_run.items() for info in its.logs if info.launch_count}
+    left = [log for log in rowless if log.default_run and log.info.shows_job and log.info.stem not in by_stem]
+    if not left:
+        return by_stem
+    unfinished = [path for path, run in runs.items() if run.is_unfinished]
+    only = unfinished[0] if len(unfinished) == 1 else None
+    its_logs = by_run[only].logs if only and only in by_run else []
+    plans = {run.saved.file.header.fields.max_steps for run in runs.values() if run.saved} - {None}
+    starts = _latest_starts(by_run, runs)
+    for log in left:
+        info = log.info
+        may_resume = only and not log.of_job and _may_continue(info, runs[only], its_logs)
+        is_news = info.entry.mtime > starts.get(info.project, 0.0) or _ARRAY_TASK.search(info.path)
+        if log.is_path or info.facts.of_training:
+            owner = only if may_resume else log.default_run
+        elif is_news and (info.died_starting or (info.facts.max_steps in plans and not info.facts.step)):
+            # The job may be a new one, unless the run is known to be waiting for a resume.
+            owner = only if may_resume and any(each.ending for each in its_logs) else log.default_run
+        else:
+            continue
+        by_stem.setdefault(info.stem, owner or info.path)
+    # With less to go by, it is a run only where there is no other: beside those, it may be any helper job's.
+    for log in left:
+        if log.default_run and log.info.suggests_training and log.info.project not in starts:
+            by_stem.setdefault(log.info.stem, log.default_run)
+    return by_stem
+
+
+def _latest_starts(by_run: Mapping[str, RunLogs], runs: Mapping[str, Candidate]) -> dict[str, float]:
+    """When a training last began in or below each directory. A failed start before that has been mended."""
+    began = {path: run.saved.file.entry.mtime for path, run in runs.items() if run.saved}
+    for path, its in by_run.items():
+        began[path] = max((launch.log.began for launch in its.launches), default=began.get(path, 0.0))
+    return {above: began[path] for path in sorted(began, key=began.__getitem__) for above in upwards(path)}
 
 
 def _mark_overwritten(
@@ -190,11 +228,18 @@ class _Matcher:
         return any(may_have_written(launch, saved) for saved in further) and _wrote(launch, proven)
 
 
-def _may_continue(log: LogInfo, run: Candidate) -> bool:
+def _may_continue(log: LogInfo, run: Candidate, its_logs: Sequence[LogInfo]) -> bool:
     """Whether a log without rows can be of a job that trains this run further."""
     saved = run.saved
     if not saved or log.entry.mtime < saved.file.entry.mtime - SAME_TIME:
         return False
+    newest = max(its_logs, key=lambda each: each.entry.mtime, default=None)
+    if (
+        newest
+        and not newest.ending
+        and newest.began < log.entry.mtime < newest.entry.mtime + _RESUBMIT_SECONDS
+    ):
+        return False  # the run's own job was training then
     return not log.facts.step or log.facts.max_steps == saved.file.header.fields.max_steps
 
 
@@ -229,12 +274,14 @@ def _names_same_directory(launch: Launch, run: Candidate) -> bool:
 def _resumes(launch: Launch, run: Candidate) -> bool:
     """Whether a launch carries on just where the run was last saved."""
     saved, epochs = run.saved, launch.history.epochs
-    if not saved or launch.log.entry.mtime < saved.file.entry.mtime or not epochs:
+    if not saved or launch.log.entry.mtime < saved.file.entry.mtime:
         return False
     fields, spacing = saved.file.header.fields, spacing_of(saved)
     planned = launch.max_steps or fields.max_steps or 0
+    if launch.first_step is None and launch.history.closed_at == fields.step:  # it had nothing to train on
+        return planned == fields.max_steps
     extended = fields.step == fields.max_steps
-    if not spacing.steps_per_epoch or not spacing.interval or fields.step >= planned:
+    if not epochs or not spacing.steps_per_epoch or not spacing.interval or fields.step >= planned:
         return False
     first = epochs.values[0] * spacing.steps_per_epoch if launch.approximate else launch.first_step or 0
     near = fields.step < first <= fields.step + _RESUME_ROWS * spacing.interval
@@ -244,7 +291,7 @@ def _resumes(launch: Launch, run: Candidate) -> bool:
 def _is_new_training(launch: Launch, first: Launch, previous: Launch) -> bool:
     """Whether a launch is neither a resume of the training that `first` began, nor another attempt at it."""
     epochs, earliest = launch.history.epochs, first.history.epochs
-    if launch.first_step is None and previous.history.closed_at is None:
+    if launch.retries(previous) or (launch.first_step is None and previous.history.closed_at is None):
         return False
     if epochs and earliest and epochs.values[0] > earliest.values[0] + epoch_tolerance(earliest.values[0]):
         # It starts further on than the first did, as a resume does, or one with fewer steps an epoch.

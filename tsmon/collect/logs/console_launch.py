@@ -40,6 +40,16 @@ class ConsoleLaunch(Launch):
         history, end = super().history, self._end()
         return history if end is None or history.closed_at is not None else history._replace(closed_at=end)
 
+    @property
+    def dry_at(self) -> int | None:
+        return self.printed.dry_at
+
+    def retries(self, earlier: Launch) -> bool:
+        """`auto_find_batch_size` plans more steps, and draws their bar below the one that it left open."""
+        bar = self.printed.bar
+        grew = bar and bar.nested and bar.latest.total > (earlier.max_steps or bar.latest.total)
+        return bool(grew) and earlier.history.closed_at is None
+
     def _end(self) -> int | None:
         """Where training ended, if the Trainer has only said so in words."""
         printed, steps = self.printed, self._steps
@@ -51,10 +61,29 @@ class ConsoleLaunch(Launch):
         interval = last / max(printed.losses - 1, 1)
         return printed.total if printed.total and 0 <= printed.total - last < interval else last
 
+    def is_start_of(self, printed: PrintedLaunch) -> bool:
+        """Whether those rows, of a file that was written anew, go at least as far as its own."""
+        last = repr(self.printed.rows[-1].values)  # as text, so that NaN is equal to itself
+        return any(repr(row.values) == last for row in printed.rows[len(self.printed.rows) - 1 :])
+
+    def continue_with(self, printed: PrintedLaunch) -> None:
+        self.printed, self._steps, self._all_shown, self._evidence = printed, [], True, None
+        self._clear()
+
+    def goes_on_from(self, earlier: ConsoleLaunch) -> bool:
+        """Whether it has the earlier launch's bar, which no new start has set back."""
+        own, other = self.printed.bar, earlier.printed.bar
+        if not own or not other or own.latest.total != other.latest.total:
+            return False
+        first = next(iter(own.first_in.values()))
+        return first.step >= other.latest.step > 0 and (first.elapsed or 0) >= (other.latest.elapsed or 0)
+
     def share(self, drawing: PrintedLaunch) -> None:
         """Take in what the job's other log shows."""
         self.other_bar = drawing.bar
         self.printed.announced = self.printed.announced or drawing.announced
+        if drawing.dry_at is not None:
+            self.printed.run_dry(drawing.dry_at)
         self.estimate_steps(self._spacing)
 
     def estimate_steps(self, spacing: RowSpacing) -> None:
@@ -74,6 +103,7 @@ class ConsoleLaunch(Launch):
             printed.revision,
             printed.total,
             printed.saved,
+            printed.dry_at,
             bar,
             moved,
             ended,

@@ -69,6 +69,15 @@ class Launch:
     def is_last(self) -> bool:
         return self._index == self.log.launch_count - 1
 
+    @property
+    def dry_at(self) -> int | None:
+        """The step at which its data ran out, if its log says so."""
+        return None
+
+    def retries(self, earlier: Launch) -> bool:
+        """Whether the Trainer itself gave up the earlier launch, and started again with this one."""
+        return False
+
     def accepts(self, row: Row) -> bool:
         """Whether the row can follow this launch's. If not, training was launched again."""
         last = self._last

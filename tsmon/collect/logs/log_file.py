@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import os
+from dataclasses import dataclass, field
+
 from tsmon.collect.logs.console_launch import ConsoleLaunch
 from tsmon.collect.logs.launches import Launch, stretches
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.saved.params import clean
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.log_formats import LogFormat
-from tsmon.formats.rows import BadFile, Row
+from tsmon.formats.printed import PrintedLaunch
+from tsmon.formats.rows import BadFile, LogParser, Row
 from tsmon.sources.base import Source, Span, read_one
 from tsmon.sources.scanner import FileStat
 from tsmon.sources.thinning import thinned
@@ -17,43 +21,57 @@ _OVERLAP_BYTES = 64  # read again each time, to tell a file that grew from one t
 _FIRST_TAIL = 256 << 10  # of a long console log, whose earlier rows a state file may have
 _WIDENING = 8
 _SAMPLE_BYTES = 128 << 10
+_TRUNCATED = "was truncated or replaced; the rows read before that are kept"
+_WANDB_LOG = "output.log"  # W&B writes it anew every few seconds
+
+
+@dataclass
+class _Pass:
+    """One reading of the file, from some offset on."""
+
+    parser: LogParser
+    offset: int = 0
+    on_trial: int = 0  # how much of the end it covers, until it is settled whether that is enough
+    overlap: bytes = b""
+    mostly_bars: bool = False  # so the next slice is better thinned on the server than sent whole
+    launches: list[ConsoleLaunch] = field(default_factory=list)  # one for each printed launch so far
+
+
+@dataclass
+class _Rewrite:
+    """The file was replaced, and has held nothing new since."""
+
+    at: float
+    launches: list[ConsoleLaunch]  # those that it held before, which it may repeat
+    repeats: list[Row] = field(default_factory=list)
 
 
 class LogFile:
     def __init__(self, path: str, log_format: LogFormat, entry: FileStat) -> None:
-        self._parser = log_format.new_parser()
-        self.info = LogInfo(path, log_format, entry, self._parser.facts)
+        self.info = LogInfo(path, log_format, entry)
         self.launches: list[Launch] = []
         self.slices_read = 0  # since it was last up to date
         self._read_as: FileStat | None = None
-        self._replaced_at = 0.0
-        self._printed_taken = 0
-        self._offset = 0
-        self._mostly_bars = False  # so its next slice is better thinned on the server than sent whole
-        self._overlap = b""
-        self._repeats: list[Row] | None = None  # since it was replaced, if it has held nothing new
-        self._tail_bytes = 0  # how much of its end is read on trial; 0 once it is settled what to read
-        if not log_format.training_only:
-            self._try_tail(_FIRST_TAIL)
+        self._rewrite: _Rewrite | None = None
+        self._pass = self._new_pass(tail=0 if log_format.training_only else _FIRST_TAIL)
 
     @property
     def awaits_verdict(self) -> bool:
         """Whether its end has been read, and `settle` must say if that is enough."""
-        return bool(self._tail_bytes) and not self.behind
+        return bool(self._pass.on_trial) and not self.behind
 
     def settle(self, enough: bool) -> None:
         if enough or self.info.problem:
-            self._tail_bytes, self.info.complete = 0, True
+            self._pass.on_trial, self.info.complete = 0, True
             return
         self.info.previewed = self.info.facts.ending, self.info.entry
-        self._parser = self.info.format.new_parser()
-        self.info.facts, self.info.launch_count = self._parser.facts, 0
-        self.launches, self._printed_taken, self._overlap, self._read_as = [], 0, b"", None
-        self._try_tail(self._tail_bytes * _WIDENING)
+        self.launches, self.info.launch_count, self._read_as, self._rewrite = [], 0, None, None
+        self._pass = self._new_pass(tail=self._pass.on_trial * _WIDENING)
 
-    def _try_tail(self, size: int) -> None:
-        whole = self.info.entry.size
-        self._tail_bytes, self._offset = (size, whole - size) if whole > _WIDENING * size else (0, 0)
+    def _new_pass(self, tail: int = 0) -> _Pass:
+        parser, size = self.info.format.new_parser(), self.info.entry.size
+        self.info.facts = parser.facts
+        return _Pass(parser, size - tail, tail) if 0 < _WIDENING * tail < size else _Pass(parser)
 
     @property
     def behind(self) -> bool:
@@ -83,30 +101,30 @@ class LogFile:
             info.started_at, info.last_row_at = self.launches[0].started_at, self.launches[-1].last_row_at
         self.slices_read = self.slices_read + 1 if more else 0
         if not more:
-            self._read_as, info.complete = entry, not self._tail_bytes
+            self._read_as, info.complete = entry, not self._pass.on_trial
 
     def _read_slice(self, source: Source, entry: FileStat) -> bool:
         """Returns whether there is more to read."""
-        info, kept = self.info, len(self._overlap)
+        info, reading, kept = self.info, self._pass, len(self._pass.overlap)
         may_thin = bool(source.prefix) and not info.format.training_only
         # A full slice would have a remote source send the next ones too, bars and all.
         is_sample = may_thin and not self.slices_read
         wanted = kept + (_SAMPLE_BYTES if is_sample else info.format.slice_bytes)
-        span, was_thinned = Span(info.path, self._offset - kept, wanted), self._mostly_bars
+        span, was_thinned = Span(info.path, reading.offset - kept, wanted), reading.mostly_bars
         if was_thinned:
             data, covered = source.read_thinned(span)
         else:
             data = read_one(source, *span)
             covered = len(data)
-        if not data.startswith(self._overlap):
+        if not data.startswith(reading.overlap):
             self._start_over(entry)
             return True
-        self._offset += covered - kept
-        self._overlap = data[-_OVERLAP_BYTES:]
-        self._add(self._without_repeats(self._parser.feed(data[kept:])))
+        reading.offset += covered - kept
+        reading.overlap = data[-_OVERLAP_BYTES:]
+        self._add(self._without_repeats(reading.parser.feed(data[kept:])))
         is_full = covered > kept if was_thinned else covered == wanted
-        more = is_full and self._offset < entry.size and not info.facts.foreign
-        self._mostly_bars = more and may_thin and _is_mostly_bars(data, covered)
+        more = is_full and reading.offset < entry.size and not info.facts.foreign
+        reading.mostly_bars = more and may_thin and _is_mostly_bars(data, covered)
         if not more or not self.launches:  # steps may have to be worked out from all the rows each time
             self._take_printed()
         logged = {"training_args.bin": info.facts.arguments, "config.json": info.facts.model_config}
@@ -116,43 +134,60 @@ class LogFile:
         return more
 
     def _take_printed(self) -> None:
-        for printed in self.info.facts.printed[self._printed_taken :]:
-            launch = ConsoleLaunch(self.info, len(self.launches), printed)
-            launch.update()
-            if self._repeats is not None and self._is_truncated_copy(launch):
+        taken = self._pass.launches
+        for printed in self.info.facts.printed[len(taken) :]:
+            if not (launch := self._launch_for(printed)):
                 break
-            self._repeats = None
-            self._printed_taken += 1
-            self.launches.append(launch)
-        for each in self.launches:
-            if isinstance(each, ConsoleLaunch):
-                each.update()
+            taken.append(launch)
+        for launch in taken:
+            launch.update()
 
-    def _is_truncated_copy(self, launch: Launch) -> bool:
+    def _launch_for(self, printed: PrintedLaunch) -> ConsoleLaunch | None:
+        """None while it may be the start of a known launch, in a file that is being written anew."""
+        rewrite, info = self._rewrite, self.info
+        if rewrite and (known := next((one for one in rewrite.launches if one.is_start_of(printed)), None)):
+            rewrite.launches.remove(known)
+            known.continue_with(printed)
+            self._rewrite, info.truncation = rewrite if rewrite.launches else None, ""
+            return known
+        launch = ConsoleLaunch(info, len(self.launches), printed)
+        launch.update()
+        if rewrite:
+            is_copy = self._is_truncated_copy(launch, rewrite)
+            # A job that is started again with `>` empties its log, and that is no damage.
+            is_cut = is_copy or (rewrite.launches and launch.goes_on_from(rewrite.launches[-1]))
+            info.truncation = _TRUNCATED if is_cut and os.path.basename(info.path) != _WANDB_LOG else ""
+            if is_copy:
+                return None
+        self._rewrite = None
+        self.launches.append(launch)
+        return launch
+
+    def _is_truncated_copy(self, launch: Launch, rewrite: _Rewrite) -> bool:
         """Known rows that go on arriving are from a rerun."""
-        return self.info.entry.mtime <= self._replaced_at + SAME_TIME and any(
+        return self.info.entry.mtime <= rewrite.at + SAME_TIME and any(
             (launch.last_step or 0) <= (known.last_step or 0) and launch.agrees_with(known.history)
             for known in self.launches
         )
 
     def _start_over(self, entry: FileStat) -> None:
-        if self.launches:
-            self.info.truncation = "was truncated or replaced; the rows read before that are kept"
-        self._parser = self.info.format.new_parser()
-        self.info.facts, self._printed_taken = self._parser.facts, 0
-        self._offset, self._overlap, self._repeats, self._replaced_at = 0, b"", [], entry.mtime
+        if self.launches and self.info.format.training_only:
+            self.info.truncation = _TRUNCATED
+        unrepeated = self._rewrite.launches if self._rewrite else []
+        self._rewrite = _Rewrite(entry.mtime, [*self._pass.launches, *unrepeated])
+        self._pass = self._new_pass()
 
     def _without_repeats(self, rows: list[Row]) -> list[Row]:
         """A log that was replaced may start with rows that are known."""
-        if (repeats := self._repeats) is None:
+        if not (rewrite := self._rewrite):
             return rows
         for index, row in enumerate(rows):
             is_known = any(launch.has(row) for launch in self.launches)
             # Known rows that go on arriving are from a rerun, not from a truncated copy.
-            if not is_known or self.info.entry.mtime > self._replaced_at + SAME_TIME:
-                self._repeats = None
-                return repeats + rows[index:] if is_known else rows[index:]
-            repeats.append(row)
+            if not is_known or self.info.entry.mtime > rewrite.at + SAME_TIME:
+                self._rewrite = None
+                return rewrite.repeats + rows[index:] if is_known else rows[index:]
+            rewrite.repeats.append(row)
         return []
 
     def _add(self, rows: list[Row]) -> None:

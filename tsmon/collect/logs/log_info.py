@@ -7,8 +7,9 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tsmon.formats.console.programs import is_named_for_other_work, is_named_for_training
 from tsmon.formats.log_formats import LogFormat
-from tsmon.formats.rows import LogFacts
+from tsmon.formats.rows import LogFacts, Program
 from tsmon.model.job import LogEnding
 from tsmon.model.params import Param
 from tsmon.sources.scanner import FileStat
@@ -34,7 +35,7 @@ class LogInfo:
     last_row_at: float | None = None  # the last row's time in its last launch
     complete: bool = False  # has been read to its end at least once
     problem: str = ""  # why it cannot be read now
-    truncation: str = ""  # a warning, once it has been truncated or replaced
+    truncation: str = ""  # a warning, while rows that were read are missing from it for no good reason
     # How it ends, from a look at its end before it is read through; and the file as it was then.
     previewed: tuple[LogEnding | None, FileStat] | None = None
 
@@ -54,7 +55,7 @@ class LogInfo:
     @property
     def shows_job(self) -> bool:
         """Whether it has been read, and has a bar or an error to show."""
-        return self.complete and bool(self.facts.step or self.facts.ending or self.facts.of_training)
+        return self.complete and bool(self.facts.max_steps or self.facts.ending or self.facts.of_training)
 
     @property
     def suggests_training(self) -> bool:
@@ -62,9 +63,25 @@ class LogInfo:
         facts = self.facts
         if not self.complete:
             return False
-        if facts.in_torch or 0 < (facts.step or 0) < (facts.max_steps or 0):
+        if facts.program > Program.UNKNOWN or (facts.step or 0) < (facts.max_steps or 0):
             return True
         return bool(facts.ending and _SCHEDULERS_NAME.fullmatch(os.path.basename(self.path)))
+
+    @property
+    def died_starting(self) -> bool:
+        """Whether its error is that of a training job which never got as far as a Trainer."""
+        name, program = os.path.basename(self.path), self.facts.program
+        if not self.complete or program is not Program.TORCH:
+            return self.complete and program is Program.TRAINING_SCRIPT
+        is_batch_job = _SCHEDULERS_NAME.fullmatch(name) or name == "nohup.out"
+        return is_named_for_training(name) or bool(is_batch_job and not is_named_for_other_work(name))
+
+    @property
+    def began(self) -> float:
+        """About when its training began, by the source's clock; its last write, if nothing tells."""
+        if self.started_at is not None and self.last_row_at is not None:
+            return self.entry.mtime - (self.last_row_at - self.started_at)
+        return self.entry.mtime - (self.facts.elapsed or 0.0)
 
     @property
     def project(self) -> str:

@@ -77,11 +77,19 @@ def merge(saved: SavedState | None, launches: Sequence[Launch]) -> Merged:
     for log_format in sorted({launch.log.format for launch in training}, key=lambda each: each.rank):
         alike = [launch for launch in training if launch.log.format is log_format]
         _merge_format(merged, [launch for launch in alike if not _is_lagging_copy(launch, alike)])
+    if in_order and _only_closes(in_order[-1], merged):
+        _extend(merged, in_order[-1])
     if merged.step is None and launches:  # a job that only evaluates
         last = in_order[-1]
         merged.history, merged.step, merged.current = last.history, last.last_step, [last]
         merged.estimated_from = last.estimated_from
     return merged
+
+
+def _only_closes(launch: Launch, merged: Merged) -> bool:
+    """Whether it is a resume that ended before its first step."""
+    closed_at = launch.history.closed_at if launch.first_step is None else None
+    return closed_at is not None and closed_at == merged.step and launch.log.entry.mtime >= merged.written
 
 
 def _share_spacing(launches: Sequence[Launch]) -> None:

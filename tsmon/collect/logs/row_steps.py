@@ -85,6 +85,8 @@ class Estimator:
         launch, bar = self._launch, self._bar
         if row.told:
             return RowStep(row.told.step, row.told.elapsed)
+        if row.is_summary and launch.dry_at is not None:  # its epoch and its speed mislead then
+            return RowStep(launch.dry_at)
         if index > self._summary_at:
             return previous
         low, high = self._window(row)

@@ -55,6 +55,8 @@ def steps_of(launch: PrintedLaunch, saved: RowSpacing, other_bar: Bar | None = N
     if (shown := shown_steps(launch, 0)) is not None:
         return Steps(shown)
     rows, bar = launch.rows, launch.bar or other_bar
+    if launch.dry_at is not None and rows[0].is_summary:
+        return Steps([RowStep(launch.dry_at)] * len(rows))
     regular = _regular_rows(rows)
     anchors = _anchors(launch, regular, bar)
     if anchors:

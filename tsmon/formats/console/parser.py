@@ -14,18 +14,15 @@ from typing import NamedTuple
 
 from tsmon.formats.console import ending as console_ending
 from tsmon.formats.console.frames import LONGEST, closed_at
+from tsmon.formats.console.programs import program_in
 from tsmon.formats.console.scanner import PrintedDict, Said, Scanner
 from tsmon.formats.jsonl import SWIFT_STEP, step_record
 from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, epoch_rounding
-from tsmon.formats.rows import BadFile, LogFacts, Row, numbers
+from tsmon.formats.rows import BadFile, LogFacts, Program, Row, numbers
 
 _MAX_RECENT = 1000  # rows by which one copy of the output may trail another
 _EPOCH_RANGE = (1e-12, 1e12)  # a nonzero number outside this range is not an epoch
 _TIMINGS = ("_runtime", "_per_second", "_time")  # these differ between ranks
-_TRAINER_CODE = re.compile(
-    rb"transformers/(?:trainer|training_args|hf_argparser)|/(?:trl|llamafactory|axolotl|swift)/|rainer\.train\("
-)
-_TORCH_CODE = re.compile(rb'File "[^"\n]{0,500}/(?:torch|transformers|accelerate|deepspeed|peft)/')
 _TRAINING_BAR = re.compile(rb"\bTrain(?:ing)?: +[0-9]+%\|")
 _GRACE_SECONDS = 600.0  # for which a job that handles SIGTERM may go on, to save a last checkpoint
 _GRACE_ROWS = 3
@@ -124,7 +121,7 @@ class ConsoleParser:
             self._hint_at = end
             self._cancelled = _Cancellation(end, launch, len(launch.rows), elapsed or 0.0)
         elif said.about == "ran_dry":
-            launch.dry_at, launch.saved = said.number, (len(launch.rows), said.number)
+            launch.run_dry(said.number)
         elif said.about == "planned":
             if launch.dry_at is not None and said.number > launch.dry_at:
                 launch.announced["total"] = said.number
@@ -172,8 +169,6 @@ class ConsoleParser:
                 del self._recent[next(iter(self._recent))]
             if row.is_summary:
                 launch.summary = row
-                if launch.dry_at is not None and launch.total:  # its epoch and its speed mislead then
-                    row.told = Frame(launch.dry_at, launch.total, None)
                 self._alive_at = end if launch is self._launch else self._alive_at
         self._wiped, self._drawn, self._row_at = False, None, end
 
@@ -320,9 +315,8 @@ class ConsoleParser:
         if self._hint_at >= offset + start and not relaunched:
             tail = text[start:]
             self.facts.ending = console_ending.ending_of(tail, closed_at(tail, bar.latest) if bar else -1)
-        if self.facts.ending and _TRAINER_CODE.search(text, start):
-            self.facts.of_training = True
-        self.facts.in_torch = bool(self.facts.ending and _TORCH_CODE.search(text, start))
+        self.facts.program = program_in(text[start:]) if self.facts.ending else Program.UNKNOWN
+        self.facts.of_training |= self.facts.program is Program.TRAINER
 
     def _is_winding_up(self, cancelled: _Cancellation) -> bool:
         """Whether all that followed Slurm's word is the job's last steps, its save and its summary."""

@@ -1,0 +1,45 @@
+"""What kind of program failed, where its log has an error and no row to show that it trains."""
+
+from __future__ import annotations
+
+import re
+
+from tsmon.formats.rows import Program
+
+_TRAINER_CODE = re.compile(
+    rb"transformers/(?:trainer|training_args|hf_argparser)|/(?:trl|llamafactory|axolotl|swift)/|rainer\.train\("
+)
+_TORCH_CODE = re.compile(rb'File "[^"\n]{0,500}/(?:torch|transformers|accelerate|deepspeed|peft)/')
+# In a traceback's first frame, torchrun's report, argparse's complaint, and a shell's or DeepSpeed's command.
+_SCRIPT = re.compile(
+    rb'([\w-]{1,80})\.py(?:", line [0-9]+, in <module>| FAILED|: error: )'
+    rb"|(?:  (?:python[0-9.]*|torchrun|deepspeed|accelerate) |/python[0-9.]*', )"
+    rb"[^\n]{0,300}?([\w-]{1,80})\.py\b"
+)
+_TRAINS = re.compile(
+    r"(?i)(?<![a-z])(?:(?:pre)?train(?:er|ing)?|fine.?tun(?:e|ing)|sft|dpo|grpo|ppo|clm|mlm)(?![a-z])"
+)
+_DOES_NOT_TRAIN = re.compile(
+    r"(?i)(?<![a-z])(?:eval|infer|predict|generat|serv|bench|convert|merg|export|upload|download|prepar"
+    r"|preprocess|tokeniz|quantiz|plot|(?:tests?|app|demo|chat)(?![a-z]))"
+)
+
+
+def program_in(output: bytes) -> Program:
+    if _TRAINER_CODE.search(output):
+        return Program.TRAINER
+    found = _SCRIPT.finditer(output) if b".py" in output else ()
+    names = " ".join((script[1] or script[2]).decode() for script in found)
+    if is_named_for_training(names):
+        return Program.TRAINING_SCRIPT
+    if not _TORCH_CODE.search(output):
+        return Program.UNKNOWN
+    return Program.OTHER_TORCH if is_named_for_other_work(names) else Program.TORCH
+
+
+def is_named_for_training(name: str) -> bool:
+    return bool(_TRAINS.search(name)) and not is_named_for_other_work(name)
+
+
+def is_named_for_other_work(name: str) -> bool:
+    return bool(_DOES_NOT_TRAIN.search(name))
