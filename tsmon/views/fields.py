@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tsmon.analysis.best import has_false_zero, score_goal
 from tsmon.analysis.metrics import ordered
 from tsmon.model.job import Failure, Job
-from tsmon.model.params import format_param
+from tsmon.model.params import format_param, format_setting, overridden
 from tsmon.model.run import Best, Run
 from tsmon.text import figure, natural_key
 from tsmon.views.column import Column, Table
@@ -106,10 +106,18 @@ class Fields:
             return (1, natural_key(_words(found))) if found else None
 
         is_figure = is_metric or key in ("best.value", "epoch", "steps_per_second")
+
+        def words(run: Run) -> str:
+            return (
+                format_setting(run.params, key)
+                if key in overridden(run.params)
+                else _words(value(run), is_figure)
+            )
+
         column = _SHOWN_AS.get(key) or Column(
             key,
             title=lambda _, __: key,
-            cell=lambda _, run, __: text(_words(value(run), is_figure)),
+            cell=lambda _, run, __: text(words(run)),
             widths=lambda _: {},
             right=is_figure,
         )

@@ -13,8 +13,8 @@ from tests.support.sweeps import ended, finding, seeded
 from tsmon.analysis.comparison.curves import group_curve
 from tsmon.analysis.comparison.effects import effects
 from tsmon.analysis.comparison.ranking import compare
-from tsmon.analysis.comparison.significance import two_sided
 from tsmon.analysis.comparison.verdict import plus_minus
+from tsmon.analysis.statistics import two_sided
 from tsmon.collect.monitor import read_once
 
 

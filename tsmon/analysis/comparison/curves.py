@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tsmon.analysis.best import invalid_from
 from tsmon.analysis.comparison.axes import position
-from tsmon.analysis.comparison.significance import mean, sd
+from tsmon.analysis.statistics import mean, sd
 from tsmon.model.run import Axis, Run
 from tsmon.model.series import Series, per_series
 

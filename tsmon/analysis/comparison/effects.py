@@ -3,23 +3,35 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tsmon.analysis.comparison.groups import counted
 from tsmon.analysis.comparison.result import Comparison
-from tsmon.analysis.comparison.significance import mean, sd, spread
-from tsmon.analysis.comparison.sweep.factors import Factor, Value
+from tsmon.analysis.comparison.sweep.factors import Factor, Value, is_drawn
+from tsmon.analysis.comparison.sweep.repeats import Draw
 from tsmon.analysis.comparison.sweep.setup import setup_of
+from tsmon.analysis.statistics import correlation, mean, sd, spread
 from tsmon.model.params import Param
 from tsmon.model.run import Run
-from tsmon.text import figure, natural_key
+from tsmon.text import figure, listing, natural_key
 
 _FEWEST_BINNED = 6  # runs
 _LONGEST_NUMBER = 10  # characters
 _LOG_RATIO = 8  # of the highest value to the lowest
+_IN_STEP = 0.95  # the rank correlation from which two parameters of a search count as varied together
+# Each of these is one setting under several names, so it is no news that they vary together.
+_ONE_SETTING = (
+    {"num_train_epochs", "max_steps"},
+    {"warmup_steps", "warmup_ratio"},
+    {"effective_batch_size", "per_device_train_batch_size"},
+    {"effective_batch_size", "gradient_accumulation_steps"},
+    {"effective_batch_size", "world_size", "n_gpu"},
+    {"model.name_or_path", "adapter.base_model_name_or_path"},
+)
 
 
 class Setting(NamedTuple):
@@ -40,6 +52,7 @@ class Effect(NamedTuple):
     log: bool  # its values are spaced more evenly on a log axis
     best: Setting
     edge: Literal["lowest", "highest"] | None  # the best is this end of three or more values
+    confounded_with: tuple[str, ...] = ()  # parameters that varied with it, and may be the true cause
 
 
 def effects(comparison: Comparison, runs: Sequence[Run]) -> list[Effect]:
@@ -56,20 +69,87 @@ def effects(comparison: Comparison, runs: Sequence[Run]) -> list[Effect]:
             if entry.score is not None:
                 scores[members[entry]] = entry.score
     sign = 1 if comparison.goal == "min" else -1
-    found = [effect for factor in setup.factors if (effect := _effect(factor, scores, sign))]
+    seed_effects = _seed_effects(scores, setup.draws)
+    found = [
+        effect._replace(confounded_with=_confounders(factor, setup.factors, list(scores)))
+        for factor in setup.factors
+        if (effect := _effect(factor, scores, seed_effects, sign))
+    ]
     return sorted(found, key=lambda effect: 1 if effect.share is None else -effect.share)
 
 
-def _effect(factor: Factor, scores: dict[int, float], sign: int) -> Effect | None:
-    by_value: dict[Value, list[float]] = defaultdict(list)
+def confounding(found: Sequence[Effect]) -> list[str]:
+    """A sentence for each set of parameters whose effects cannot be told apart."""
+    sets = {frozenset((one.key, *one.confounded_with)): one for one in reversed(found) if one.confounded_with}
+    return [
+        f"{one.key} varied together with {listing(one.confounded_with)}: their effects cannot be told apart"
+        for one in found
+        if one in sets.values()
+    ]
+
+
+def _confounders(factor: Factor, factors: Sequence[Factor], scored: Sequence[int]) -> tuple[str, ...]:
+    own = [factor.values[index] for index in scored]
+    others = list(factor.twins)
+    for other in factors:
+        if other is not factor and _follows(own, [other.values[index] for index in scored]):
+            others += [other, *other.twins]
+    return tuple(
+        other.key
+        for other in others
+        if not any({factor.key, other.key} <= keys for keys in _ONE_SETTING)
+        and not (_is_label(factor) and other.recorded)
+        and not (_is_label(other) and factor.recorded)
+    )
+
+
+def _is_label(factor: Factor) -> bool:
+    """A word in the names, such as `small` or `large`, is the user's term for what the parameters record."""
+    return not factor.recorded and any(value and value.number is None for value in factor.values)
+
+
+def _follows(own: Sequence[Value | None], other: Sequence[Value | None]) -> bool:
+    """Whether a parameter never changed while the other stayed the same."""
+    pairs = {(one, two) for one, two in zip(own, other, strict=True) if one and two}
+    firsts, seconds = [one for one, _ in pairs], [two for _, two in pairs]
+    if len(set(firsts)) < 2 or len(set(seconds)) < 2:
+        return False
+    if not is_drawn(other):
+        return len(set(seconds)) == len(pairs)
+    # Numbers drawn at random change in every run. They hide an effect only if they rise or fall with it.
+    numeric = all(value.number is not None for value in firsts)
+    return numeric and len(pairs) > 2 and abs(correlation(_ranks(firsts), _ranks(seconds))) >= _IN_STEP
+
+
+def _ranks(values: Sequence[Value]) -> list[float]:
+    numbers = sorted(value.number or 0 for value in values)
+    return [bisect_left(numbers, value.number or 0) for value in values]
+
+
+def _seed_effects(scores: Mapping[int, float], draws: Sequence[Draw]) -> dict[int, float]:
+    """For each run, the mean score of its seed or fold; empty unless those matter more than all else."""
+    by_draw: dict[Draw, list[float]] = defaultdict(list)
     for index, score in scores.items():
+        by_draw[draws[index]].append(score)
+    balanced = len(set(map(len, by_draw.values()))) == 1
+    if not balanced or (_share(list(by_draw.values()), numeric=False) or 0) < 0.5:
+        return {}
+    means = {draw: mean(its) for draw, its in by_draw.items()}
+    return {index: means[draws[index]] for index in scores}
+
+
+def _effect(
+    factor: Factor, scores: Mapping[int, float], seed_effects: Mapping[int, float], sign: int
+) -> Effect | None:
+    by_value: dict[Value, list[int]] = defaultdict(list)
+    for index in scores:
         if value := factor.values[index]:
-            by_value[value].append(score)
+            by_value[value].append(index)
     numeric = all(value.number is not None for value in by_value)
     if len(by_value) < 2:
         return None
     values = sorted(by_value, key=lambda value: [value.number or 0] if numeric else natural_key(value.text))
-    samples = [by_value[value] for value in values]
+    samples = [[scores[index] for index in by_value[value]] for value in values]
     settings = tuple(
         Setting(value.number if numeric else value.text, _label(value), mean(its), sd(its), len(its))
         for value, its in zip(values, samples, strict=True)
@@ -80,7 +160,8 @@ def _effect(factor: Factor, scores: dict[int, float], sign: int) -> Effect | Non
     # Nothing lies below a value of 0, and a tie points in no direction.
     if len(numbers) > 2 and best.value and sum(setting.mean == best.mean for setting in settings) == 1:
         edge = "lowest" if best is settings[0] else "highest" if best is settings[-1] else None
-    return Effect(factor.key, settings, _share(samples, numeric), numeric, _fits_log(numbers), best, edge)
+    net = [[scores[index] - seed_effects.get(index, 0) for index in by_value[value]] for value in values]
+    return Effect(factor.key, settings, _share(net, numeric), numeric, _fits_log(numbers), best, edge)
 
 
 def _label(value: Value) -> str:

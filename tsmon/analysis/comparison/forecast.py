@@ -8,9 +8,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.scores import level_noise, row_noise
-from tsmon.analysis.comparison.significance import mean
 from tsmon.analysis.level import is_batch_metric
 from tsmon.analysis.metrics import is_evaluation, is_loss
+from tsmon.analysis.statistics import fit_line
 from tsmon.model.run import Goal
 from tsmon.model.series import Series, per_series
 
@@ -32,7 +32,7 @@ class Widths(NamedTuple):
     distance: float  # the logarithm of the planned steps over the steps so far
 
 
-# Chosen by `python -m bench.forecast --tune`.
+# Chosen by `python -m bench.sweeps.forecast --tune`.
 WIDTHS = Widths(change=0.5, noise=1.0, distance=0.17)
 
 
@@ -86,7 +86,7 @@ def final_range(
         return None
     start = min(bisect_right(trend.steps, _RECENT * trend.steps[-1]), len(errors) - _FEWEST_POINTS)
     xs, ys = [math.log(step) for step in trend.steps[start:]], [math.log(error) for error in errors[start:]]
-    slope, scatter = _fit(xs, ys)
+    slope, scatter = fit_line(xs, ys)
     distance = max(math.log(max_steps) - xs[-1], 0.0)
     change = _SHRINK * slope * distance
     noise = max(scatter, trend.noise / errors[-1])
@@ -111,11 +111,3 @@ def best_case(trend: Trend, sign: int, max_steps: int) -> float:
     pace = max(0.0, *((height - heights[-1]) / (steps[-1] - step) for step, height in earlier))
     reach = min(heights) - pace * max(max_steps - steps[-1], 0)
     return (math.exp(reach) if by_ratio else reach) - _LUCK * trend.noise
-
-
-def _fit(xs: list[float], ys: list[float]) -> tuple[float, float]:
-    """The slope of the least squares line, and the standard deviation about it."""
-    middle_x, middle_y = mean(xs), mean(ys)
-    points = [(x - middle_x, y - middle_y) for x, y in zip(xs, ys, strict=True)]
-    slope = sum(x * y for x, y in points) / (sum(x * x for x, _ in points) or math.inf)
-    return slope, math.hypot(*(y - slope * x for x, y in points)) / math.sqrt(len(points) - 2)

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from tsmon.analysis.comparison.result import Group, RankedRun
-from tsmon.analysis.comparison.significance import mean, sd
 from tsmon.analysis.comparison.sweep.setup import Setup
+from tsmon.analysis.statistics import mean, sd
 from tsmon.model.run import Run
 
 # An error that says nothing of the configuration: the node failed, or a file is damaged.

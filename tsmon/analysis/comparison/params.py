@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from tsmon.model.params import BOOKKEEPING, Param
+from tsmon.model.params import BOOKKEEPING, Param, in_force
 
 _ADAPTER, _MODEL = "adapter.peft_type", "model.model_type"
 
@@ -25,7 +25,10 @@ def has_no_adapter(run: Configured) -> bool:
 
 
 def differing_params(runs: Sequence[Configured]) -> dict[str, dict[str, Param]]:
-    """Values by key and run path. One that a run does not record is None, and is no difference."""
+    """Values by key and run path. One that a run does not record is None, and is no difference.
+
+    One that another parameter overrides is None too.
+    """
     return split_params(runs)[0]
 
 
@@ -35,7 +38,7 @@ def split_params(runs: Sequence[Configured]) -> tuple[dict[str, dict[str, Param]
     shared: set[str] = set()
     differing: set[str] = set()
     for run in runs:
-        for key, value in run.params.items():
+        for key, value in in_force(run.params).items():
             if key not in seen:
                 seen[key] = value
             elif value == seen[key]:
@@ -45,5 +48,9 @@ def split_params(runs: Sequence[Configured]) -> tuple[dict[str, dict[str, Param]
     if _ADAPTER in seen and any(map(has_no_adapter, runs)):
         differing.add(_ADAPTER)
     keys = [key for key in seen if key in differing and key not in BOOKKEEPING]
-    table = {key: {run.path: run.params.get(key) for run in runs} for key in keys}
+    table: dict[str, dict[str, Param]] = {key: {} for key in keys}
+    for run in runs:
+        params = in_force(run.params)
+        for key in keys:
+            table[key][run.path] = params.get(key)
     return table, len(shared - differing - BOOKKEEPING)

@@ -13,6 +13,7 @@ from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.outlook import hopeless, with_outlook
 from tsmon.analysis.comparison.result import Comparison, Excluded, Outcome, RankedRun
 from tsmon.analysis.comparison.scores import Rules, ranked_run
+from tsmon.analysis.comparison.sweep.repeats import Draw
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.comparison.verdict import Contest, entrants, judge, none_is_learning
 from tsmon.analysis.defaults import default_metric
@@ -90,7 +91,7 @@ def _ranked(
         ranking[0] = entries[entries.index(first)] = first._replace(
             outlook=first.outlook._replace(behind=False)
         )
-    groups = make_groups(setup, group_by, entries, rules.sign, result.ranked_by == "best")
+    groups = make_groups(setup, group_by, entries, rules.sign, rules.by_best)
     result = result._replace(ranking=tuple(ranking), groups=tuple(groups))
     by_path = {run.path: run for run in runs}
     if none_is_learning(ranking):
@@ -100,8 +101,16 @@ def _ranked(
         return result._replace(verdict=unlike)
     else:
         is_open = rules.training or any(run.state == "running" for run in field.reasons)
-        unit = "run" if group_by else "seed"
-        outcome, verdict = judge(Contest(entrants(ranking, groups), by_path, rules, unit, is_open))
+        draws = dict(zip(by_path, setup.draws, strict=True))
+        unit = "run" if group_by else _unit(setup.draws)
+        outcome, verdict = judge(Contest(entrants(ranking, groups), by_path, draws, rules, unit, is_open))
     leaders = groups[0].runs if groups else ranking[:1]
     warnings = warnings_about(ranking, leaders, by_path, result.params, rules)
     return result._replace(outcome=outcome, verdict=verdict, warnings=warnings)
+
+
+def _unit(draws: Sequence[Draw]) -> str:
+    """What to call the repeats."""
+    if len({draw.fold for draw in draws}) == 1:
+        return "seed"
+    return "fold" if len({draw.seed for draw in draws}) == 1 else "run"

@@ -11,12 +11,12 @@ from tsmon.analysis.best import extreme, invalid_from
 from tsmon.analysis.comparison.axes import SAME_POINT, position
 from tsmon.analysis.comparison.result import RankedRun
 from tsmon.analysis.level import level
+from tsmon.analysis.statistics import NORMAL_SD
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.series import Series, per_series
 
 NEARLY_ALL = 0.9  # of a budget: what a run does in the rest seldom changes its rank
 _NOISE_POINTS = 200
-_NORMAL_SD = 1.4826  # of a normal variable, in units of its median absolute deviation
 # Another seed moves a score by about this share, which no single curve can show.
 _SEED_NOISE = 0.005
 
@@ -31,6 +31,10 @@ class Rules(NamedTuple):
     training: bool
     common: float
     furthest: float  # the point that a run would have reached, had it not died
+
+    @property
+    def by_best(self) -> bool:
+        return not (self.by_level or self.training)
 
     @property
     def sign(self) -> int:
@@ -115,7 +119,7 @@ def _noise(values: list[float]) -> float:
     if not bends:
         return 0.0
     # With most rows alike, as a reward of 0 or 1 has them, the median says nothing.
-    noise = (bends[(len(bends) - 1) // 2] * _NORMAL_SD or sum(bends) / len(bends)) / math.sqrt(1.5)
+    noise = (bends[(len(bends) - 1) // 2] * NORMAL_SD or sum(bends) / len(bends)) / math.sqrt(1.5)
     # A smooth curve bends by its shape. Noise would show as turns against its direction.
     direction = math.copysign(1, values[-1] - values[0])
     turn = max(-change * direction for change in changes)

@@ -1,77 +1,116 @@
 """Whether a lead is more than luck.
 
-The best of several is tested against each of the others with a two-sided Student's t test. Testing
-two-sided is what pays for having picked the best, however many there are (Hung and Fithian, "Rank
+The best of several is tested against each of the others with two-sided Student's t tests. Testing
+two-sided makes up for having picked the best, however many there are (Hung and Fithian, "Rank
 verification for exponential families", arXiv 1610.03944).
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
-# Under 5%, to leave room for the second test in `beats`.
-ALPHA = 0.035
-_CRITICAL_Z = 2.108  # two-sided at ALPHA
-_ALPHA_WITHOUT_WORST = 0.01
+from tsmon.analysis.comparison.sweep.repeats import Draw
+from tsmon.analysis.statistics import mean, sd, spread, two_sided
+
+# A lead may pass any one of several tests, so they share the 5% of wrong wins between them.
+# `python -m bench.sweeps.verdicts` measures the total.
+_ALPHA = 0.035
+_ALPHA_PAIRED, _ALPHA_BESIDE_PAIRED = 0.02, 0.022
+_ALPHA_WITHOUT_WORST = 0.005
+_CRITICAL_Z = 2.108  # two-sided at _ALPHA
 _SMALLEST_GAP = 1e-3  # of the score. Repeats that agree more closely than this are hardly independent
 _FEWEST_TESTED = 4  # scores of both together; fewer are judged against the noise of their curves
 _NOISIER = 3  # times the leader's noise is the most that a rival is granted
-_MOST_FREEDOM = 200  # beyond it the t distribution hardly changes
 
 
-class Sample(NamedTuple):
-    """The scores of a configuration, lower being better, the best first."""
+class Scores(NamedTuple):
+    """Those of one configuration."""
 
-    scores: Sequence[float]
-    noise: float = 0.0  # the standard error of one score, for when repeats cannot tell it
-
-
-def mean(values: Sequence[float]) -> float:
-    return math.fsum([value / len(values) for value in values])
+    values: Sequence[float]  # lower is better, and the best is first
+    draws: Sequence[Draw]  # one for each value
+    noise: float  # the standard error of one value, for when repeats cannot tell it
+    discrete: bool  # they may be counts, as an accuracy is
 
 
-def spread(values: Sequence[float]) -> float:
-    """The root of the sum of squared deviations. No square is formed, so a diverged run cannot overflow."""
-    middle = mean(values) if min(values) < max(values) else values[0]
-    return math.hypot(*(value - middle for value in values))
-
-
-def sd(values: Sequence[float]) -> float | None:
-    return spread(values) / math.sqrt(len(values) - 1) if len(values) > 1 else None
-
-
-def beats(leader: Sample, rival: Sample) -> bool:
+def beats(leader: Scores, rival: Scores) -> bool:
     """Whether the leader is better beyond doubt."""
-    ahead, behind = leader.scores, rival.scores
-    if mean(behind) - mean(ahead) <= _SMALLEST_GAP * abs(mean(ahead)):
+    if not (both := on_same_folds(leader, rival)):
         return False
+    leader, rival = both
+    gaps, least = paired_gaps(leader, rival), _SMALLEST_GAP * abs(mean(leader.values))
+    if mean(rival.values) - mean(leader.values) <= least or (gaps and mean(gaps) <= least):
+        return False
+    if len(gaps) < 2:
+        return beats_unpaired(leader, rival, _ALPHA)
+    return beats_unpaired(leader, rival) or _paired_p(gaps, leader, rival) < _ALPHA_PAIRED
+
+
+def beats_unpaired(leader: Scores, rival: Scores, alpha: float = _ALPHA_BESIDE_PAIRED) -> bool:
+    """Whether the lead stands out from the scatter of the scores, whichever seeds they had."""
+    ahead, behind = leader.values, rival.values
     if len(ahead) + len(behind) < _FEWEST_TESTED or not (spread(ahead) or spread(behind)):
         return mean(behind) - mean(ahead) > noise_margin(leader, rival)
     # One diverged seed widens the rival's spread more than the gap, and would shield it for being worse.
-    return _p_value(ahead, behind) < ALPHA or any(
-        _p_value(ahead, behind[:kept]) < _ALPHA_WITHOUT_WORST
+    return _unpaired_p(ahead, behind) < alpha or any(
+        _unpaired_p(ahead, behind[:kept]) < _ALPHA_WITHOUT_WORST
         for kept in {1, len(behind) // 2, len(behind) - 1} - {0, len(behind)}
     )
 
 
-def noise_margin(leader: Sample, rival: Sample) -> float:
+def on_same_folds(leader: Scores, rival: Scores) -> tuple[Scores, Scores] | None:
+    """Both without the folds that the other lacks, as each fold is other data. None if they share none."""
+    own, other = ({draw.fold for draw in side.draws} for side in (leader, rival))
+    if own == other or () in own | other:
+        return leader, rival
+    if own.isdisjoint(other):
+        return None
+
+    def narrowed(side: Scores) -> Scores:
+        kept = [index for index, draw in enumerate(side.draws) if draw.fold in own & other]
+        return side._replace(values=[side.values[i] for i in kept], draws=[side.draws[i] for i in kept])
+
+    return narrowed(leader), narrowed(rival)
+
+
+def paired_gaps(leader: Scores, rival: Scores) -> list[float]:
+    """By how much the rival trails on each seed that both have; with several folds, on each fold."""
+    own, other = _by_draw(leader), _by_draw(rival)
+    shared = [draw for draw in own if draw in other]
+    by_fold = len({draw.fold for draw in shared}) > 1
+    gaps: dict[Hashable, list[float]] = defaultdict(list)
+    for draw in shared:
+        gaps[draw.fold if by_fold else draw].append(other[draw] - own[draw])
+    means = [sum(its) / len(its) for its in gaps.values()]
+    return means if all(map(math.isfinite, means)) else []
+
+
+def _by_draw(side: Scores) -> dict[Draw, float]:
+    """A seed that occurs twice in a group has no one partner."""
+    uses = Counter(side.draws)
+    pairs = zip(side.draws, side.values, strict=True)
+    return {draw: value for draw, value in pairs if any(draw) and uses[draw] == 1}
+
+
+def noise_margin(leader: Scores, rival: Scores) -> float:
     """The largest gap that noise explains, where there are too few scores for a test."""
-    ahead, behind = leader.scores, rival.scores
+    ahead, behind = leader.values, rival.values
     own = max(leader.noise, sd(ahead) or 0)
     # The swings of a run that has diverged are no reason to think that it could have won.
     other = min(max(rival.noise, sd(behind) or sd(ahead) or 0), _NOISIER * own)
     return _CRITICAL_Z * math.hypot(own / math.sqrt(len(ahead)), other / math.sqrt(len(behind)))
 
 
-def is_close(leader: Sample, rival: Sample) -> bool:
+def is_close(leader: Scores, rival: Scores) -> bool:
     """Whether the rival would be within two standard errors, were it as steady as the leader."""
-    error = (sd(leader.scores) or math.inf) * math.sqrt(1 / len(leader.scores) + 1 / len(rival.scores))
-    return mean(rival.scores) - mean(leader.scores) <= 2 * error
+    error = (sd(leader.values) or math.inf) * math.sqrt(1 / len(leader.values) + 1 / len(rival.values))
+    return mean(rival.values) - mean(leader.values) <= 2 * error
 
 
-def _p_value(ahead: Sequence[float], behind: Sequence[float]) -> float:
+def _unpaired_p(ahead: Sequence[float], behind: Sequence[float]) -> float:
     freedom, gap = len(ahead) + len(behind) - 2, mean(behind) - mean(ahead)
     pooled = math.hypot(spread(ahead), spread(behind))
     if not (freedom and pooled and gap > 0):
@@ -79,14 +118,10 @@ def _p_value(ahead: Sequence[float], behind: Sequence[float]) -> float:
     return two_sided(gap / pooled * math.sqrt(freedom / (1 / len(ahead) + 1 / len(behind))), freedom)
 
 
-def two_sided(t: float, freedom: int) -> float:
-    """The chance that Student's t lies further from 0, by its finite series for whole degrees of freedom."""
-    freedom = min(freedom, _MOST_FREEDOM)
-    angle, odd = math.atan(abs(t) / math.sqrt(freedom)), freedom % 2
-    cosine = math.cos(angle)
-    total, term = 0.0, cosine if odd else 1.0
-    for power in range(odd, freedom - 1, 2):
-        total += term
-        term *= cosine * cosine * (power + 1) / (power + 2)
-    inside = (angle + math.sin(angle) * total) * 2 / math.pi if odd else math.sin(angle) * total
-    return max(1 - inside, 0.0)
+def _paired_p(gaps: Sequence[float], leader: Scores, rival: Scores) -> float:
+    # Gaps can be equal by rounding, which must not pass for certainty: scores are printed to four digits,
+    # and an accuracy moves in whole samples.
+    scatter = max(sd(gaps) or 0, 1e-4 * abs(mean(leader.values)))
+    if leader.discrete and math.isclose(min(gaps), max(gaps), rel_tol=0.02):
+        scatter = max(scatter, min(b - a for a, b in pairwise(sorted({*leader.values, *rival.values}))) / 2)
+    return two_sided(mean(gaps) / scatter * math.sqrt(len(gaps)), len(gaps) - 1) if scatter else 1.0

@@ -4,17 +4,30 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.axes import point_label
 from tsmon.analysis.comparison.caveats import unequal_budget
+from tsmon.analysis.comparison.groups import counted
 from tsmon.analysis.comparison.result import Comparison, Group, Outcome, RankedRun
 from tsmon.analysis.comparison.scores import Rules, score_noise
-from tsmon.analysis.comparison.significance import Sample, beats, is_close, noise_margin
+from tsmon.analysis.comparison.significance import (
+    Scores,
+    beats,
+    beats_unpaired,
+    is_close,
+    noise_margin,
+    on_same_folds,
+    paired_gaps,
+)
+from tsmon.analysis.comparison.sweep.repeats import Draw
+from tsmon.analysis.metrics import is_loss
+from tsmon.analysis.statistics import mean, sd
 from tsmon.model.run import Run
 from tsmon.text import count, figure
 
-_MOST_TESTED = 60  # rivals. Those further down a longer ranking are taken as beaten
+_MOST_CONTENDERS = 60  # testing stops once so many rivals are unbeaten
 _NAMED = 3
 _WIDE_GAP = 0.1  # of the score; calling this much close needs a reason
 
@@ -28,19 +41,20 @@ class Entrant(NamedTuple):
 
 
 class Contest(NamedTuple):
-    entrants: Sequence[Entrant]  # the best first; of a long ranking, only the head
+    entrants: Sequence[Entrant]  # the best first
     runs: Mapping[str, Run]  # by path
+    draws: Mapping[str, Draw]  # by path
     rules: Rules
-    unit: str  # what a group's runs are called: "seed", or "run" when they are no repeats
+    unit: str  # what a group's runs are called: "seed", "fold", or "run" when they are neither
     open: bool  # more results are to come
 
 
 def entrants(ranking: Sequence[RankedRun], groups: Sequence[Group]) -> list[Entrant]:
     if groups:
-        return [Entrant(group.name, group.name, group) for group in groups[: _MOST_TESTED + 1]]
+        return [Entrant(group.name, group.name, group) for group in groups]
     return [
         Entrant(one.name, one.label, Group(one.name, (one,), _alone(one.score), one.score, None, 0))
-        for one in ranking[: _MOST_TESTED + 1]
+        for one in ranking
     ]
 
 
@@ -63,18 +77,20 @@ def judge(contest: Contest) -> tuple[Outcome, str]:
 
     sample = _sampler(contest)
     first = sample(leader)
-    unbeaten = [(one, its) for one in scored[1:] if not beats(first, its := sample(one))]
+    rivals = zip(scored[1:], map(sample, scored[1:]), strict=True)
+    unbeaten = list(islice(((one, its) for one, its in rivals if not beats(first, its)), _MOST_CONTENDERS))
     if not unbeaten:
         pair = scored[:2]
         figures = " against ".join(_figures(pair)) + ", and no other has a usable value" * (len(pair) == 1)
         verb = "leads" if contest.open else "wins"
         message = f"{leader.label} {verb} {basis}: {figures}, {_evidence(pair, contest.unit)}"
+        message += _in_pairs(first, sample(pair[-1]))
         return Outcome("leads" if contest.open else "wins", leader.name), message + _budget(pair, contest)
 
     close = [leader, *([one for one, its in unbeaten if is_close(first, its)] or [unbeaten[0][0]])]
     named = close[:_NAMED]
     names = _series([one.label for one in named] + [f"{len(close) - _NAMED} more"] * (len(close) > _NAMED))
-    if len(close) > _MOST_TESTED:
+    if len(close) > _MOST_CONTENDERS:
         names = _series([*(one.label for one in named), "many more"])
     message = f"too close to call between {names} {basis}: {_series(_figures(named))}"
     message += f", {_evidence(named, contest.unit)}"
@@ -86,18 +102,36 @@ def judge(contest: Contest) -> tuple[Outcome, str]:
     return outcome, message + _budget(named, contest)
 
 
-def _why_close(leader: Sample, rival: Sample) -> str:
-    (best, *repeats), (other, *more) = leader.scores, rival.scores
+def _in_pairs(leader: Scores, rival: Scores) -> str:
+    """A clause for a win that the means and their scatter alone would not show."""
+    gaps = paired_gaps(leader, rival)
+    if len(gaps) < 2 or not mean(gaps) or beats_unpaired(leader, rival):
+        return ""
+    return f"; better by {plus_minus(mean(gaps), sd(gaps))} in {count(len(gaps), 'pair')}"
+
+
+def _why_close(leader: Scores, rival: Scores) -> str:
+    both = on_same_folds(leader, rival)
+    if both != (leader, rival):
+        return "; only the folds that both have count" if both else "; they were evaluated on different folds"
+    (best, *repeats), (other, *more) = leader.values, rival.values
     if repeats or more or other - best <= _WIDE_GAP * abs(best):
         return ""
     return f"; their curves are so noisy that a gap of {figure(noise_margin(leader, rival), 2)} could be luck"
 
 
-def _sampler(contest: Contest) -> Callable[[Entrant], Sample]:
-    def sample(entrant: Entrant) -> Sample:
-        group, rules = entrant.group, contest.rules
-        noise = score_noise(contest.runs[group.runs[0].path], group.scores[0], rules)
-        return Sample([score * rules.sign for score in group.scores], noise)
+def _sampler(contest: Contest) -> Callable[[Entrant], Scores]:
+    rules, groups = contest.rules, [one.group for one in contest.entrants]
+    # What another seed does to a configuration with repeats, it may do to one without.
+    scatters = sorted(group.sd for group in groups if group.sd is not None and not group.sick)
+    seed_noise = scatters[(len(scatters) - 1) // 2] if scatters else 0.0
+
+    def sample(entrant: Entrant) -> Scores:
+        group = entrant.group
+        paths = [one.path for one in counted(group.runs, rules.by_best) if one.score is not None]
+        noise = max(score_noise(contest.runs[paths[0]], group.scores[0], rules), seed_noise)
+        draws = [contest.draws[path] for path in paths]
+        return Scores([score * rules.sign for score in group.scores], draws, noise, not is_loss(rules.metric))
 
     return sample
 
@@ -118,7 +152,11 @@ def _evidence(shown: Sequence[Entrant], unit: str) -> str:
     each = " each" * (len(sizes) > 1)
     if len(set(sizes)) > 1:
         return f"{_series(list(map(str, sizes)))} {unit}s"
-    return f"one seed{each}" if sizes[0] == 1 else f"{count(sizes[0], unit)}{each}"
+    return (
+        f"one {'fold' if unit == 'fold' else 'seed'}{each}"
+        if sizes[0] == 1
+        else f"{count(sizes[0], unit)}{each}"
+    )
 
 
 def _budget(shown: Sequence[Entrant], contest: Contest) -> str:

@@ -6,16 +6,16 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.axes import point_label
-from tsmon.analysis.comparison.effects import Effect, effects
+from tsmon.analysis.comparison.effects import Effect, confounding, effects
 from tsmon.analysis.comparison.outlook import behind, stop_advice
 from tsmon.analysis.comparison.result import Comparison, Outlook, RankedRun
 from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
 from tsmon.cli.output.table import Cell
 from tsmon.model.job import Job
-from tsmon.model.params import format_param
+from tsmon.model.params import format_setting
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.text import cells_of, count, duration, figure
+from tsmon.text import cells_of, count, duration, figure, listing
 
 _UNKNOWN = "?"  # a parameter that the run's files do not record
 _MOST_EFFECTS = 6
@@ -47,12 +47,13 @@ def headline(result: Comparison) -> str:
 def sections(result: Comparison, snapshot: Snapshot) -> list[Section]:
     """What follows the verdict, the most useful first. None is empty."""
     runs = {run.path: run for run in snapshot.runs}
+    varied = effects(result, snapshot.runs)
     found = [
         Section("Warnings", [[f"warning: {warning}" for warning in result.warnings]]),
         Section("Groups", [_groups(result)]),
         Section("What to stop", _stoppable(result, snapshot.jobs)),
         Section("Ranking", [_ranking(result, runs), _about_names(result)]),
-        Section("What matters", [_effects(effects(result, snapshot.runs))]),
+        Section("What matters", [_effects(varied), confounding(varied)]),
         Section("Parameters that differ", _parameters(result, runs)),
     ]
     kept = [Section(title, list(filter(_has_content, blocks))) for title, blocks in found]
@@ -156,7 +157,8 @@ def _effects(found: Sequence[Effect]) -> Table:
         tried = f"{len(effect.settings)} values" + (f", {first} to {last}" if effect.numeric else "")
         best = effect.best.label + (f", the {effect.edge} tried" if effect.edge else "")
         share = "" if effect.share is None else f"{effect.share:.0%}"
-        rows.append((effect.key, share, Cell(best, "warning" if effect.edge else ""), tried))
+        key = effect.key + (f" (with {listing(effect.confounded_with, 1)})" if effect.confounded_with else "")
+        rows.append((key, share, Cell(best, "warning" if effect.edge else ""), tried))
     if rest := found[_MOST_EFFECTS:]:
         rows.append((f"and {len(rest)} more", "", Cell(""), ""))
     # With one run for each value, the ranking has said it all, unless the best is at an edge.
@@ -175,7 +177,7 @@ def _parameters(result: Comparison, runs: Mapping[str, Run]) -> list[Block]:
     labels |= {one.path: one.label for one in result.excluded}
     listed = [runs[path] for path in labels if path in next(iter(result.params.values()))]
     by_key = [["parameter", *(labels[one.path] for one in listed)]] + [
-        [key, *(format_param(one.params[key]) if key in one.params else _UNKNOWN for one in listed)]
+        [key, *(format_setting(one.params, key) if key in one.params else _UNKNOWN for one in listed)]
         for key in result.params
     ]
     by_run = [["run", *result.params], *map(list, list(zip(*by_key, strict=True))[1:])]

@@ -59,5 +59,6 @@ def _effect(effect: Effect) -> dict[str, object]:
         "share": effect.share,
         "best": effect.best.value,
         "edge": effect.edge,
+        "confounded_with": effect.confounded_with,
         "values": values,
     }

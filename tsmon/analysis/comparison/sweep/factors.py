@@ -49,6 +49,7 @@ class Factor(NamedTuple):
     key: str
     values: Sequence[Value | None]  # one for each run; None where unknown
     recorded: bool
+    twins: tuple[Factor, ...] = ()  # others that divide the runs in just the same way
 
 
 def is_seed(key: str) -> bool:
@@ -160,7 +161,7 @@ def _named_value(token: Token) -> Value:
 
 
 def distinct(recorded: Iterable[Factor], named: Iterable[Factor]) -> list[Factor]:
-    """The factors that vary, without those that only restate another."""
+    """The factors that vary, without those that only restate another, and with twins as one."""
     ordered = sorted(recorded, key=lambda one: _USUAL.index(one.key) if one.key in _USUAL else len(_USUAL))
     for base in [one for one in ordered if one.key.endswith("name_or_path")]:
         ordered = [one for one in ordered if one is base or not _comes_with(one, base)]
@@ -171,18 +172,23 @@ def distinct(recorded: Iterable[Factor], named: Iterable[Factor]) -> list[Factor
             extra.append(factor)
         else:
             ordered[place] = _completed(ordered[place], factor)
-    kept, splits = [], set()
+    kept: dict[Hashable, Factor] = {}
     for factor in (*ordered, *extra):
         order: dict[Value | None, int] = {}
         split = tuple(order.setdefault(value, len(order)) for value in factor.values)
-        # In a random search every number is tried once, so all split the runs alike and yet are unrelated.
-        drawn = len(order) * 2 > len(split) > 4 and all(
-            one is None or one.number is not None for one in order
-        )
-        if len(order.keys() - {None}) > 1 and (drawn or split not in splits):
-            kept.append(factor)
-            splits.add(split)
-    return kept
+        if len(order.keys() - {None}) > 1:
+            # In a random search every number is tried once, so all split the runs alike, yet are unrelated.
+            place = len(kept) if is_drawn(factor.values) else split
+            first = kept.setdefault(place, factor)
+            if first is not factor:
+                kept[place] = first._replace(twins=(*first.twins, factor))
+    return list(kept.values())
+
+
+def is_drawn(values: Sequence[Value | None]) -> bool:
+    """Whether most runs have a number of their own, as in a random search."""
+    tried = set(values)
+    return len(tried) * 2 > len(values) > 4 and all(one is None or one.number is not None for one in tried)
 
 
 def _comes_with(factor: Factor, base: Factor) -> bool:

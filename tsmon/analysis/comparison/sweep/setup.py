@@ -22,7 +22,7 @@ from tsmon.analysis.comparison.sweep.factors import (
 )
 from tsmon.analysis.comparison.sweep.names import parse, without_shared
 from tsmon.analysis.comparison.sweep.repeats import Draw, Repeats, Settings, find_repeats
-from tsmon.model.params import Param
+from tsmon.model.params import Param, overridden
 from tsmon.model.run import Run
 
 _LONGEST_NAME = 60  # characters; a group whose parameters take more is named as its runs are
@@ -110,12 +110,13 @@ class Setup:
 
     @cached_property
     def _params(self) -> list[Mapping[str, Param]]:
-        """With the lack of an adapter as a value, where that is known."""
-        adapted = "adapter.peft_type" in self.params[0]
-        return [
-            {**one.params, "adapter.peft_type": None} if adapted and has_no_adapter(one) else one.params
-            for one in self.members
-        ]
+        """Those in force, with the lack of an adapter as a value where that is known."""
+        differing, found = self.params[0], []
+        for member in self.members:
+            unused = [key for key in overridden(member.params) if key in differing]
+            unused += ["adapter.peft_type"] * ("adapter.peft_type" in differing and has_no_adapter(member))
+            found.append({**member.params, **dict.fromkeys(unused)} if unused else member.params)
+        return found
 
     @cached_property
     def _named(self) -> list[Factor]:
@@ -140,7 +141,7 @@ class Setup:
     @cached_property
     def _repeats(self) -> Repeats:
         setting_keys = self._setting_keys
-        drawn_keys = [list(filter(is_drawn, self.params[0])) for is_drawn in (is_seed, is_fold)]
+        drawn_keys = [list(filter(test, self.params[0])) for test in (is_seed, is_fold)]
         settings: list[Settings] = []
         draws = []
         for params in self._params:

@@ -69,8 +69,10 @@ def _table(selection: Selection, keys: Sequence[str], width: int) -> list[Line]:
     page = runs.index(selection.run) // across if selection.run in runs else 0
     shown = [runs[index] for index in Extent(len(runs), across).in_view(page * across)]
 
+    values = selection.comparison.params
+
     def value(run: Run, key: str) -> Line:
-        same = run is not baseline and run.params.get(key) == baseline.params.get(key)
+        same = run is not baseline and values[key].get(run.path) == values[key].get(baseline.path)
         return tuple(piece._replace(dim=piece.dim or same) for piece in labels.param(run, key))
 
     def row(label: Line, cells: Sequence[Line]) -> Line:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from tsmon.analysis.comparison.effects import Effect
 from tsmon.charts.scatter import Point, scatter
 from tsmon.charts.spec import Line
+from tsmon.text import listing
 from tsmon.ui.panes.comparing.overlay import VERDICT, verdict_height
 from tsmon.ui.panes.pane import Extent, Pane, Placement, View, Viewport, stacked
 from tsmon.ui.selection import Selection
-from tsmon.views.lines import YELLOW, Block, Zone, beside, dim, gap, message, spread, text
+from tsmon.views.lines import YELLOW, Block, Zone, beside, dim, gap, message, spread, text, wrap
 
 _TILE = (38, 9)  # the least that shows error bars, with a title and ticks
 _TALLEST = 40
@@ -64,9 +65,12 @@ def _tile(selection: Selection, effect: Effect, width: int, height: int) -> Bloc
         )
         for setting in effect.settings
     ]
-    inputs = (points, width, max(height - 2, 1), effect.log, selection.capabilities.ascii)
+    head = [spread(text(effect.key, bold=True), share, width), best]
+    if effect.confounded_with:
+        head += wrap(text(f"cannot be told from {listing(effect.confounded_with, 2)}", YELLOW), width, most=2)
+    inputs = (points, width, max(height - len(head), 1), effect.log, selection.capabilities.ascii)
     chart = selection.memo(("scatter", effect.key), inputs, lambda: scatter(*inputs))
-    return Block([gap(1) + spread(text(effect.key, bold=True), share, width), gap(1) + best, *chart])
+    return Block([*(gap(1) + line for line in head), *chart])
 
 
 EFFECTS = Pane(_draw, _extent)
