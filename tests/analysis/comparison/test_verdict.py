@@ -33,8 +33,9 @@ def test_a_clear_lead_wins_and_a_narrow_one_does_not():
 
 
 def test_equal_configurations_seldom_have_a_winner_and_unequal_ones_mostly_do():
-    assert win_rate(2, 3, 0, "normal", 600) <= 0.05
-    assert win_rate(5, 4, 5, "normal", 50) >= 0.9
+    assert win_rate(2, 3, 0, "shared seeds, no seed effect", 600) <= 0.05
+    assert win_rate(5, 4, 5, "own seeds", 30) >= 0.9
+    assert win_rate(2, 4, 5, "shared seeds, seed effect 5", 30) >= 0.8
 
 
 def test_a_diverged_seed_does_not_shield_a_loser():

@@ -78,9 +78,9 @@ class _Logged(NamedTuple):
 def why_incomparable(runs: Sequence[Run], metric: str) -> str | None:
     """A sentence that says why these runs cannot be ranked on the metric, or None if they can.
 
-    Runs that have not logged the metric are ignored.
+    Runs that have not logged the metric, or were overwritten, are ignored.
     """
-    runs = [run for run in runs if metric in run.metrics]
+    runs = [run for run in runs if metric in run.metrics and not run.overwritten]
     if len(runs) < 2 or not is_score(metric):
         return None
     setup = setup_of(runs)

@@ -69,6 +69,8 @@ def _span(run: Run, metric: str, axis: Axis) -> Span | str:
     series = run.metrics.get(metric)
     if not series:
         return "could not be read" if run.state == "unreadable" else f"has not logged {metric}"
+    if run.overwritten:
+        return "seems to have been overwritten by a later training; only its log is left"
     if axis != "step" and not run.axes.get(axis):
         return f"has no {axis} axis"
     return Span(run, run.state, position(run, axis, series.steps[0]), position(run, axis, series.steps[-1]))

@@ -103,7 +103,8 @@ def _ranked(
         is_open = rules.training or any(run.state == "running" for run in field.reasons)
         draws = dict(zip(by_path, setup.draws, strict=True))
         unit = "run" if group_by else _unit(setup.draws)
-        outcome, verdict = judge(Contest(entrants(ranking, groups), by_path, draws, rules, unit, is_open))
+        contest = Contest(entrants(ranking, groups, rules.sign), by_path, draws, rules, unit, is_open)
+        outcome, verdict = judge(contest)
     leaders = groups[0].runs if groups else ranking[:1]
     warnings = warnings_about(ranking, leaders, by_path, result.params, rules)
     return result._replace(outcome=outcome, verdict=verdict, warnings=warnings)

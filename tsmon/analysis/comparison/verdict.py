@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import islice
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.axes import point_label
@@ -27,7 +26,7 @@ from tsmon.analysis.statistics import mean, sd
 from tsmon.model.run import Run
 from tsmon.text import count, figure
 
-_MOST_CONTENDERS = 60  # testing stops once so many rivals are unbeaten
+_MOST_TESTED = 60  # rivals; and beyond them, those that have a run as good as one of the leader's
 _NAMED = 3
 _WIDE_GAP = 0.1  # of the score; calling this much close needs a reason
 
@@ -41,7 +40,7 @@ class Entrant(NamedTuple):
 
 
 class Contest(NamedTuple):
-    entrants: Sequence[Entrant]  # the best first
+    entrants: Sequence[Entrant]  # the best first; of a long ranking, only those that could win
     runs: Mapping[str, Run]  # by path
     draws: Mapping[str, Draw]  # by path
     rules: Rules
@@ -49,12 +48,14 @@ class Contest(NamedTuple):
     open: bool  # more results are to come
 
 
-def entrants(ranking: Sequence[RankedRun], groups: Sequence[Group]) -> list[Entrant]:
+def entrants(ranking: Sequence[RankedRun], groups: Sequence[Group], sign: int) -> list[Entrant]:
     if groups:
-        return [Entrant(group.name, group.name, group) for group in groups]
+        worst = max((score * sign for score in groups[0].scores), default=-math.inf)
+        far = [one for one in groups[_MOST_TESTED + 1 :] if one.scores and one.scores[0] * sign <= worst]
+        return [Entrant(one.name, one.name, one) for one in (*groups[: _MOST_TESTED + 1], *far)]
     return [
         Entrant(one.name, one.label, Group(one.name, (one,), _alone(one.score), one.score, None, 0))
-        for one in ranking
+        for one in ranking[: _MOST_TESTED + 1]
     ]
 
 
@@ -77,8 +78,7 @@ def judge(contest: Contest) -> tuple[Outcome, str]:
 
     sample = _sampler(contest)
     first = sample(leader)
-    rivals = zip(scored[1:], map(sample, scored[1:]), strict=True)
-    unbeaten = list(islice(((one, its) for one, its in rivals if not beats(first, its)), _MOST_CONTENDERS))
+    unbeaten = [(one, its) for one in scored[1:] if not beats(first, its := sample(one))]
     if not unbeaten:
         pair = scored[:2]
         figures = " against ".join(_figures(pair)) + ", and no other has a usable value" * (len(pair) == 1)
@@ -90,7 +90,7 @@ def judge(contest: Contest) -> tuple[Outcome, str]:
     close = [leader, *([one for one, its in unbeaten if is_close(first, its)] or [unbeaten[0][0]])]
     named = close[:_NAMED]
     names = _series([one.label for one in named] + [f"{len(close) - _NAMED} more"] * (len(close) > _NAMED))
-    if len(close) > _MOST_CONTENDERS:
+    if len(close) > _MOST_TESTED:
         names = _series([*(one.label for one in named), "many more"])
     message = f"too close to call between {names} {basis}: {_series(_figures(named))}"
     message += f", {_evidence(named, contest.unit)}"
@@ -137,8 +137,8 @@ def _sampler(contest: Contest) -> Callable[[Entrant], Scores]:
 
 
 def none_is_learning(ranking: Sequence[RankedRun]) -> bool:
-    kinds = [{finding.kind for finding in one.findings} for one in ranking if one.score is not None]
-    return len(kinds) > 1 and all("not_learning" in its for its in kinds)
+    scored = [entry for entry in ranking if entry.score is not None]
+    return len(scored) > 1 and all(any(f.kind == "not_learning" for f in one.findings) for one in scored)
 
 
 def _basis(rules: Rules) -> str:
@@ -152,11 +152,9 @@ def _evidence(shown: Sequence[Entrant], unit: str) -> str:
     each = " each" * (len(sizes) > 1)
     if len(set(sizes)) > 1:
         return f"{_series(list(map(str, sizes)))} {unit}s"
-    return (
-        f"one {'fold' if unit == 'fold' else 'seed'}{each}"
-        if sizes[0] == 1
-        else f"{count(sizes[0], unit)}{each}"
-    )
+    if sizes[0] > 1:
+        return count(sizes[0], unit) + each
+    return f"one {'fold' if unit == 'fold' else 'seed'}{each}"
 
 
 def _budget(shown: Sequence[Entrant], contest: Contest) -> str:

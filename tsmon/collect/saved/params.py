@@ -13,7 +13,7 @@ from itertools import islice
 
 from tsmon.formats.json_text import loads
 from tsmon.formats.rows import BadFile
-from tsmon.formats.secrets import HIDDEN, hide_credentials, is_secret_name
+from tsmon.formats.secrets import HIDDEN, hide_credentials, is_secret_item, is_secret_name
 from tsmon.model.params import Param
 
 MAX_PARAMS = 2000  # of one file; ms-swift writes the most, about 350
@@ -128,9 +128,7 @@ class _Cleaner:
             for index, item in enumerate(value):
                 if index == MAX_ITEMS or not self._visit():
                     return [*items, f"… {len(value) - index} more"]
-                items.append(
-                    HIDDEN if index and _asks_secret(value[index - 1]) else self._value(item, depth + 1)
-                )
+                items.append(HIDDEN if is_secret_item(value, index) else self._value(item, depth + 1))
             return items
         return "…"
 
@@ -144,13 +142,6 @@ def _in_order(value: object) -> object:
     if isinstance(value, list) and all(isinstance(item, str) for item in value):
         return sorted(value)
     return value
-
-
-def _asks_secret(item: object) -> bool:
-    """Whether the next item of a list is a secret, as in a command line or a (name, value) pair."""
-    if not isinstance(item, str) or len(item) > MAX_TEXT or "=" in item:
-        return False
-    return item.lower() not in ("key", "token") and is_secret_name(item)  # "key" is a module of BERT
 
 
 def _text(text: str) -> str:

@@ -178,10 +178,10 @@ def distinct(recorded: Iterable[Factor], named: Iterable[Factor]) -> list[Factor
         split = tuple(order.setdefault(value, len(order)) for value in factor.values)
         if len(order.keys() - {None}) > 1:
             # In a random search every number is tried once, so all split the runs alike, yet are unrelated.
-            place = len(kept) if is_drawn(factor.values) else split
-            first = kept.setdefault(place, factor)
+            slot = len(kept) if is_drawn(factor.values) else split
+            first = kept.setdefault(slot, factor)
             if first is not factor:
-                kept[place] = first._replace(twins=(*first.twins, factor))
+                kept[slot] = first._replace(twins=(*first.twins, factor))
     return list(kept.values())
 
 
