@@ -7,7 +7,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from tsmon.formats.log_formats import SNIFF_BYTES, LogFormat, format_by_content, format_by_name
+from tsmon.formats.log_formats import (
+    SNIFF_BYTES,
+    LogFormat,
+    format_by_content,
+    format_by_name,
+    neighbour_folders,
+)
 from tsmon.model.params import Param
 from tsmon.sources.base import Source, Span
 from tsmon.sources.listing import FileStat, checkpoint_owner, is_checkpoint, role
@@ -23,7 +29,7 @@ class Layout:
         self.typed = typed
         self._several = several
         self._directories: dict[str, str] = {}  # PATHs as typed, by absolute path
-        self._parents: set[str] = set()  # of those
+        self._beside: set[str] = set()  # the folders next to those, where their logs may lie
         self._files: dict[str, str] = {}  # the same, for PATHs that are files
         self._run_by_file: dict[str, str] = {}  # the run of each file that is not a log
         self.followed: dict[str, str | None] = {}  # found through a job, each with its run if that is known
@@ -71,7 +77,7 @@ class Layout:
         names = [*self.typed.items(), *((path, "") for path in self.followed)]
         given = [(self.roots[name], typed) for name, typed in reversed(names) if name in self.roots]
         self._directories = {root.path: typed for root, typed in given if root.kind == "directory"}
-        self._parents = set(map(os.path.dirname, self._directories))
+        self._beside = {folder for path in self._directories for folder in neighbour_folders(path)}
         self._files = {root.path: typed for root, typed in given if root.kind == "file"}
 
     def _remove(self, path: str, run: str) -> None:
@@ -89,7 +95,10 @@ class Layout:
 
     def is_neighbour(self, log: str) -> bool:
         """Whether a log is known only for lying beside a run that is a PATH."""
-        return os.path.dirname(log) in self._parents and log not in self.roots and not self.is_given(log)
+        folder = os.path.dirname(log)
+        return (
+            folder in self._beside and self.roots.keys().isdisjoint((log, folder)) and not self.is_given(log)
+        )
 
     def wandb_project(self, log: str) -> str | None:
         """For a W&B log that the search came across, the directory that holds `wandb`."""

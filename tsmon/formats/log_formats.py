@@ -8,6 +8,7 @@ start-up short.
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
@@ -144,6 +145,12 @@ def has_ambiguous_log_name(file_name: str) -> bool:
     """Whether the name is a log's that any program might write, such as `job.out`."""
     found = format_by_name(file_name)
     return found is not None and not found.training_only
+
+
+def neighbour_folders(run: str) -> tuple[str, ...]:
+    """Where a job's console log usually lies, if not in its output directory."""
+    parent = os.path.dirname(run)
+    return parent, os.path.join(parent, "logs")
 
 
 def format_by_content(file_name: str, head: bytes) -> LogFormat | None:

@@ -24,6 +24,7 @@ from tsmon.model.params import Param
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
 _RESUBMIT_SECONDS = 60.0  # of silence, before another job can be a run's resume
+_FLUSH_SECONDS = 600.0  # by which the last writes to two logs of one job may differ
 _ARRAY_TASK = re.compile(r"[0-9]_[0-9]+\.\w+$")  # its siblings start after it has died, and mend nothing
 
 
@@ -68,7 +69,7 @@ def assign(
     logs: Sequence[LocatedLog], runs: Mapping[str, Candidate], proven: Mapping[Launch, str]
 ) -> Assignment:
     by_run: defaultdict[str, RunLogs] = defaultdict(RunLogs)
-    matcher = _Matcher(runs, proven)
+    matcher = _Matcher(runs, proven, logs)
     rowless = []
     for log in logs:
         if log.info.facts.foreign:
@@ -167,8 +168,16 @@ def _mark_overwritten(
 
 
 class _Matcher:
-    def __init__(self, runs: Mapping[str, Candidate], proven: Mapping[Launch, str]) -> None:
+    def __init__(
+        self, runs: Mapping[str, Candidate], proven: Mapping[Launch, str], logs: Sequence[LocatedLog]
+    ) -> None:
         self.proven = dict(proven)
+        self._unsaved = [  # runs that are known only by an event file or a JSONL log so far
+            (log.default_run, log.launches[-1])
+            for log in logs
+            if log.info.format.training_only and log.launches and log.default_run
+            if not runs.get(log.default_run, Candidate(None)).saved
+        ]
         self._runs = runs
         self._by_parent: defaultdict[str, dict[str, Candidate]] = defaultdict(dict)
         for path, run in runs.items():
@@ -197,7 +206,7 @@ class _Matcher:
                 # Only its rows can take a launch away from its home, or from the run that it resumes.
                 tests = _BY_ROWS if log.home or fallback != own_run else _BY_ANY_SIGN
                 tests = _BY_SURE_SIGN if log.is_neighbour else tests
-                owner = self._match(launch, log.home, tests) or fallback
+                owner = self._match(launch, log.home, tests) or self._match_unsaved(launch, log) or fallback
             yield owner
 
     def _match(self, launch: Launch, home: str | None, tests: Sequence[_Test]) -> str | None:
@@ -217,6 +226,18 @@ class _Matcher:
             if found:
                 return found[0] if len(found) == 1 else None
         return None
+
+    def _match_unsaved(self, launch: Launch, log: LocatedLog) -> str | None:
+        """Before its first save, a run's console log is the one that has the rows of its other log."""
+        if log.home or log.info.format.training_only:
+            return None
+        found = {
+            run
+            for run, other in self._unsaved
+            if abs(other.log.entry.mtime - log.info.entry.mtime) < _FLUSH_SECONDS
+            and launch.agrees_with(other.history)
+        }
+        return found.pop() if len(found) == 1 else None
 
     def _is_overtaken(self, launch: Launch, proven: Candidate) -> bool:
         """A rerun with the same seed looks like the earlier run until it saves a checkpoint of its own."""

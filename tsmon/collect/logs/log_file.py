@@ -25,7 +25,7 @@ _TRUNCATED = "was truncated or replaced; the rows read before that are kept"
 _WANDB_LOG = "output.log"  # W&B writes it anew every few seconds
 
 
-@dataclass
+@dataclass(eq=False)
 class _Pass:
     """One reading of the file, from some offset on."""
 
@@ -53,6 +53,7 @@ class LogFile:
         self.slices_read = 0  # since it was last up to date
         self._read_as: FileStat | None = None
         self._rewrite: _Rewrite | None = None
+        self._last_error: tuple[_Pass, str] | None = None  # where it was found, unless training has gone on
         self._pass = self._new_pass(tail=0 if log_format.training_only else _FIRST_TAIL)
 
     @property
@@ -102,6 +103,17 @@ class LogFile:
         self.slices_read = self.slices_read + 1 if more else 0
         if not more:
             self._read_as, info.complete = entry, not self._pass.on_trial
+            self._count_failed_starts()
+
+    def _count_failed_starts(self) -> None:
+        """So that two jobs which die while loading, and have one log, are two deaths."""
+        facts = self.info.facts
+        if facts.ending and self.info.complete:
+            error = self._pass, facts.ending.launch
+            self.info.failed_starts += self._last_error not in (None, error)
+            self._last_error = error
+        elif facts.step:
+            self._last_error = None
 
     def _read_slice(self, source: Source, entry: FileStat) -> bool:
         """Returns whether there is more to read."""
@@ -148,6 +160,7 @@ class LogFile:
         if rewrite and (known := next((one for one in rewrite.launches if one.is_start_of(printed)), None)):
             rewrite.launches.remove(known)
             known.continue_with(printed)
+            self._last_error = None
             self._rewrite, info.truncation = rewrite if rewrite.launches else None, ""
             return known
         launch = ConsoleLaunch(info, len(self.launches), printed)

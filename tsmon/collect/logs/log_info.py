@@ -31,6 +31,7 @@ class LogInfo:
     facts: LogFacts = field(default_factory=LogFacts)
     params: dict[str, dict[str, Param]] = field(default_factory=dict)  # by the file that would hold the same
     launch_count: int = 0
+    failed_starts: int = 0  # errors that another one has followed, with no training in between
     started_at: float | None = None  # the first row's time in its first launch, if rows have times
     last_row_at: float | None = None  # the last row's time in its last launch
     complete: bool = False  # has been read to its end at least once
@@ -51,6 +52,11 @@ class LogInfo:
         """What `job.err` shares with `job.out`, `job.e12` with `job.o12`, and `stderr` with `stdout`."""
         folder, name = os.path.split(self.path)
         return os.path.join(folder, _STREAM.sub("", name))
+
+    @property
+    def launch_name(self) -> str:
+        """Tells its last launch from earlier ones, also those that died before their first row."""
+        return f"{self.stem}#{self.launch_count}#{self.failed_starts}"
 
     @property
     def shows_job(self) -> bool:

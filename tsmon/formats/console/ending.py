@@ -24,8 +24,11 @@ def last_hint(text: bytes, start: int) -> int:
     return max((text.rfind(hint, start) for hint in HINTS if absent.isdisjoint(hint)), default=-1)
 
 
-def ending_of(tail: bytes, bar_closed_at: int = -1) -> LogEnding | None:
-    """The root cause in the output that follows the last sign of training, with secrets hidden."""
+def ending_of(tail: bytes, bar_closed_at: int = -1, offset: int = 0) -> LogEnding | None:
+    """The root cause in the output that follows the last sign of training, with secrets hidden.
+
+    Its `launch` is where that launch's errors start in the file, in which `tail` lies at `offset`.
+    """
     errors = _last_launch(errors_in(tail))
     if not (root := _root_cause(errors)):
         return None
@@ -33,7 +36,8 @@ def ending_of(tail: bytes, bar_closed_at: int = -1) -> LogEnding | None:
     # Python closes the training bar as it exits.
     over |= any(error.escaped and error.offset < bar_closed_at for error in errors)
     requeued = any(error.ends is Ends.JOB and _REQUEUE.search(error.text) for error in errors)
-    return LogEnding(_message(root), root.cause, _rank(root, errors), over and not requeued, requeued)
+    launch = str(offset + _first_of_process(errors).offset)
+    return LogEnding(_message(root), root.cause, _rank(root, errors), over and not requeued, requeued, launch)
 
 
 def offset_of(ending: str, tail: bytes) -> int | None:
@@ -54,6 +58,15 @@ def _last_launch(errors: list[Error]) -> list[Error]:
             start, ended = index, Ends.NOTHING
         ended = max(ended, error.ends)
     return errors[start:]
+
+
+def _first_of_process(errors: list[Error]) -> Error:
+    """With no launcher to report on it, a second start shows only in a second uncaught exception."""
+    first = errors[0]
+    for error in errors[1:]:
+        if first.escaped and error.escaped and error.rank == first.rank and error.after_output:
+            first = error
+    return first
 
 
 def _is_of_new_launch(error: Error, ended: Ends) -> bool:

@@ -314,7 +314,8 @@ class ConsoleParser:
         relaunched = opening and self._launch.total in (None, opening.total)
         if self._hint_at >= offset + start and not relaunched:
             tail = text[start:]
-            self.facts.ending = console_ending.ending_of(tail, closed_at(tail, bar.latest) if bar else -1)
+            closed = closed_at(tail, bar.latest) if bar else -1
+            self.facts.ending = console_ending.ending_of(tail, closed, offset + start)
         self.facts.program = program_in(text[start:]) if self.facts.ending else Program.UNKNOWN
         self.facts.of_training |= self.facts.program is Program.TRAINER
 
