@@ -101,12 +101,12 @@ def test_a_damaged_file_is_set_aside_and_costs_one_edit(notes, damage):
 
 def test_a_later_format_is_left_alone(notes):
     notes.mkdir()
-    (notes / "0.json").write_text('{"format": 2, "other": []}')
+    (notes / "0.json").write_text('{"format": 99, "other": []}')
     for number in range(3):
         save(notes, note=str(number))
     snapshot = applied(notes)
     assert snapshot.runs[0].note == "2" and "a later version of tsmon" in snapshot.notices[0].message
-    assert (notes / "0.json").read_text() == '{"format": 2, "other": []}'
+    assert (notes / "0.json").read_text() == '{"format": 99, "other": []}'
 
 
 def test_a_failed_save_is_shown_until_its_edit_is_stored(notes, monkeypatch):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Written(NamedTuple):
@@ -28,9 +28,46 @@ class RunIdentity(NamedTuple):
 
     points: tuple[Point, ...] = ()  # a few of the rows that a resume leaves as they are
     durations: tuple[Point, ...] = ()  # such as `eval_runtime`. A copy has the same, but a rerun does not
-    began: tuple[float, float] | None = None  # the step and Unix time of the first row that logged a time
+    began: float = 0.0  # the Unix time of its first row, if a log gives that
     files: tuple[Written, ...] = ()
     output_dir: str = ""  # as the job was given it, which a move does not change
     step: int = 0
     updated: float = 0.0
     status: str = "running"
+
+    @property
+    def saved(self) -> list[int]:
+        """The steps of its state files."""
+        return [file.step for file in self.files if file.step is not None]
+
+    @property
+    def is_live(self) -> bool:
+        return self.status in ("queued", "running", "quiet")
+
+    @property
+    def has_ended(self) -> bool:
+        """A stale run may be neither."""
+        return self.status in ("finished", "stopped", "failed")
+
+    @classmethod
+    def from_json(cls, stored: Any) -> RunIdentity:
+        """From the JSON of `_asdict()`. Raises LookupError, TypeError, ValueError or ArithmeticError."""
+        points, durations = (
+            tuple(Point(str(name), int(row), float(at), float(value)) for name, row, at, value in stored[key])
+            for key in ("points", "durations")
+        )
+        files = tuple(
+            Written(step and int(step), float(mtime), float(ctime))
+            for step, mtime, ctime, _ in stored["files"]
+        )
+        began, step, updated = float(stored["began"]), int(stored["step"]), float(stored["updated"])
+        return cls(
+            points, durations, began, files, str(stored["output_dir"]), step, updated, str(stored["status"])
+        )
+
+
+class Place(NamedTuple):
+    """Where a run was last seen, and as what."""
+
+    path: str
+    identity: RunIdentity

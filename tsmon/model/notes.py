@@ -6,11 +6,14 @@ notes can be merged, in any order and any number of times, with the same result.
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeAlias, TypeVar
 
-_Value = TypeVar("_Value", str, bool)
+from tsmon.model.identity import Place
+
+_Value = TypeVar("_Value", str, bool, Place)
 
 
 @dataclass(frozen=True, order=True)
@@ -25,7 +28,8 @@ class Entry(NamedTuple):
     note: Dated[str] | None = None
     tags: Mapping[str, Dated[bool]] = {}
     hidden: Dated[bool] | None = None
-    stamp: Dated[str] | None = None  # one of the run's, to know it by after a move
+    place: Dated[Place] | None = None  # of its run. Without one it is of whichever run has its key as a path
+    stamp: Dated[str] | None = None  # from format 1, until its run is found: a file's inode and ctime
 
     def merge(self, other: Entry) -> Entry:
         tags = {**self.tags, **{tag: max(new, self.tags.get(tag, new)) for tag, new in other.tags.items()}}
@@ -33,13 +37,24 @@ class Entry(NamedTuple):
             _later(self.note, other.note),
             tags,
             _later(self.hidden, other.hidden),
+            _later(self.place, other.place),
             _later(self.stamp, other.stamp),
         )
 
     @property
+    def path(self) -> str | None:
+        return self.place.value.path if self.place else None
+
+    @property
+    def words(self) -> list[str]:
+        """Its #tags, and its note."""
+        tags = sorted(f"#{tag}" for tag, given in self.tags.items() if given.value)
+        return tags + ([self.note.value] if self.note and self.note.value else [])
+
+    @property
     def next_time(self) -> float:
         """A time that just wins over all of it."""
-        values = (self.note, self.hidden, self.stamp, *self.tags.values())
+        values = (self.note, self.hidden, self.place, self.stamp, *self.tags.values())
         return max((dated.time for dated in values if dated), default=0) + 1e-3
 
 
@@ -59,7 +74,16 @@ class Edit(NamedTuple):
         )
 
 
-Notes: TypeAlias = Mapping[str, Entry]  # by the path of a run, or of a folder with "/" at its end
+Notes: TypeAlias = Mapping[str, Entry]  # by a run's key, or by a folder's path with "/" at its end
+
+
+def new_key(place: Place) -> str:
+    """A run's key stays the same when it moves. Several runs may have had one path."""
+    return f"{place.path}\0{zlib.crc32(ascii(place.identity).encode()):08x}"
+
+
+def first_path(key: str) -> str:
+    return key.partition("\0")[0]
 
 
 def merged(copies: Iterable[Notes]) -> Notes:
@@ -71,4 +95,6 @@ def merged(copies: Iterable[Notes]) -> Notes:
 
 
 def _later(one: Dated[_Value] | None, other: Dated[_Value] | None) -> Dated[_Value] | None:
-    return max(one, other) if one and other else one or other
+    return (
+        max(one, other, key=lambda dated: (dated.time, str(dated.value))) if one and other else one or other
+    )

@@ -16,7 +16,6 @@ from textual.strip import Strip
 from textual.worker import Worker
 
 from tsmon.analysis.changes.alerts import Alert, Alerts
-from tsmon.analysis.changes.moves import RecentMoves
 from tsmon.collect.files import Files
 from tsmon.model.snapshot import Snapshot
 from tsmon.ui import keys
@@ -78,8 +77,6 @@ class MonitorApp(FrameApp, inherit_bindings=False):
         self._feed, self._terminal, self._saved = feed, terminal, saved
         self._ranker = Ranker(self.store, self.call_later)
         self._alerts = Alerts(selection.now)
-        self._moves = RecentMoves()
-        self._moves.update({run.path: run for run in selection.snapshot.runs}, selection.now)
         self._answering = False  # the next frame answers a key or a click
         self._drawn: Selection | None = None  # that of `frame`
         self._has_toast = False
@@ -129,19 +126,12 @@ class MonitorApp(FrameApp, inherit_bindings=False):
             raise message.result
         now = time.time()
         self.store.update(snapshot=message.result, now=now)
-        self._follow_moves(message.result, now)
         alerts = self._alerts.update(message.result, now)
         if alerts := [alert for alert in alerts if not alert.run.hidden]:
             self._announce(alerts[0], len(alerts) - 1)
             self.bell()
         elif self._alert and (current := self._alerts.current(self._alert)) is not self._alert:
             self._announce(current)
-
-    def _follow_moves(self, snapshot: Snapshot, now: float) -> None:
-        choices = self.store.selection.choices
-        self._moves.update({run.path: run for run in snapshot.runs}, now)
-        if moves := self._moves.take(choices.paths):
-            self.store.update(choices=choices.after_moves(moves))
 
     def _announce(self, alert: Alert | None, more: int = 0) -> None:
         self.clear_notifications()

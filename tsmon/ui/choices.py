@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from tsmon.model.run import Axis
+from tsmon.analysis.identity import Likeness, identify, is_outdated, likeness, moves
+from tsmon.model.identity import RunIdentity
+from tsmon.model.run import Axis, Run
 from tsmon.views.columns import LIVE_FIRST
 
 SMOOTHING = (0.0, 0.6, 0.9, 0.99)  # averages of about 1, 3, 10 and 100 points
@@ -24,6 +26,7 @@ class Choices:
     # Remembered in the saved view.
     marks: Mapping[str, int] = field(default_factory=dict)  # each marked run's place in the palette
     baseline: str | None = None
+    known: Mapping[str, RunIdentity] = field(default_factory=dict)  # the runs that were picked, by path
     metric: str | None = None  # None follows each run's lead metric
     ranked_on: str | None = None  # the comparison's metric; None is its default
     flipped: frozenset[str] = frozenset()  # metrics whose good direction is reversed
@@ -56,18 +59,24 @@ class Choices:
     def view(self) -> str:
         return self.views[-1]
 
-    @property
-    def paths(self) -> set[str]:
-        """Of the runs that the user has picked."""
-        return {*self.marks, *filter(None, (self.baseline, self.selected))}
-
-    def after_moves(self, moves: Mapping[str, str]) -> Choices:
-        """`moves` has the new path by the old."""
+    def following(self, runs: Iterable[Run]) -> Choices:
+        """With the marks, the baseline and the selection on the paths that their runs have now."""
+        listed = {run.path: run for run in runs}
+        picked = {*self.marks, *filter(None, (self.baseline, self.selected))}
+        known = {path: self.known[path] for path in picked & self.known.keys()}
+        moved = moves(known, listed, Likeness.SEQUEL)
+        known = {path: known[path] for path in known.keys() - moved.keys() - set(moved.values())}
+        for path in {moved.get(path, path) for path in picked} & listed.keys():
+            old, run = known.get(path), listed[path]
+            # Under a new run at its path, the old one may still turn up elsewhere.
+            if old is None or (is_outdated(old, run) and likeness(old, run, True) >= Likeness.SEQUEL):
+                known[path] = identify(run)
         return replace(
             self,
-            marks={moves.get(path, path): place for path, place in self.marks.items()},
-            baseline=self.baseline and moves.get(self.baseline, self.baseline),
-            selected=self.selected and moves.get(self.selected, self.selected),
+            known=known,
+            marks={moved.get(path, path): place for path, place in self.marks.items()},
+            baseline=self.baseline and moved.get(self.baseline, self.baseline),
+            selected=self.selected and moved.get(self.selected, self.selected),
         )
 
     def filter_of(self, name: str) -> str:

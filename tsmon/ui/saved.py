@@ -10,11 +10,13 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
+from tsmon.model.identity import RunIdentity
 from tsmon.model.run import Axis
 from tsmon.ui.choices import SMOOTHING, Choices
 
 FORMAT = 1
 _LARGEST = 4 << 20  # bytes; room for tens of thousands of marks
+_MOST_KNOWN = 200  # marks that are stored with their run's identity, at about a kilobyte each
 _TIMEOUT = 0.5  # seconds to wait for the disk, since a home directory on NFS can hang
 _PLACES = range(1 << 20)
 
@@ -68,6 +70,8 @@ class SavedView:
         self._later_format = isinstance(stored.get("format"), int) and stored["format"] > FORMAT
         if stored.get("format") == FORMAT and stored.get("paths") == self._paths:
             fields = {name: stored[name] for name, is_valid in _FIELDS.items() if is_valid(stored.get(name))}
+            with contextlib.suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
+                fields["known"] = {path: RunIdentity.from_json(one) for path, one in stored["known"].items()}
         fields["flipped"] = frozenset(fields.get("flipped", ()))
         fields["pinned"] = tuple(fields.get("pinned", ()))
         choices = Choices(**fields)
@@ -123,4 +127,6 @@ def _chosen(choices: Choices) -> dict[str, Any]:
         for name in _FIELDS
         if name not in _OPTIONAL or getattr(choices, name) != getattr(Choices, name)
     }
+    if known := sorted(choices.known.keys() & {*list(choices.marks)[:_MOST_KNOWN], choices.baseline}):
+        chosen["known"] = {path: choices.known[path]._asdict() for path in known}
     return chosen | {"marks": dict(choices.marks), "flipped": sorted(choices.flipped)}

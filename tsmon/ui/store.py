@@ -30,6 +30,11 @@ class Store:
         """Change fields of `Selection`, such as its snapshot."""
         if "choices" not in changes and not self.selection.snapshot.loading:
             changes["choices"] = replace(self.selection.choices, **self._kept())
+        if (snapshot := changes.get("snapshot")) and not snapshot.loading:
+            choices = changes.get("choices", self.selection.choices)
+            earlier = self.selection.snapshot  # tells who the runs are that were picked since
+            choices = choices if earlier.loading else choices.following(earlier.runs)
+            changes["choices"] = choices.following(snapshot.runs)
         self._take(replace(self.selection, **changes))
 
     def _chosen(self, changes: dict[str, Any]) -> Selection:

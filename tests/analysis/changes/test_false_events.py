@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from tests.support.events import NAN, START, Watch, run_at
-from tsmon.analysis.changes import watch as watch_module
 from tsmon.analysis.changes.alerts import Alerts
+from tsmon.model.identity import Written
 from tsmon.model.job import Job
 from tsmon.model.run import Failure
 from tsmon.model.series import Series
@@ -162,26 +162,14 @@ def test_a_run_that_trained_during_an_outage_is_reported():
     assert watch.see(saved(300, updated=START + 60))[-1] == "finished"
 
 
-def test_rows_are_compared_only_when_a_path_is_new(monkeypatch):
-    compared = []
-    monkeypatch.setattr(watch_module, "may_become", lambda *pair: compared.append(pair))
-    runs = [saved(100, f"/r{seed}", seed) for seed in range(100)]
-    watch = Watch(*runs[:50], loading=True)
-    watch.see(*runs)
-    watch.see(*map(replace, runs))
-    assert not compared
-    watch.see(*runs, saved(100, "/new"))
-    assert len(compared) == 100
+def on_disk(step, path, written, **fields):
+    return saved(step, path, files=(Written(step, written, written),), **fields)
 
 
-def on_disk(step, path, files, **fields):
-    return saved(step, path, stamps=(files,), **fields)
-
-
-@pytest.mark.parametrize("files", ["old", "from another disk"])
-def test_a_renamed_run_is_not_taken_for_an_older_one_with_its_seed(files):
-    live, old = on_disk(200, "/a", "live"), on_disk(300, "/b", "old", updated=START - DAY)
-    watch, moved = Watch(live, old), replace(old, path="/y", stamps=(files,))
+@pytest.mark.parametrize("times", [(1, 1), (1, 9), (9, 9)], ids=["renamed", "times kept", "times lost"])
+def test_a_renamed_run_is_not_taken_for_an_older_one_with_its_seed(times):
+    live, old = on_disk(200, "/a", 2), on_disk(300, "/b", 1, updated=START - DAY)
+    watch, moved = Watch(live, old), replace(old, path="/y", files=(Written(300, *times),))
     assert watch.see(moved) == watch.see(moved, replace(live, path="/z")) == []
     assert [one.run.path for one in watch.state.trained] == ["/z"] and not watch.state.done
 
@@ -189,20 +177,20 @@ def test_a_renamed_run_is_not_taken_for_an_older_one_with_its_seed(files):
 @pytest.mark.parametrize("between", ["nothing", "one missing", "one not yet changed"])
 @pytest.mark.parametrize("other", [200, 300], ids=["live", "finished"])
 def test_two_runs_that_swap_their_names_raise_no_event(between, other):
-    first, second = on_disk(200, "/a", "first"), on_disk(other, "/b", "second", seed=1, updated=START - 9)
+    first, second = on_disk(200, "/a", 1), on_disk(other, "/b", 2, seed=1, updated=START - 9)
     watch, swapped = Watch(first, second), (replace(second, path="/a"), replace(first, path="/b"))
     if between != "nothing":
         assert watch.see(swapped[0], *([] if between == "one missing" else [second])) == []
     assert watch.see(*swapped) == watch.see(*swapped, later=9) == []
-    assert watch.see(swapped[0], on_disk(300, "/b", "later", updated=watch.now)) == ["checkpoint", "finished"]
+    assert watch.see(swapped[0], on_disk(300, "/b", 3, updated=watch.now)) == ["checkpoint", "finished"]
 
 
 def test_a_new_run_under_the_name_of_a_renamed_one_has_started():
-    old, new = on_disk(200, "/a", "old"), on_disk(100, "/a", "new", seed=1, updated=START + 2)
+    old, new = on_disk(200, "/a", 1), on_disk(100, "/a", 2, seed=1, updated=START + 2)
     watch = Watch(old)
     assert watch.see(new) == []
     assert watch.see(new, replace(old, path="/a.old")) == ["started", "checkpoint"]
-    assert watch.see(new, on_disk(300, "/a.old", "later", updated=watch.now)) == ["checkpoint", "finished"]
+    assert watch.see(new, on_disk(300, "/a.old", 3, updated=watch.now)) == ["checkpoint", "finished"]
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tsmon.analysis.changes.incidents import Incidents, lasts, sharing_a_log
-from tsmon.analysis.changes.moves import carries_on
+from tsmon.analysis.identity import originals, strangers
 from tsmon.model.run import Finding, Run
 from tsmon.model.snapshot import Snapshot
 
@@ -28,13 +28,13 @@ class Alerts:
         """The alerts that this snapshot raises, the most serious first. No rule needs `now` yet."""
         runs = {run.path: run for run in snapshot.runs}
         gone = [run for path, run in self._runs.items() if path not in runs]
-        live = [run for run in self._runs.values() if run.state == "running"] if self._loaded else []
-        alerts = []
+        may_ring = (run for run in self._runs.values() if run.state == "running" or run.failure)
+        earlier = originals(may_ring, strangers(self._runs, runs)) if self._loaded else {}
+        known, alerts = dict(self._incidents), []  # as they were, since two runs may have changed places
         for run in snapshot.runs:
-            before = self._runs.get(run.path) or sharing_a_log(run, gone)
-            before = before or next((other for other in live if carries_on(run, other)), None)
+            before = earlier.get(run.path) or self._runs.get(run.path) or sharing_a_log(run, gone)
             if run is not before:
-                alerts += self._alerts(before, run)
+                alerts += self._alerts(before, run, known.get((before or run).path))
         self._runs = runs
         self._loaded = self._loaded or not snapshot.loading
         return sorted(alerts, key=_rank)
@@ -51,9 +51,8 @@ class Alerts:
         death = next((finding for finding in run.findings if finding.kind == "died"), alert.finding)
         return Alert(run, death) if alert.finding.kind == "died" and death != alert.finding else alert
 
-    def _alerts(self, before: Run | None, run: Run) -> list[Alert]:
+    def _alerts(self, before: Run | None, run: Run, known: Incidents | None) -> list[Alert]:
         live = self._is_live(before, run)
-        known = self._incidents.get((before or run).path)
         if not live and (known is None or not self._loaded):
             self._incidents[run.path] = Incidents.already_in(run)
             return []

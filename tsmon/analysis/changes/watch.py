@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from tsmon.analysis.changes.events import Event, gone_event
 from tsmon.analysis.changes.incidents import was_written
-from tsmon.analysis.changes.moves import MOVE_SECONDS, may_become, renames
 from tsmon.analysis.changes.watched_run import WatchedRun, arrival, baseline, found_training, update
+from tsmon.analysis.identity import Likeness, identify, moves, originals, strangers
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 
+_MOVE_SECONDS = 5.0  # for which a moved run's old path may be listed beside the new one
 _LAG_SECONDS = 600.0  # by which a write may be seen late: polling, attribute caches, a slow clock
 _CATCH_UP_SECONDS = 60.0  # for the first reading of a PATH that did not answer at the start
 
@@ -47,7 +48,7 @@ class WatchState(NamedTuple):
 
 def advance(state: WatchState, snapshot: Snapshot, now: float) -> tuple[WatchState, list[Event]]:
     step = _Step(state, snapshot, now)
-    held = step.follow_moves(step.follow_renames())
+    held = step.follow_moves()
     for run in snapshot.runs:
         if run.path not in held:
             step.judge(run)
@@ -109,49 +110,45 @@ class _Step:
             moved=self._moved,
         )
 
-    def follow_renames(self) -> set[str]:
-        """Give each run the record that has its files. Returns the paths of which it is too early to tell."""
-        if self._loading:
-            return set()
-        runs, listed = self._runs, {run.path: run for run in self._snapshot.runs}
-        renamed, unsure = renames({path: one.run for path, one in runs.items()}, listed)
-        records = {old: runs.pop(old) for old in set(renamed.values())}  # all first, as two may have swapped
-        for new, old in renamed.items():
-            runs[new] = records[old] if records[old].trained else baseline(listed[new])
-        self._moved.update(renamed)
-        return {path for new, old in unsure.items() if self._is_early(new) for path in (new, old)}
+    def follow_moves(self) -> set[str]:
+        """Give each run its own record. Returns the paths of which it is too early to tell."""
+        self._follow_logs()
+        runs, listed = self._runs, {run.path: run for run in self._snapshot.runs if run.reachable}
+        new = strangers({path: one.run for path, one in runs.items()}, listed)
+        left = {path: identify(runs[path].run) for path in runs if path in new or path not in self._present}
+        moved = moves(left, new, Likeness.TWIN)  # a twin that comes as its original goes was moved
+        # A path that has changed hands waits for its last run to turn up elsewhere.
+        held = {path for path in new if path in runs and path not in moved and self._is_early(path)}
+        moved = {old: path for old, path in moved.items() if path not in held}
+        records = {old: runs.pop(old) for old in moved}  # all first, as two may have swapped
+        for old, path in moved.items():
+            runs[path] = records[old] if records[old].trained else baseline(new[path])
+            self._moved[path] = old
+        # Any other run is as quiet under a new path as under the old.
+        live = [one.run for one in runs.values() if one.trained or (one.run.ahead and not one.provisional)]
+        for path, original in originals(live, {path: new[path] for path in new.keys() - runs}).items():
+            if self._is_early(path):
+                held |= {path, original.path}
+            elif _is_copy_of(original, new[path]):
+                runs[path] = baseline(new[path])
+        return held
+
+    def _follow_logs(self) -> None:
+        """A log is a run of its own until its directory is found."""
+        by_log = {
+            log: path for path in self._runs.keys() - self._present for log in self._runs[path].run.logs
+        }
+        for run in self._snapshot.runs if by_log else ():
+            for log in run.logs:
+                if (old := by_log.get(log)) in self._runs:
+                    self._runs.setdefault(run.path, self._runs.pop(old))
+                    self._moved.setdefault(run.path, old)
 
     def _is_early(self, path: str) -> bool:
         self._twins[path] = since = self._state.twins.get(path, self._now)
-        early = self._now - since < MOVE_SECONDS
+        early = self._now - since < _MOVE_SECONDS
         self._waiting |= early
         return early
-
-    def follow_moves(self, held: set[str]) -> set[str]:
-        """The same by rows, for runs whose files have changed too. It adds to `held`."""
-        runs, present = self._runs, self._present
-        by_log = {log: path for path in runs.keys() - present for log in runs[path].run.logs}
-        # Any other run is as quiet under a new path as under the old.
-        known = [path for path, one in runs.items() if one.trained or (one.run.ahead and not one.provisional)]
-        for run in self._snapshot.runs:
-            for log in run.logs if by_log else ():  # a log is a run of its own until its directory is found
-                self._move(by_log.get(log), run.path)
-            if run.path in runs or run.path in held or not run.reachable:
-                continue
-            twins = [path for path in known if path in runs and may_become(runs[path].run, run)]
-            if missing := [path for path in twins if path not in present]:
-                self._move(missing[0], run.path)
-            elif twins:
-                if self._is_early(run.path):
-                    held.update((run.path, *twins))
-                elif any(_is_copy_of(runs[path].run, run) for path in twins):
-                    runs[run.path] = baseline(run)  # a copy, with its times
-        return held
-
-    def _move(self, old: str | None, new: str) -> None:
-        if old in self._runs:
-            self._runs.setdefault(new, self._runs.pop(old))
-            self._moved.setdefault(new, old)
 
     def judge(self, run: Run) -> None:
         watched = self._runs.get(run.path)

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     if not args.paths and edit != Edit():
         raise UsageError("name the PATH of a run or a folder, as in 'tsmon note out/ --tag baseline'")
     if not args.paths:
-        _print([(path, notebook.notes[path]) for path in sorted(notebook.notes)])
+        _print(sorted(_stored(notebook), key=lambda one: one[0]))
     else:
         targets, runs = _targets(args.paths[0], notebook)
         if edit != Edit():
@@ -35,6 +35,11 @@ def run(args: argparse.Namespace) -> int:
     for problem in notebook.problems:
         say(problem)
     return 0
+
+
+def _stored(notebook: Notebook) -> list[tuple[str, Entry]]:
+    """Each entry with the path at which its run was last seen."""
+    return [(entry.path or key, entry) for key, entry in notebook.notes.items()]
 
 
 def _targets(typed: str, notebook: Notebook) -> tuple[list[str], Sequence[Run]]:
@@ -54,7 +59,7 @@ def _targets(typed: str, notebook: Notebook) -> tuple[list[str], Sequence[Run]]:
     for notice in snapshot.notices:
         # What was written about a run that has since been deleted can still be read and cleared.
         if notice.kind == "missing" and (
-            left := [one for one in (path, f"{path}/") if one in notebook.notes]
+            left := [one for one in (path, f"{path}/") if one in dict(_stored(notebook))]
         ):
             return left, ()
         if notice.kind != "problem" or not snapshot.runs:
@@ -71,12 +76,12 @@ def _read(typed: str, notebook: Notebook) -> tuple[str, Snapshot]:
 
 
 def _save(notebook: Notebook, targets: Sequence[str], edit: Edit, runs: Sequence[Run]) -> None:
-    before = [notebook.entry(path).note for path in targets]
+    before = [notebook.entry(path, runs).note for path in targets]
     notebook.edit(targets, edit, runs)
     if failure := notebook.close(_SAVE_SECONDS):
         raise UsageError(failure)
     for path, old in zip(targets, before, strict=True):
-        if old and old != notebook.entry(path).note and old.value != edit.note:
+        if old and old != notebook.entry(path, runs).note and old.value != edit.note:
             say(f"the note was: {old.value}")
     if edit.hidden and (training := sum(one.state == "running" for one in runs)):
         say(f"{count(training, 'run')} still training, and will come back with the next write")
@@ -84,14 +89,13 @@ def _save(notebook: Notebook, targets: Sequence[str], edit: Edit, runs: Sequence
 
 def _in_effect(notebook: Notebook, path: str, runs: Sequence[Run]) -> Entry:
     """A run that has trained since it was hidden is hidden no longer."""
-    entry, own = notebook.entry(path), Snapshot(tuple(one for one in runs if one.path == path))
+    entry, own = notebook.entry(path, runs), Snapshot(tuple(one for one in runs if one.path == path))
     return entry if all(one.hidden for one in notebook.apply(own).runs) else entry._replace(hidden=None)
 
 
 def _print(entries: Sequence[tuple[str, Entry]]) -> None:
     for path, entry in entries:
         words = ["hidden"] if entry.hidden and entry.hidden.value else []
-        words += sorted(f"#{tag}" for tag, given in entry.tags.items() if given.value)
-        words += [entry.note.value] if entry.note and entry.note.value else []
+        words += entry.words
         if words:
             emit(f"{shown(path)}  {shown(' '.join(words))}\n")

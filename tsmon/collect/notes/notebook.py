@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from tsmon.analysis.changes.moved_notes import Runs, after_moves, due_stamps, moves_by_stamp, newest_stamp
-from tsmon.analysis.changes.moves import RecentMoves
-from tsmon.analysis.notes import entry_for, upwards, with_notes
+from tsmon.analysis.identity import identify
+from tsmon.analysis.notes import Keys, combined, folders_of, upwards, with_notes
 from tsmon.collect.notes import store
+from tsmon.collect.notes.owners import Owners
 from tsmon.collect.notes.real_paths import RealPaths
-from tsmon.model.notes import Dated, Edit, Entry, Notes, merged
+from tsmon.model.identity import Place
+from tsmon.model.notes import Dated, Edit, Entry, Notes, merged, new_key
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
 
@@ -35,13 +36,12 @@ class Notebook:
         self._saves: list[threading.Thread] = []
         self._clock = 0.0  # the time of the latest edit
         self._follows = False  # else it saves only on an edit
-        self._moves = RecentMoves()
-        self._stamped: set[tuple[str, str]] = set()
         self._real_paths = RealPaths()
         self._asked: set[str] = set()  # the paths that have been, or are being, resolved
-        self._applied: dict[Run, Run] = {}
+        self._owners = Owners(self._real_paths, self._wait_for)
+        self._keys: dict[str, Keys] = {}  # by real path, as of the last snapshot
+        self._applied: dict[Run, tuple[object, Run]] = {}  # with what each result was made from
         self._applied_with: Notes = {}
-        self._unresolved: set[str] = set()  # runs that got their notes before their real paths were known
         self._first_read = _in_background(self._read)
         self._first_read_by = time.monotonic() + timeout
 
@@ -66,22 +66,25 @@ class Notebook:
 
         A run that did not change, and whose notes did not, is the same object as in the last result.
         """
+        runs = snapshot.runs
         if self.notes:
-            self._resolve_soon({run.path for run in snapshot.runs if run.reachable})
-        if self._notes and not snapshot.loading:
-            self._follow_moves(self._by_real_path(snapshot.runs), snapshot.roots)
-        with self._lock:
-            runs = self._with_notes(snapshot.runs) if self._notes else snapshot.runs
-        if self._notes and self._follows and not snapshot.loading:
-            self._renew_stamps(self._by_real_path(runs))
+            self._resolve_soon({run.path for run in runs if run.reachable})
+            self._keys, renewed = self._owners.find(self._notes, snapshot)
+            if renewed:
+                self._take(renewed)
+            if renewed and self._follows:
+                self._soon(self._store)
+            with self._lock:
+                runs = self._with_notes(runs)
         notices = (Notice(self.directory, "problem", problem) for problem in self.problems)
         return snapshot._replace(runs=runs, notices=(*snapshot.notices, *notices))
 
-    def entry(self, path: str) -> Entry:
-        """What applies to a run's path, or a folder's with "/" at its end."""
-        notes = self.notes
-        self._resolve_soon({path.removesuffix("/")})
-        return entry_for(path.removesuffix("/"), notes, self._real_paths.known)
+    def entry(self, path: str, runs: Sequence[Run] = ()) -> Entry:
+        """What applies to a folder's path with "/" at its end, or to a run's. One not in `runs` is gone."""
+        notes, bare = self.notes, path.removesuffix("/")
+        self._resolve_soon({bare})
+        own = () if path.endswith("/") else self._keys_at(self._real_paths.known.get(path, path), bool(runs))
+        return combined(notes, own, folders_of(bare, self._real_paths.known))
 
     def edit(self, paths: Collection[str], edit: Edit, runs: Sequence[Run] = ()) -> None:
         """Change the notes of runs, or of folders with "/" at their end. Returns at once.
@@ -104,55 +107,20 @@ class Notebook:
         return self._unsaved
 
     def _with_notes(self, runs: tuple[Run, ...]) -> tuple[Run, ...]:
-        before, is_current, unresolved = self._applied, self._notes is self._applied_with, self._unresolved
-        self._applied, self._applied_with, self._unresolved = {}, self._notes, set()
+        before, self._applied, real_paths = self._applied, {}, self._real_paths.known
+        is_current, self._applied_with = self._notes is self._applied_with, self._notes
         for run in runs:
-            known = before.get(run)
-            if known is None or not is_current or run.path in unresolved:
-                if run.path.startswith("/") and run.path not in self._real_paths.known:
-                    self._unresolved.add(run.path)
-                known = with_notes(known or run, self._notes, self._real_paths.known)
-            self._applied[run] = known
-        return tuple(self._applied.values())
+            keys, real = self._keys.get(real_paths.get(run.path, run.path), Keys()), real_paths.get(run.path)
+            made_from, known = before.get(run, (None, run))
+            if made_from != (keys, real) or not is_current:
+                known = with_notes(known, keys, self._notes, real_paths)
+            self._applied[run] = (keys, real), known
+        return tuple(known for _, known in self._applied.values())
 
-    def _by_real_path(self, runs: Iterable[Run]) -> Runs:
-        known = self._real_paths.known
-        return {
-            known.get(run.path, run.path): run
-            for run in runs
-            if run.path in known or not run.path.startswith("/")
-        }
-
-    def _follow_moves(self, runs: Runs, roots: Iterable[str]) -> None:
-        notes, real = self._notes, self._real_paths
-        self._moves.update(runs, time.monotonic())
-        by_rows, by_stamp = self._moves.take(notes), moves_by_stamp(notes, runs)
-        if not (by_rows or by_stamp):
-            return
-        self._resolve_soon({*by_rows, *by_stamp})
-        searched = {real.known.get(root, root) for root in roots}
-        in_use = {folder for path in runs for folder in upwards(path)}
-
-        def is_gone(path: str) -> bool:
-            return path not in in_use and (path in real.vacant or not searched.isdisjoint(upwards(path)))
-
-        moves = by_rows | {old: new for old, new in by_stamp.items() if old in runs or is_gone(old)}
-        if moves:
-            self._keep(after_moves(notes, moves, runs, is_gone))
-
-    def _renew_stamps(self, runs: Runs) -> None:
-        """Each once, as two machines that share a home may have different files at one path."""
-        if due := set(due_stamps(self._notes, runs)) - self._stamped:
-            self._stamped |= due
-            self._keep({path: self._with_stamp(path, stamp) for path, stamp in due})
-
-    def _with_stamp(self, path: str, stamp: str) -> Entry:
-        return Entry(stamp=Dated(self._notes.get(path, Entry()).next_time, stamp))
-
-    def _keep(self, notes: Notes) -> None:
-        self._take(notes)
-        if self._follows:
-            self._soon(self._store)
+    def _keys_at(self, real: str, has_run: bool) -> Sequence[str]:
+        if has_run:
+            return self._keys.get(real, Keys()).own
+        return [key for key, entry in self._notes.items() if (entry.path or key) == real]
 
     def _soon(self, save: Callable[[], None]) -> None:
         with self._lock:
@@ -161,14 +129,17 @@ class Notebook:
     def _resolve_soon(self, paths: set[str]) -> None:
         if new := paths - self._asked:
             self._asked |= new
-            began = time.monotonic()
-            _in_background(lambda: self._resolve(new, began)).join(self._timeout)
+            self._wait_for(lambda: list(map(self._real_paths.resolve, new)))
 
-    def _resolve(self, paths: Iterable[str], began: float) -> None:
-        for path in paths:
-            self._real_paths.resolve(path)
-        if time.monotonic() - began >= self._timeout / 2:  # the caller may have gone on without them
-            self._on_change()
+    def _wait_for(self, work: Callable[[], object]) -> None:
+        began = time.monotonic()
+
+        def work_and_tell() -> None:
+            work()
+            if time.monotonic() - began >= self._timeout / 2:  # the caller may have gone on without it
+                self._on_change()
+
+        _in_background(work_and_tell).join(self._timeout)
 
     def _poll(self) -> None:
         self._first_read.join()
@@ -201,18 +172,28 @@ class Notebook:
             self._on_change()
 
     def _save(self, paths: Collection[str], edit: Edit, runs: Sequence[Run], now: float) -> None:
-        stored, changes, stamps = self.notes, {}, {}
+        stored, resolve = self.notes, self._real_paths.resolve
+        places = [Place(resolve(run.path), identify(run)) for run in runs]
+        own = {place.path: tuple(self._keys_at(place.path, True)) or (new_key(place),) for place in places}
+        placed = {
+            key: Entry(place=Dated(at, place), stamp=Dated(at, ""))
+            for place in places
+            for key in own[place.path]
+            for at in [max(now, stored.get(key, Entry()).next_time)]
+        }
+        changes: dict[str, Entry] = {}
         for path in paths:
-            real = self._real_paths.resolve(path.removesuffix("/"))
-            # An edit must win over what the user has seen, even if a fast clock dated that.
-            keys = (key for above in upwards(real) for key in (above, f"{above}/") if key in stored)
-            changes[real + "/" * path.endswith("/")] = edit.at(
-                max([now, *(stored[key].next_time for key in keys)])
+            real = resolve(path.removesuffix("/"))
+            keys = (
+                [f"{real}/"] if path.endswith("/") else own.get(real) or self._keys_at(real, False) or [real]
             )
-        for run in runs:
-            real = self._real_paths.resolve(run.path)
-            stamps[real] = self._with_stamp(real, newest_stamp(run))
-        self._take(merged((changes, stamps)))
+            # An edit must win over what the user has seen, even if a fast clock dated that.
+            seen = (
+                stored[key] for key in (*keys, *(f"{above}/" for above in upwards(real))) if key in stored
+            )
+            changes |= dict.fromkeys(keys, edit.at(max([now, *(entry.next_time for entry in seen)])))
+        self._take(merged((changes, placed)))
+        self._keys = self._keys | {path: Keys(keys) for path, keys in own.items()}
         self._store()
 
     def _store(self) -> None:

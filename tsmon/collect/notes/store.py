@@ -2,6 +2,7 @@
 
 No file is ever changed. A save merges the files that are there, writes the result under a new name, and only
 then deletes what it merged. Two saves at once leave two files, and readers merge those.
+Files of format 1 are merged and never deleted, as an older tsmon may share the directory.
 """
 
 from __future__ import annotations
@@ -14,15 +15,16 @@ import os
 import time
 from typing import Any, NamedTuple
 
+from tsmon.model.identity import Place, RunIdentity
 from tsmon.model.notes import Dated, Entry, Notes, merged
 
-FORMAT = 1
+FORMAT = 2
 _ATTEMPTS = 20  # at listing and reading, while other writers replace the files
 
 
 class Reading(NamedTuple):
     notes: Notes
-    files: tuple[str, ...] = ()  # the names of those that were merged, oldest first
+    files: tuple[str, ...] = ()  # the names of those of this format that were merged, oldest first
     damaged: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()  # whole lines, each naming its file
 
@@ -76,12 +78,14 @@ def save(directory: str, notes: Notes) -> Reading:
 
 
 def _read_files(directory: str, names: list[str]) -> Reading:
-    copies, damaged, problems = {}, [], []
+    copies, current, damaged, problems = [], [], [], []
     for name in names:
         path = os.path.join(directory, name)
         try:
             with open(path, "rb") as file:
-                copies[name] = _decode(json.load(file))
+                stored = json.load(file)
+            copies.append(_decode(stored))
+            current += [name] * (stored["format"] == FORMAT)
         except OSError as error:
             problems.append(f"cannot read the notes in {path}: {error.strerror}")
         except _LaterFormat:
@@ -89,7 +93,7 @@ def _read_files(directory: str, names: list[str]) -> Reading:
         except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RecursionError):
             damaged.append(name)
             problems.append(f"the notes in {path} are damaged; the next save sets that file aside")
-    return Reading(merged(copies.values()), tuple(copies), tuple(damaged), tuple(problems))
+    return Reading(merged(copies), tuple(current), tuple(damaged), tuple(problems))
 
 
 def _write(path: str, text: str) -> None:
@@ -119,30 +123,40 @@ def _encode(notes: Notes) -> str:
     def dated(given: Dated[Any] | None) -> dict[str, object] | None:
         return None if given is None else {"value": given.value, "time": given.time}
 
-    paths = {
-        path: {
+    def place(given: Dated[Place]) -> dict[str, object]:
+        return {"path": given.value.path, "identity": given.value.identity._asdict(), "time": given.time}
+
+    entries = {
+        key: {
             "note": dated(entry.note),
             "tags": {tag: dated(given) for tag, given in entry.tags.items()},
             "hidden": dated(entry.hidden),
+            "place": entry.place and place(entry.place),
             "stamp": dated(entry.stamp),
         }
-        for path, entry in notes.items()
+        for key, entry in notes.items()
     }
-    return json.dumps({"format": FORMAT, "paths": paths}, indent=1, sort_keys=True) + "\n"
+    return json.dumps({"format": FORMAT, "entries": entries}, sort_keys=True) + "\n"
 
 
 def _decode(stored: Any) -> Notes:
     if stored["format"] > FORMAT:
         raise _LaterFormat
     return {
-        path: Entry(
+        key: Entry(
             None if entry["note"] is None else _dated(entry["note"], str),
             {tag: _dated(given, bool) for tag, given in entry["tags"].items()},
             None if entry["hidden"] is None else _dated(entry["hidden"], bool),
+            None if entry.get("place") is None else _place(entry["place"]),
             None if entry.get("stamp") is None else _dated(entry["stamp"], str),
         )
-        for path, entry in stored["paths"].items()
+        for key, entry in stored["paths" if stored["format"] == 1 else "entries"].items()
     }
+
+
+def _place(stored: Any) -> Dated[Place]:
+    place = Place(str(stored["path"]), RunIdentity.from_json(stored["identity"]))
+    return _dated({**stored, "value": place}, Place)
 
 
 def _dated(stored: Any, kind: type) -> Dated[Any]:
