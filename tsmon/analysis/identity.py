@@ -6,6 +6,7 @@ Equal rows are no proof, as a rerun with the same seed has them too. Equal times
 from __future__ import annotations
 
 import math
+import posixpath
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -82,9 +83,9 @@ def likeness(known: RunIdentity, run: Run, in_place: bool) -> Likeness:
         return Likeness.COPY if set(shared).isdisjoint(known.files) else Likeness.SAME
     if (same_clock := _has_same_clock(known, own)) is False:
         return Likeness.OTHER
-    has_rows = all(held) and (in_place or bool(held))
-    if not (in_place or has_rows):
-        return Likeness.OTHER
+    has_rows = all(held)
+    if not (in_place or (has_rows and held)):
+        return Likeness.OTHER if held else Likeness.RELATED
     directories = {known.output_dir, own.output_dir} - {""}  # two, for a run that started from the known one
     if same_clock and (in_place or len(directories) < 2):
         return Likeness.COPY
@@ -125,6 +126,8 @@ class KnownRuns:
         for key, (path, identity) in places.items():
             for clue in (path, *(file.mtime for file in identity.files)):
                 self._keys[clue].append(key)
+            if not identity.points:  # then only a job's `output_dir` may lead back to it
+                self._keys[posixpath.basename(path)].append(key)
             for metric, _, step, value in identity.points[-1:]:
                 self._ends[metric, step].append((value, key))
         for ends in self._ends.values():
@@ -142,7 +145,8 @@ class KnownRuns:
 
     def _compare(self, path: str, run: Run) -> dict[str, Likeness]:
         homes = (path, *run.logs)  # a log is a run of its own until its directory is found
-        clues = (*homes, *(file.mtime for file in run.files))
+        started_in = posixpath.basename(str(run.params.get("output_dir", "")).rstrip("/"))
+        clues = (*homes, started_in, *(file.mtime for file in run.files))
         keys = {*(key for clue in clues for key in self._keys.get(clue, ())), *self._by_last_point(run)}
         likes = {
             key: likeness(self.places[key].identity, run, self.places[key].path in homes) for key in keys
