@@ -75,7 +75,6 @@ def assemble(
         logs=tuple(
             dict.fromkeys(prefix + log.path for log in [each.log for each in assigned.launches] or rowless)
         ),
-        stamps=_stamps(run_id.directory, saved, assigned),
         files=own_files(run_id.directory, saved, assigned, merged.restarted),
         step=activity.step,
         max_steps=planned,
@@ -92,7 +91,8 @@ def assemble(
         weightless=frozenset(one.step for one in checkpoints if one.path in weightless),
         overwritten=assigned.overwritten,
         params=combine_params(_param_layers(saved, merged, checkpoints)),
-        findings=file_findings.mixed(run_id.directory, saved, merged),
+        findings=file_findings.mixed(run_id.directory, saved, merged)
+        + file_findings.stopped_short(merged, planned),
         log_ending=activity.ending,
         console_log=prefix + newest.path if newest else None,
         superseded=activity.superseded,
@@ -110,14 +110,6 @@ def assemble(
     run = replace(run, remarks=(*remarks, file_findings.NUMBERED) if numbered else remarks)
     written = max(activity.written, activity.ended_at) if run.log_ending else activity.written
     return Assembled(run, written, timing.gap, status.stale_after(timing.gap, history.metrics))
-
-
-def _stamps(directory: str, saved: SavedRun, assigned: RunLogs) -> tuple[str, ...]:
-    """Of its state files, or else of the logs that would move with it."""
-    files = [file.entry for file in saved.own] or [
-        log.entry for log in assigned.logs if f"{log.path}/".startswith(f"{directory}/")
-    ]
-    return tuple(f"{file.inode}@{file.ctime}" for file in files if file.inode)
 
 
 def _with_best(run: Run, merged: Merged, fields: StateFields | None) -> Run:

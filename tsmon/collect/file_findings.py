@@ -45,6 +45,14 @@ def mixed(directory: str, saved: SavedRun, merged: Merged) -> tuple[Finding, ...
     return (Finding("mixed", "note", None, others[0].step, message),)
 
 
+def stopped_short(merged: Merged, planned: int | None) -> tuple[Finding, ...]:
+    step = next((launch.dry_at for launch in merged.current if launch.dry_at is not None), None)
+    if step is None or not planned or step >= planned:
+        return ()
+    message = f"the data ran out at step {step} of {planned}, so training ended early."
+    return (Finding("stopped_short", "warning", None, step, message),)
+
+
 def log_problems(logs: Iterable[LogInfo]) -> dict[str, Problem]:
     causes = {
         log.path: log.problem or log.facts.damage or log.truncation for log in logs if not log.facts.foreign

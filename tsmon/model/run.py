@@ -109,7 +109,6 @@ class Run:
     state: State
     source: str | None = None  # the state file in use
     logs: tuple[str, ...] = ()  # its live logs. A log's own run ends when the log is assigned to another
-    stamps: tuple[str, ...] = ()  # its files' inodes and ctimes, newest last: a move keeps them, a copy not
     files: tuple[Written, ...] = ()  # its state files, shortest first, or else the logs in its directory
     stop_reason: Literal["early_stopping", "unknown"] | None = None
     reachable: bool = True

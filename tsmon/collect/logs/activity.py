@@ -46,7 +46,7 @@ def activity_of(merged: Merged, logs: Sequence[LogInfo], saved_at: float, planne
 
     ended = [log for log in logs if log.ending and is_of_this_job(log)]
     last = max(ended, key=lambda log: (log.entry.mtime, log.path), default=None)
-    ending = last.ending._replace(launch=f"{last.stem}#{last.launch_count}") if last and last.ending else None
+    ending = last.ending._replace(launch=last.launch_name) if last and last.ending else None
     unread = (log.entry.mtime for log in logs if not log.complete)
     full = (log.facts.drawing for log in live if log in bars and log.facts.step == planned)
     completed = any(drawing and drawing.completed for drawing in full)
