@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from bisect import bisect_right
 from collections.abc import Iterable
 
 # Controls, line separators, the marks that reorder text, and bytes that were not UTF-8.
@@ -33,6 +34,13 @@ def cells_of(text: str) -> int:
     from rich.cells import cell_len  # rarely needed, and slow to import
 
     return cell_len(text)
+
+
+def start_of(text: str, cells: int) -> str:
+    """As much as fits in that many cells."""
+    if text.isascii() or is_narrow(text):
+        return text[: max(cells, 0)]
+    return text[: bisect_right(range(1, len(text) + 1), cells, key=lambda end: cells_of(text[:end]))]
 
 
 def natural_key(text: str) -> list[str | int]:

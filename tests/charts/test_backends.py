@@ -10,10 +10,10 @@ import resource
 from random import Random
 from tests.support.charts import curve_of, falling, odd_curves
 from tsmon.charts import chart
-from tsmon.charts.backends import plotext_dots as plotext_backend
-from tsmon.charts.backends import raster
+from tsmon.charts import plotext_dots as plotext_backend
+from tsmon.charts import raster
 from tsmon.charts.geometry.layout import lay_out
-from tsmon.charts.spec import View
+from tsmon.charts.spec import ChartOptions
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 random = Random(7)
@@ -21,7 +21,7 @@ drawn = 0
 for turn in range(150):
     curves = odd_curves(random) if turn % 3 else [curve_of(falling(random.choice((9, 80, 900)), random))]
     window = random.choice((None, (3, 60)))
-    view = View(log_y=random.random() < 0.4, clip=random.random() < 0.5, window=window)
+    view = ChartOptions(log_y=random.random() < 0.4, clip=random.random() < 0.5, window=window)
     layout = lay_out(curves, view, random.choice((1, 2, 17, 60, 155)), random.choice((1, 2, 7, 40)), False)
     strokes = [(stroke.trace, style) for style, stroke in enumerate(layout.strokes, 1)]
     size = layout.columns, layout.rows
@@ -35,14 +35,14 @@ SWITCH = """
 import sys
 from tests.support.charts import curve_of
 from tsmon.charts import chart
-from tsmon.charts.spec import View
+from tsmon.charts.spec import ChartOptions
 
 curves = [curve_of([1, 3, float("nan"), 2, 1e308, 1, 2, 3, float("inf"), 2], colour=33)]
-before = chart.draw(curves, View(clip=True), 60, 12)
+before = chart.draw(curves, ChartOptions(clip=True), 60, 12)
 assert "plotext" not in sys.modules
 {prelude}
 chart.warm_up()
-assert chart.draw(curves, View(clip=True), 60, 12) == before
+assert chart.draw(curves, ChartOptions(clip=True), 60, 12) == before
 plotext = sys.modules["plotext"]
 print(plotext and any("\\u2800" < glyph <= "\\u28ff" for glyph in plotext.figure.build().string()))
 """
@@ -51,7 +51,7 @@ print(plotext and any("\\u2800" < glyph <= "\\u28ff" for glyph in plotext.figure
 SCATTER = """
 from random import Random
 from tests.charts.test_scatter import odd_points
-from tsmon.charts.backends import raster
+from tsmon.charts import raster
 from tsmon.charts.chart import warm_up
 from tsmon.charts.scatter import scatter
 
@@ -68,13 +68,13 @@ print(charts() == ours)
 
 DEMO = """
 from tsmon.charts import chart
-from tsmon.charts.backends import raster
+from tsmon.charts import raster
 from tsmon.charts.curves import curves_for
-from tsmon.charts.spec import View
+from tsmon.charts.spec import ChartOptions
 from tsmon.collect.monitor import read_once
 
 def charts():
-    return [chart.draw(curves_for([run], "loss", "step"), View(), 122, 30) for run in runs]
+    return [chart.draw(curves_for([run], "loss", "step"), ChartOptions(), 122, 30) for run in runs]
 
 runs = read_once(["demo_runs"]).runs
 ours = charts()

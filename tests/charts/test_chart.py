@@ -19,19 +19,23 @@ from tests.support.charts import (
     series_of,
     y_labels,
 )
-from tsmon.charts.chart import draw, shows_trend, would_flatten
-from tsmon.charts.series.smoothing import moving_average, smoothed
-from tsmon.charts.spec import Curve, Mark, Outlook, View
+from tsmon.charts.chart import draw
+from tsmon.charts.geometry.shapes import shows_trend
+from tsmon.charts.geometry.y_range import would_flatten
+from tsmon.charts.series.averages import moving_average, smoothed
+from tsmon.charts.spec import ChartOptions, Curve, ExpectedRange, Mark
 from tsmon.model.series import Series
 
 
 def own(curves, width=80, height=20, **view):
-    return draw(curves, View(**view), width, height, small=True)
+    return draw(curves, ChartOptions(**view), width, height, small=True)
 
 
 def with_extras(curve, curves, random):
     band = random.choice(curves).series, random.choice(curves).series
-    outlook = Outlook(random.choice((0, 900, 1e16)), random.choice(ODD_VALUES), random.choice(ODD_VALUES))
+    outlook = ExpectedRange(
+        random.choice((0, 900, 1e16)), random.choice(ODD_VALUES), random.choice(ODD_VALUES)
+    )
     return curve._replace(**random.choice(({}, {}, {"band": band}, {"outlook": outlook})))
 
 
@@ -41,7 +45,7 @@ def test_any_curves_fill_exactly_the_size_asked_for(seed):
     for _ in range(60):
         curves = odd_curves(random)
         start = random.choice((0, 3, 50.5, 10**6))
-        view = View(
+        view = ChartOptions(
             axis=random.choice(("step", "epoch", "time", "tokens")),
             log_y=random.random() < 0.4,
             smoothing=random.choice((0, 0, 0.6, 0.99)),
@@ -149,7 +153,7 @@ def test_y_ticks_are_round_evenly_spaced_and_true():
 )
 def test_x_labels_suit_the_axis(axis, end, labels):
     curve = curve_of([1.0] * 101, first=0, axis=Series.of([0, 100], [0, end]))
-    assert rows_of(draw([curve], View(axis), 80, 10))[-1].split() == labels.split()
+    assert rows_of(draw([curve], ChartOptions(axis), 80, 10))[-1].split() == labels.split()
 
 
 def test_a_long_curve_follows_its_axis():

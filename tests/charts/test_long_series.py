@@ -12,7 +12,7 @@ from tsmon.charts.chart import draw, prepare
 from tsmon.charts.curves import curves_for
 from tsmon.charts.series import blocks
 from tsmon.charts.sparkline import sparkline
-from tsmon.charts.spec import Curve, View
+from tsmon.charts.spec import ChartOptions, Curve
 from tsmon.model.run import Run
 from tsmon.model.series import Series
 
@@ -25,7 +25,13 @@ def points_read(monkeypatch):
 
 
 def show(series, axis=None):
-    draw([Curve("loss", series, axis=axis)], View(smoothing=0.9, growing=True, clip=True), 80, 20, small=True)
+    draw(
+        [Curve("loss", series, axis=axis)],
+        ChartOptions(smoothing=0.9, growing=True, clip=True),
+        80,
+        20,
+        small=True,
+    )
     sparkline(series, 16)
 
 
@@ -92,6 +98,6 @@ def test_caches_are_bounded(monkeypatch):
     monkeypatch.setattr(blocks, "_CHUNKS_KEPT", 3)
     series = series_of(falling(30_000, Random(6)))
     for width in range(20, 40):
-        draw([Curve("loss", series)], View(), width, 10, small=True)
+        draw([Curve("loss", series)], ChartOptions(), width, 10, small=True)
     assert len(blocks._chunks) == 3
     assert len(series.memo["envelope"]) == blocks._VERSIONS_KEPT

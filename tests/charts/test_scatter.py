@@ -6,7 +6,7 @@ from random import Random
 from rich.cells import cell_len
 
 from tests.support.charts import ODD_VALUES, plain
-from tsmon.charts.scatter import Point, scatter
+from tsmon.charts.scatter import ScatterPoint, scatter
 
 
 def odd_points(random):
@@ -17,7 +17,7 @@ def odd_points(random):
         ([number], [number], [number, lambda: random.choice(("a", "学習率" * 9, "", "\x1b"))])
     )
     count = random.choice((0, 1, 2, 5, 40))
-    return [Point(random.choice(kinds)(), number(), number(), best=not n) for n in range(count)]
+    return [ScatterPoint(random.choice(kinds)(), number(), number(), best=not n) for n in range(count)]
 
 
 def rows_of(*arguments, **options):
@@ -39,7 +39,12 @@ def test_any_points_fill_exactly_the_size_asked_for():
 
 
 def test_a_log_axis_spaces_ratios_evenly():
-    points = [Point(1e-4, 3), Point(1e-3, 1, best=True), Point(1e-2, 2), Point(math.nan, 9)]
+    points = [
+        ScatterPoint(1e-4, 3),
+        ScatterPoint(1e-3, 1, best=True),
+        ScatterPoint(1e-2, 2),
+        ScatterPoint(math.nan, 9),
+    ]
     rows = rows_of(points, 45, 10, log_x=True)
     first, middle, last = columns_of(rows)
     assert abs((middle - first) - (last - middle)) <= 1
@@ -49,7 +54,7 @@ def test_a_log_axis_spaces_ratios_evenly():
 
 
 def test_zero_stands_apart_on_a_log_axis():
-    assert rows_of([Point(x, 1) for x in (0.01, 0, 0.1)], 40, 8, log_x=True)[-1].split() == [
+    assert rows_of([ScatterPoint(x, 1) for x in (0.01, 0, 0.1)], 40, 8, log_x=True)[-1].split() == [
         "0",
         "0.01",
         "0.1",
@@ -57,7 +62,7 @@ def test_zero_stands_apart_on_a_log_axis():
 
 
 def test_categories_keep_their_order_and_bars_reach_their_ends():
-    rows = rows_of([Point("linear", 2, spread=2), Point("cosine", 3)], 40, 11)
+    rows = rows_of([ScatterPoint("linear", 2, spread=2), ScatterPoint("cosine", 3)], 40, 11)
     assert rows[-1].split() == ["linear", "cosine"]
     column = rows[0].index("┬")
     assert "".join(row[column] for row in rows[:-2]) == "┬│││●│││┴"
@@ -65,5 +70,5 @@ def test_categories_keep_their_order_and_bars_reach_their_ends():
 
 
 def test_the_best_keeps_its_label_in_a_crowd():
-    points = [Point(1000 + n, 1, best=n == 24) for n in range(50)]
+    points = [ScatterPoint(1000 + n, 1, best=n == 24) for n in range(50)]
     assert {"1000", "1024", "1049"} <= set(rows_of(points, 40, 8)[-1].split())

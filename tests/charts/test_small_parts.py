@@ -16,7 +16,7 @@ from tsmon.charts.legend import legend, legend_lines
 from tsmon.charts.names import shorten
 from tsmon.charts.palette import run_colour, run_symbol
 from tsmon.charts.sparkline import sparkline
-from tsmon.charts.spec import View
+from tsmon.charts.spec import ChartOptions
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
 
@@ -61,7 +61,7 @@ def test_the_cursor_finds_the_spike_where_it_is_drawn():
         values, place = [1.0] * count, random.randrange(count)
         values[place] = 50.0
         curve = curve_of(values, axis=random.choice((None, Series.of([0, 10, count], [0, 0.1, 3]))))
-        chart = draw([curve], View(), random.randrange(20, 160), 20, small=True)
+        chart = draw([curve], ChartOptions(), random.randrange(20, 160), 20, small=True)
         column = column_of(chart, curve.axis.interpolate(place + 1) if curve.axis else place + 1)
         assert next(row for row in area_of(chart) if row.strip())[column] != " "
         assert reading(curve, *span_of(chart, column))[1] == 50

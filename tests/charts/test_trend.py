@@ -6,16 +6,17 @@ from random import Random
 import pytest
 
 from tests.support.charts import area_of, curve_of, falling, rows_in, rows_of, series_of, y_labels
-from tsmon.charts.chart import draw, shows_trend
+from tsmon.charts.chart import draw
 from tsmon.charts.cursor import column_of, reading, span_of
 from tsmon.charts.curves import curves_for, curves_together
-from tsmon.charts.series.trend import trend_of
-from tsmon.charts.spec import Outlook, View
+from tsmon.charts.geometry.shapes import shows_trend
+from tsmon.charts.series.averages import trend_of
+from tsmon.charts.spec import ChartOptions, ExpectedRange
 from tsmon.model.run import Run
 
 
 def chart_of(curves, width=80, height=20, **view):
-    return draw(curves, View(**view), width, height, small=True)
+    return draw(curves, ChartOptions(**view), width, height, small=True)
 
 
 def noise(count, level=1.0, seed=0):
@@ -35,7 +36,7 @@ def trend(values):
 def test_a_noisy_curve_is_a_thin_bright_line_in_a_dim_band(count):
     curves = [curve_of(noise(count), colour=20)]
     chart = chart_of(curves)
-    assert shows_trend(curves, View())
+    assert shows_trend(curves, ChartOptions())
     assert len(rows_in(chart, 20)) * 2 <= len(dim_rows(chart, 20))
     assert not dim_rows(chart_of(curves, trend=False), 20)
 
@@ -43,7 +44,7 @@ def test_a_noisy_curve_is_a_thin_bright_line_in_a_dim_band(count):
 def test_other_curves_are_drawn_as_logged():
     smooth, evaluation = curve_of(falling(500, Random(0), 0)), curve_of(noise(200), evaluation=True)
     for curve, window in ((smooth, None), (evaluation, None), (curve_of(noise(500)), (100, 110))):
-        assert not shows_trend([curve], View(window=window))
+        assert not shows_trend([curve], ChartOptions(window=window))
         assert chart_of([curve], window=window) == chart_of([curve], window=window, trend=False)
 
 
@@ -131,7 +132,7 @@ def test_a_band_fills_the_space_between_its_edges():
 
 def test_an_outlook_stands_apart_from_the_data():
     curves = [
-        curve_of([4, 3, 2], 0, 20, colour=colour, symbol="●", outlook=Outlook(100, 0.5, 1.5))
+        curve_of([4, 3, 2], 0, 20, colour=colour, symbol="●", outlook=ExpectedRange(100, 0.5, 1.5))
         for colour in (20, 21)
     ]
     chart = chart_of(curves, growing=True)

@@ -4,27 +4,37 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
-from tsmon.charts import palette
-from tsmon.charts.backends import raster
-from tsmon.charts.backends.loading import loaded, warm_up
-from tsmon.charts.backends.styles import StyleNumbers
-from tsmon.charts.geometry.layout import Layout, Stroke, lay_out
-from tsmon.charts.geometry.outliers import would_flatten
-from tsmon.charts.geometry.shapes import shows_trend
+from tsmon.charts import palette, raster
+from tsmon.charts.geometry.layout import ChartLayout, Stroke, lay_out
 from tsmon.charts.geometry.trace import Cells, Trace
+from tsmon.charts.raster import StyleNumbers
 from tsmon.charts.series.blocks import LONG, blocks_of
-from tsmon.charts.spec import Chart, Curve, Piece, View
+from tsmon.charts.spec import Chart, ChartOptions, Curve, Piece
 from tsmon.model.run import Run
 
-__all__ = ["PLOTEXT_CURVES", "draw", "prepare", "shows_trend", "warm_up", "would_flatten"]
-
-# plotext's time grows with all three of these. Beyond them a key would lag, so the rasteriser draws.
+# plotext's time grows with each of these. Beyond them keys would lag, so the rasteriser draws.
 PLOTEXT_CURVES = 2
-_PLOTEXT_POINTS = 120  # ends of lines, at 0.03 ms each; a trend on a wide screen has about 50
-_PLOTEXT_DOTS = 1200  # more are no smooth line, and finding their ends would take too long
+_PLOTEXT_POINTS = 120  # ends of straight lines, at 0.03 ms each; a trend on a wide screen has about 50
+_PLOTEXT_DOTS = 1200  # with more dots, splitting a curve into straight lines takes too long
 _NOT_BLANK = re.compile("[^ ]+")
 _ASCII_FAINT, _ASCII_STRONG = str.maketrans("_-'/\\|", "......"), str.maketrans("_.-'", "====")
+
+_has_plotext = False
+
+
+def warm_up() -> None:
+    """Import plotext, which takes 0.2 s; until then the rasteriser draws. Safe to call from any thread."""
+    global _has_plotext
+    with suppress(ImportError, OSError):  # its compiled kernel is missing, or is not for this machine
+        import tsmon.charts.plotext_dots  # noqa: F401
+
+        _has_plotext = True
+
+
+def has_plotext() -> bool:
+    return _has_plotext
 
 
 def prepare(runs: Iterable[Run]) -> None:
@@ -35,7 +45,7 @@ def prepare(runs: Iterable[Run]) -> None:
                 blocks_of(series)
 
 
-def draw(curves: Sequence[Curve], view: View, width: int, height: int, small: bool = False) -> Chart:
+def draw(curves: Sequence[Curve], view: ChartOptions, width: int, height: int, small: bool = False) -> Chart:
     """Call from one thread only. A `small` chart has fewer ticks, and is never drawn by plotext."""
     if width < 1 or height < 1:
         return Chart(((),) * max(height, 0), 0, 0, (0.0, 1.0), (0.0, 1.0))
@@ -73,10 +83,12 @@ def _numbered(strokes: Sequence[Stroke], numbers: StyleNumbers) -> list[tuple[Tr
 
 def _with_plotext(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int) -> Cells | None:
     """None if plotext is not loaded, or would be too slow."""
-    if not (plotext := loaded()) or not 0 < len(strokes) <= PLOTEXT_CURVES:
+    if not _has_plotext or not 0 < len(strokes) <= PLOTEXT_CURVES:
         return None
+    from tsmon.charts import plotext_dots
+
     dots = sum(sum(trace.stops) - sum(trace.starts) for trace, _ in strokes)
-    return plotext.paint(strokes, columns, rows, _PLOTEXT_POINTS) if dots <= _PLOTEXT_DOTS else None
+    return plotext_dots.paint(strokes, columns, rows, _PLOTEXT_POINTS) if dots <= _PLOTEXT_DOTS else None
 
 
 def _put(cells: Cells, row: int, column: int, text: str, styles: bytes) -> None:
@@ -101,7 +113,7 @@ def _put_behind(cells: Cells, behind: Cells, ascii: bool) -> None:
             )
 
 
-def _gutter(layout: Layout, row: int, glyphs: palette.Glyphs) -> str:
+def _gutter(layout: ChartLayout, row: int, glyphs: palette.Glyphs) -> str:
     if not layout.left:
         return ""
     if row == layout.rows:
@@ -110,7 +122,7 @@ def _gutter(layout: Layout, row: int, glyphs: palette.Glyphs) -> str:
     return (label + glyphs.y_tick if label else glyphs.upright).rjust(layout.left)
 
 
-def _x_axis(layout: Layout, glyphs: palette.Glyphs) -> str:
+def _x_axis(layout: ChartLayout, glyphs: palette.Glyphs) -> str:
     axis = [glyphs.level] * layout.columns
     for column in layout.estimated:
         axis[column] = glyphs.estimated
@@ -119,7 +131,7 @@ def _x_axis(layout: Layout, glyphs: palette.Glyphs) -> str:
     return "".join(axis)
 
 
-def _x_labels(layout: Layout, width: int) -> str:
+def _x_labels(layout: ChartLayout, width: int) -> str:
     text = ""
     for column, figure in layout.x_ticks:
         label = f"~{figure}" if column in layout.estimated and figure != "0" else figure

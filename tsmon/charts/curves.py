@@ -71,7 +71,7 @@ def curves_together(
             label = printable(name if len(runs) == 1 else f"{run.name} {name}")
             colour = run_colour(place if len(runs) == 1 else slot, light)
             symbol = run_symbol(slot * len(metrics) + place, ascii)
-            # With no goal, as a metric is no outlier for being larger than another.
+            # Without a goal, so that a metric is not clipped for being larger than another.
             curves.append(_curve(run, name, axis, label, colour, symbol, marks, None))
     return curves
 

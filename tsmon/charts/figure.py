@@ -16,14 +16,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tsmon.analysis.comparison.sweep.names import without_shared
 from tsmon.charts import palette
-from tsmon.charts.geometry import ticks
-from tsmon.charts.geometry.focus import leaders_range
-from tsmon.charts.geometry.layout import x_range, y_range
+from tsmon.charts.geometry.axes import short, tick_labels, x_range, x_values
 from tsmon.charts.geometry.shapes import Shape, shapes_of, shows_trend
+from tsmon.charts.geometry.y_range import leaders_range, y_range
 from tsmon.charts.names import shorten
+from tsmon.charts.series.averages import is_smoothed
 from tsmon.charts.series.reduce import Envelope, Grid, x_at
-from tsmon.charts.series.smoothing import is_smoothed
-from tsmon.charts.spec import Curve, View
+from tsmon.charts.spec import ChartOptions, Curve
 from tsmon.text import printable
 
 if TYPE_CHECKING:
@@ -50,7 +49,7 @@ class Panel(NamedTuple):
 
     title: str
     curves: Sequence[Curve]
-    view: View
+    view: ChartOptions
 
 
 class _Page(NamedTuple):
@@ -70,7 +69,7 @@ def is_available() -> bool:
 
 
 def has_closer_range(panel: Panel) -> bool:
-    """Whether `View.focus` would spread out curves that this panel leaves crowded."""
+    """Whether `ChartOptions.focus` would spread out curves that this panel leaves crowded."""
     curves = [curve for curve in panel.curves if curve.series]
     grid = Grid(*x_range(curves, panel.view), _COLUMNS)
     shapes = [shape for shape in shapes_of(curves, panel.view, grid) if shape.line.columns]
@@ -104,7 +103,7 @@ def render(panels: Sequence[Panel], title: str, format: str) -> bytes:
         return _saved(figure, format)
 
 
-def inline_svg(curves: Sequence[Curve], view: View, y_label: str) -> str:
+def inline_svg(curves: Sequence[Curve], view: ChartOptions, y_label: str) -> str:
     """An `<svg>` element with its legend, legible at a phone's width. Its text takes the page's colour."""
     with _figure(_PHONE, text_as_text=True) as figure:
         entries = _draw(figure.add_subplot(), Panel(y_label, curves, view), _PHONE, _PHONE.width)
@@ -189,7 +188,7 @@ def _draw(axes: Axes, panel: Panel, page: _Page, inches: float) -> dict[str, Art
     return entries
 
 
-def _set_y_axis(axes: Axes, shapes: Sequence[Shape], view: View) -> tuple[float, float]:
+def _set_y_axis(axes: Axes, shapes: Sequence[Shape], view: ChartOptions) -> tuple[float, float]:
     from matplotlib.ticker import LogLocator, MaxNLocator
 
     if not shapes:
@@ -212,13 +211,13 @@ def _set_y_axis(axes: Axes, shapes: Sequence[Shape], view: View) -> tuple[float,
     values = [float(f"{value:.12g}") for value in axes.get_yticks() if low <= value <= high]
     if transform.kind == "linear":
         values = [value if abs(value) > (high - low) * 1e-9 else 0.0 for value in values]  # not 2e-17
-    axes.set_yticks(values, ticks.labels(values) if transform.kind == "linear" else map(ticks.short, values))
+    axes.set_yticks(values, tick_labels(values) if transform.kind == "linear" else map(short, values))
     return low, high
 
 
 def _set_x_axis(axes: Axes, grid: Grid, axis: str, characters: int) -> None:
     margin = (grid.end - grid.start) / 60
-    found = ticks.x_values(grid._replace(columns=characters), axis, roomy=True)
+    found = x_values(grid._replace(columns=characters), axis, roomy=True)
     axes.set_xticks([value for value, _ in found], [text for _, text in found])
     axes.set_xlim(grid.start - margin, grid.end + margin)
 
@@ -307,7 +306,7 @@ def _outside(envelope: Envelope, limits: tuple[float, float]) -> tuple[list[int]
     ]
 
 
-def _notes(shapes: Sequence[Shape], view: View, limits: tuple[float, float]) -> list[str]:
+def _notes(shapes: Sequence[Shape], view: ChartOptions, limits: tuple[float, float]) -> list[str]:
     """A figure travels without the manual, so it says what it did to the data."""
     curves = [shape.curve for shape in shapes]
     kinds = {mark.kind for curve in curves for mark in curve.marks}

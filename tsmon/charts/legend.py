@@ -24,7 +24,9 @@ def legend(curves: Sequence[Curve], width: int, ascii: bool = False) -> Line:
         if longest >= (_SHORTEST_NAME if count > 1 else 1):
             entries = _entries(curves[:count], shorten(labels, longest, ascii)[:count], ascii)
             if _width(entries) + len(more) <= width:
-                return (*entries, Piece(more, dim=True)) if more else _and(entries, shared, width, ascii)
+                return (
+                    (*entries, Piece(more, dim=True)) if more else _with_shared(entries, shared, width, ascii)
+                )
     return ()
 
 
@@ -43,7 +45,7 @@ def legend_lines(curves: Sequence[Curve], width: int, ascii: bool = False) -> li
         rows[-1][1].append(name)
         used += size
     lines = [_entries(*row, ascii) for row in rows]
-    return lines[:-1] + [_and(line, shared, width, ascii) for line in lines[-1:]]
+    return lines[:-1] + [_with_shared(line, shared, width, ascii) for line in lines[-1:]]
 
 
 def _distinct_labels(curves: Sequence[Curve]) -> tuple[list[str], str]:
@@ -54,12 +56,12 @@ def _distinct_labels(curves: Sequence[Curve]) -> tuple[list[str], str]:
     labels = [curve.label for curve in curves]
     if len(curves) < 2 or not all(curve.symbol for curve in curves):
         return labels, ""
-    from tsmon.analysis.comparison.sweep.names import without_shared  # the first frame does without
+    from tsmon.analysis.comparison.sweep.names import without_shared  # imported late, for a quick start
 
     return without_shared(labels)
 
 
-def _and(line: Line, shared: str, width: int, ascii: bool) -> Line:
+def _with_shared(line: Line, shared: str, width: int, ascii: bool) -> Line:
     """With what the names share, once, if there is room for it."""
     text = f"{_GAP}of {shared}"
     fits = shared and _width(line) + cells_of(text) <= width and (text.isascii() or not ascii)

@@ -1,8 +1,9 @@
 """Shortening names so that they can still be recognised and told apart.
 
-A name is a path. What all names share goes first, and from all alike. Then a name keeps its last part
-that says something, and the parts that tell it from names that end alike. Other parts come back, whole,
-as room allows. A part that must be cut loses the words that its siblings have too, and then its end.
+A name is a path. First, the folders and the extension that all names share are dropped. Each name then keeps
+its last part that is not generic, and the parts that tell it from names with the same end. Other parts are
+added back, whole, as room allows. A part that is still too long loses the words that it shares with the
+other names in its folder, and then its end.
 """
 
 from __future__ import annotations
@@ -11,45 +12,21 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import accumulate, chain
+from os.path import commonprefix
 
 from tsmon.charts.palette import glyphs
-from tsmon.text import cells_of, is_narrow, printable
+from tsmon.text import cells_of, printable, start_of
 
 # A number stays whole with its exponent, so that `1e-3` and `1e-4` do not become `3` and `4`.
 _WORD = re.compile(r"[^-_ ,=:]+(?:(?<=[0-9]e)-[0-9][^-_ ,=:]*)*[-_ ,=:]*|[-_ ,=:]+")
 _JOINTS = "-_ ,=:"
 # Folders that every project has.
 _GENERIC = frozenset(
-    [
-        "out",
-        "output",
-        "outputs",
-        "result",
-        "results",
-        "checkpoint",
-        "checkpoints",
-        "ckpt",
-        "ckpts",
-        "model",
-        "models",
-        "run",
-        "runs",
-        "log",
-        "logs",
-        "saves",
-        "saved",
-        "src",
-        "tmp_trainer",
-        "trainer_output",
-        "output_dir",
-        "experiments",
-        "full",
-        "lora",
-        "..",
-        ".",
-    ]
+    {"out", "output", "outputs", "output_dir", "trainer_output", "tmp_trainer", "result", "results"}
+    | {"checkpoint", "checkpoints", "ckpt", "ckpts", "model", "models", "saves", "saved", "full", "lora"}
+    | {"run", "runs", "log", "logs", "experiments", "src", "..", "."}
 )
-_VAGUE = _GENERIC | {"final", "best", "last", "weights", "baseline"}  # as a first word, it names no project
+_VAGUE = _GENERIC | {"final", "best", "last", "weights", "baseline"}  # such a name needs its project's folder
 _FIRST_WORD = re.compile("[a-z]*")
 _NUMBER = re.compile("[0-9]+")
 _EXTENSIONS = (".log", ".out", ".err", ".txt", ".jsonl", ".json")
@@ -89,7 +66,7 @@ def shorten(names: Sequence[str], width: int, ascii: bool = False) -> list[str]:
 
 
 def _without_shared(names: list[str], width: int) -> list[str]:
-    """Less the extension that all have, and as many of the folders that all are in as it takes to fit."""
+    """Drop a shared extension, and as many shared leading folders as it takes to fit."""
     first, last = min(names), max(names)
     if first == last:
         return names
@@ -123,7 +100,7 @@ def _needed_parts(paths: Sequence[list[str]]) -> list[set[int]]:
         for number in group:
             if back <= len(telling[number]):
                 part = paths[number][telling[number][-back]]
-                # `run-13` needs its folder as much as `run-1` does, though only one folder has got that far.
+                # Numbers count as equal, so that `a/run-13` keeps its folder even if there is no `b/run-13`.
                 by_part[_NUMBER.sub("0", part) if back == 1 else part].append(number)
         for alike in by_part.values():
             if len(alike) < len(group):
@@ -177,7 +154,7 @@ class _Tree:
         return text + ellipsis if before < length - 1 and not text.endswith(ellipsis) else text
 
     def _add_parts(self, path: list[str], kept: dict[int, str]) -> None:
-        """Each whole if it fits. Only the first in line is worth cutting."""
+        """Add more of the path to `kept`, in whole parts. Only the most useful one may be cut to fit."""
         folder = tuple(path[:-1])
         if folder not in self._extras:
             self._extras[folder] = self._by_worth(folder)
@@ -187,7 +164,7 @@ class _Tree:
             kept[place] = path[place]
             if (over := cells_of(self._joined(kept, len(path))) - self._width) <= 0:
                 continue
-            # Its own ellipsis serves for the folders after it, but only if it is cut.
+            # A cut part's ellipsis also stands for the folders left out after it, which saves a cell.
             room = cells_of(path[place]) - max(over - (place + 1 not in kept), 1)
             if not turn and room >= _SHORTEST_PART:
                 kept[place] = _cut_end(path[place], room, self._ellipsis)
@@ -212,7 +189,7 @@ class _Tree:
         return next(small, None)
 
     def _squeezed(self, path: list[str], kept: dict[int, str], spare: int) -> dict[int, str]:
-        """The last part stays whole if it is short. Short parts leave their share to long ones."""
+        """Cut the kept parts to fit. The last stays whole if it is short; the others share what is left."""
         sizes = {place: cells_of(part) for place, part in kept.items()}
         room = sum(sizes.values()) + spare
         squeezed = {}
@@ -225,9 +202,9 @@ class _Tree:
                 self._words[folder] = _Siblings(list(self._children[folder]), self._ellipsis)
             part = kept[place]
             if sizes[place] > share and place < len(path) - 1 and place + 1 not in kept:
-                share += 1  # its own ellipsis serves for the folders after it
+                share += 1  # its ellipsis also stands for the folders left out after it
                 room += 1
-            # An ellipsis for the folders before it serves for its first words too.
+            # One ellipsis can stand for both the folders before it and its first words.
             marked = place > 0 and place == min(sizes)
             squeezed[place] = part if sizes[place] <= share else self._words[folder].cut(part, share, marked)
             room -= cells_of(squeezed[place]) - (marked and squeezed[place][:1] == self._ellipsis)
@@ -310,18 +287,7 @@ def _word_start(name: str, place: int, most: int) -> int:
 
 
 def _shared_start(name: str, other: str) -> int:
-    pairs = enumerate(zip(name, other, strict=False))
-    return next((place for place, (one, two) in pairs if one != two), min(len(name), len(other)))
-
-
-def start_of(text: str, width: int) -> str:
-    """As much as fits in `width` cells."""
-    if text.isascii() or is_narrow(text):
-        return text[: max(width, 0)]
-    from rich.cells import set_cell_size
-
-    fitted = set_cell_size(text, min(width, cells_of(text)))
-    return fitted if text.startswith(fitted) else fitted[:-1]  # Rich pads where it cut a wide character
+    return len(commonprefix([name, other]))  # noqa: RUF071 (by character, as wanted)
 
 
 def _end_of(text: str, width: int) -> str:

@@ -6,23 +6,21 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsmon.charts import palette
-from tsmon.charts.backends import raster
-from tsmon.charts.backends.loading import loaded
-from tsmon.charts.backends.styles import StyleNumbers
-from tsmon.charts.geometry.scale import DOTS_DOWN, Scale, Transform, fit
-from tsmon.charts.geometry.ticks import short
+from tsmon.charts import palette, raster
+from tsmon.charts.chart import has_plotext
+from tsmon.charts.geometry.axes import DOTS_DOWN, Scale, Transform, fit, short
 from tsmon.charts.names import shorten
+from tsmon.charts.raster import StyleNumbers
 from tsmon.charts.spec import Line, Piece
 from tsmon.text import cells_of
 
 _FEWEST_COLUMNS, _FEWEST_ROWS = 6, 2  # of the plotting area
-_PLOTEXT_STYLES = 12  # each kind of marker is a signal, at 0.3 ms
+_PLOTEXT_STYLES = 12  # each kind of marker costs plotext 0.3 ms
 _PLOTEXT_MARKERS = 200
-_MARGIN = 12  # the first and last value stand this share of the width, as one in so many, from the edges
+_MARGIN = 12  # the first and last value stand a twelfth of the width from the edges
 
 
-class Point(NamedTuple):
+class ScatterPoint(NamedTuple):
     x: float | str  # if any is text, all are categories, in the order given
     y: float
     spread: float = 0.0  # half the height of its error bar
@@ -31,8 +29,11 @@ class Point(NamedTuple):
     label: str = ""  # for its tick, in place of `x`
 
 
+Point = ScatterPoint
+
+
 def scatter(
-    points: Sequence[Point], width: int, height: int, log_x: bool = False, ascii: bool = False
+    points: Sequence[ScatterPoint], width: int, height: int, log_x: bool = False, ascii: bool = False
 ) -> list[Line]:
     """Exactly `height` lines of `width` cells, with a tick at each value tried. Call from one thread only.
 
@@ -54,8 +55,12 @@ def scatter(
     pieces = _pieces(points, places, scale, glyphs)
     markers = [(row, column, piece.text, numbers.of(piece)) for (row, column), piece in pieces.items()]
     is_quick = len(pieces) <= _PLOTEXT_MARKERS and len(set(pieces.values())) <= _PLOTEXT_STYLES
-    plotext = loaded() if is_quick and not ascii else None
-    cells = (plotext.place if plotext else raster.place)(markers, columns, rows)
+    if is_quick and not ascii and has_plotext():
+        from tsmon.charts import plotext_dots
+
+        cells = plotext_dots.place(markers, columns, rows)
+    else:
+        cells = raster.place(markers, columns, rows)
 
     frame = bytes([numbers.of(Piece("", dim=True))])
     lines = []
@@ -67,12 +72,12 @@ def scatter(
     return [*lines, (Piece(glyphs.corner.rjust(left) + axis, dim=True),), labels]
 
 
-def _bar(point: Point) -> tuple[float, float]:
+def _bar(point: ScatterPoint) -> tuple[float, float]:
     low, high = point.y - abs(point.spread), point.y + abs(point.spread)
     return (low, high) if math.isfinite(low) and math.isfinite(high) else (point.y, point.y)
 
 
-def _columns(points: Sequence[Point], columns: int, log_x: bool) -> list[int]:
+def _columns(points: Sequence[ScatterPoint], columns: int, log_x: bool) -> list[int]:
     xs = [point.x for point in points if not isinstance(point.x, str)]
     if len(xs) < len(points):
         order = {x: place for place, x in enumerate(dict.fromkeys(point.x for point in points))}
@@ -87,7 +92,7 @@ def _columns(points: Sequence[Point], columns: int, log_x: bool) -> list[int]:
 
 
 def _pieces(
-    points: Sequence[Point], places: Sequence[int], scale: Scale, glyphs: palette.Glyphs
+    points: Sequence[ScatterPoint], places: Sequence[int], scale: Scale, glyphs: palette.Glyphs
 ) -> dict[tuple[int, int], Piece]:
     """By row and column. Points lie over bars, and the best over all."""
     pieces = {}
@@ -104,7 +109,7 @@ def _pieces(
     return pieces
 
 
-def _labels(points: Sequence[Point], places: Sequence[int], width: int, ascii: bool) -> Line:
+def _labels(points: Sequence[ScatterPoint], places: Sequence[int], width: int, ascii: bool) -> Line:
     """Under their ticks, as many as fit: the best first, then the two ends."""
     tiny = any(not isinstance(point.x, str) and 0 < abs(point.x) < 1e-3 for point in points)
     texts = [point.label or _text(point.x, tiny) for point in points]

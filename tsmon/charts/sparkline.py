@@ -9,7 +9,7 @@ from tsmon.charts.palette import glyphs
 from tsmon.charts.series.blocks import mean_of, memoised, summary_of
 from tsmon.model.series import Series
 
-_STANDS_OUT = 1.5  # times a usual cell's whole spread, from the mean: noise reaches about half of it
+_STANDS_OUT = 1.5  # a point stands out if it is this many times a usual cell's spread from the mean
 _SAME = 1e-9  # values closer than this share of their size differ by rounding alone
 
 

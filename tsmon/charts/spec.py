@@ -21,11 +21,13 @@ Line = tuple[Piece, ...]
 
 
 class Mark(NamedTuple):
+    """An event at a step. The kind "estimated" means that steps are estimates from there on."""
+
     step: float
-    kind: Literal["best", "resume", "note", "warning", "error", "estimated"]  # steps are, from here on
+    kind: Literal["best", "resume", "note", "warning", "error", "estimated"]
 
 
-class Outlook(NamedTuple):
+class ExpectedRange(NamedTuple):
     """The range in which a curve is expected to be at a step still to come."""
 
     step: float
@@ -44,10 +46,10 @@ class Curve(NamedTuple):
     goal: Goal | None = None  # so that an unusually good run is not clipped as an outlier
     layer: int = 0  # a higher one is drawn on top; among many curves, those at 0 are dim
     band: tuple[Series, Series] | None = None  # below and above it, such as a group's mean ± sd
-    outlook: Outlook | None = None
+    outlook: ExpectedRange | None = None
 
 
-class View(NamedTuple):
+class ChartOptions(NamedTuple):
     axis: str = "step"  # decides how x ticks read
     log_y: bool = False
     smoothing: float = 0.0  # 0 is none; below 1
@@ -68,4 +70,7 @@ class Chart(NamedTuple):
     x_range: tuple[float, float]  # at its left and right edges
     y_range: tuple[float, float]
     clipped: bool = False  # some points lie beyond `y_range`, and are marked at the edge
-    scale: Literal["linear", "log", "symlog"] = "linear"  # what `View.log_y` gave for these values
+    scale: Literal["linear", "log", "symlog"] = "linear"  # what `ChartOptions.log_y` gave for these values
+
+
+View, Outlook = ChartOptions, ExpectedRange

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from tsmon.charts.spec import Line, Piece
-from tsmon.text import cells_of, is_narrow, printable
+from tsmon.text import cells_of, printable, start_of
 
 # Basic colours, which the terminal's own theme makes readable on its background.
 RED, GREEN, YELLOW, ACCENT = 1, 2, 3, 6
+GAP = 2  # cells between the columns of a table
+
+K = TypeVar("K")
 
 
 class Zone(NamedTuple):
@@ -60,16 +62,10 @@ def width_of(line: Line) -> int:
     return cells_of(plain(line))
 
 
-def _head(words: str, cells: int) -> str:
-    if is_narrow(words):
-        return words[:cells]
-    return words[: bisect_right(range(1, len(words) + 1), cells, key=lambda end: cells_of(words[:end]))]
-
-
 def split(line: Line, cells: int) -> tuple[Line, Line]:
     """As much as fits in `cells`, and the rest."""
     for index, piece in enumerate(line):
-        head = _head(piece.text, max(cells, 0))
+        head = start_of(piece.text, cells)
         if head != piece.text:
             rest = piece._replace(text=piece.text[len(head) :])
             return (*line[:index], piece._replace(text=head)), (rest, *line[index + 1 :])
@@ -125,17 +121,45 @@ def rule(left: Line, right: Line, width: int) -> Line:
     return clip(start + dim("─" * (width - width_of(start + end))) + end, width)
 
 
-def wrap(line: Line, width: int, indent: int = 0, most: int | None = None) -> list[Line]:
-    """Broken at spaces where it has them; later lines are indented."""
+def wrap(
+    line: Line, width: int, indent: int = 0, most: int | None = None, whole_words: bool = False
+) -> list[Line]:
+    """Broken at spaces where it has them; later lines are indented.
+
+    With `whole_words`, a word longer than a line runs over, so that a printed path can be copied.
+    """
     lines: list[Line] = []
     while width_of(line) > width and width > indent + 2 and len(lines) + 1 != most:
-        words = _head(plain(line).replace(" ± ", "_±_"), width + 1)  # a mean stays with its deviation
-        space = cells_of(words[: max(words.rfind(" "), 0)])
-        at_space = space > max(indent, width // 3)
-        head, rest = split(line, space if at_space else width)
+        words = plain(line).replace(" ± ", "_±_")  # a mean stays with its deviation
+        space = start_of(words, width + 1).rfind(" ")
+        if whole_words and space < (margin := len(words) - len(words.lstrip(" "))):
+            space = words.find(" ", margin)
+            if space < 0:
+                break
+        cells = cells_of(words[: max(space, 0)])
+        at_space = whole_words or cells > max(indent, width // 3)
+        head, rest = split(line, cells if at_space else width)
         lines.append(head)
         line = gap(indent) + (split(rest, 1)[1] if at_space else rest)
-    return [*lines, clip(line, width)][:most]
+    return [*lines, line if whole_words else clip(line, width)][:most]
+
+
+def share_width(wants: Iterable[tuple[int, int, K]], most: Mapping[K, int], width: int) -> dict[K, int]:
+    """The columns of a table that fit, with their widths.
+
+    A want is a rank, a width and its column; the lowest ranks are granted first. What is left goes to the
+    columns of `most` in turn, up to those widths. The first of them is always shown.
+    """
+    granted, spare = {next(iter(most)): 1}, width - 1
+    for _, cells, column in sorted(wants, key=lambda want: want[0]):
+        cost = cells - granted.get(column, -GAP)
+        if 0 < cost <= spare:
+            granted[column], spare = cells, spare - cost
+    for column, cells in most.items():
+        if column in granted:
+            extra = max(min(cells - granted[column], spare), 0)
+            granted[column], spare = granted[column] + extra, spare - extra
+    return granted
 
 
 def overwrite(line: Line, column: int, patch: Line) -> Line:

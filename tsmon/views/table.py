@@ -10,9 +10,10 @@ from tsmon.analysis.metrics import lead_metric
 from tsmon.model.run import Run
 from tsmon.views.column import Column, Table
 from tsmon.views.columns import COLUMNS, PARAM, STATE, TREND, VALUE, param_column
+from tsmon.views.lines import GAP as GAP
+from tsmon.views.lines import share_width
 from tsmon.views.memo import per_run
 
-GAP = 2  # cells between columns
 _SORTED_RANK = 40  # the sorted column is shown as soon as the name, the value and the state are
 _SORTED_AT_ONCE = 300  # runs; about 20 ms
 
@@ -54,13 +55,6 @@ def fit_columns(table: Table, columns: Sequence[Column], order: str, width: int)
     widths = {column: column.widths(table) for column in columns}
     wanted = [(rank, cells, column) for column in columns for rank, cells in widths[column].items() if cells]
     wanted += [(_SORTED_RANK, cells, column) for _, cells, column in wanted if column.name == order][:1]
-    granted, spare = {columns[0]: 1}, width - 1
-    for _, cells, column in sorted(wanted, key=lambda want: want[0]):
-        cost = cells - granted.get(column, -GAP)
-        if 0 < cost <= spare:
-            granted[column], spare = cells, spare - cost
-    for column in (columns[0], TREND):  # these can use any number of cells
-        if column in granted:
-            extra = max(min(max(widths[column].values()) - granted[column], spare), 0)
-            granted[column], spare = granted[column] + extra, spare - extra
+    elastic = {column: max(widths[column].values()) for column in (columns[0], TREND) if column in widths}
+    granted = share_width(wanted, elastic, width)
     return {column: granted[column] for column in columns if column in granted}

@@ -2,20 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsmon.charts.geometry import ticks
-from tsmon.charts.geometry.focus import leaders, leaders_range
-from tsmon.charts.geometry.outliers import clipped_range
-from tsmon.charts.geometry.scale import DOTS_DOWN, Scale, Transform, fit, transform_for
+from tsmon.charts.geometry.axes import DOTS_DOWN, Scale, Transform, fit, x_range, x_values
 from tsmon.charts.geometry.shapes import Shape, shapes_of
 from tsmon.charts.geometry.symbols import SymbolLayer
 from tsmon.charts.geometry.trace import DOTS_ACROSS, Trace, band_of, trace_of
-from tsmon.charts.series.reduce import Grid, x_at
-from tsmon.charts.spec import Curve, Piece, View
+from tsmon.charts.geometry.y_range import leaders, y_range
+from tsmon.charts.series.reduce import Grid
+from tsmon.charts.spec import ChartOptions, Curve, Piece
 
 _LABEL_WIDTH = 4  # most labels fit, and a fixed width keeps the curves in place when the labels change
 _ROWS_FOR_MARKS = 8  # from this height, the marks along the top have a row to themselves
@@ -29,7 +25,7 @@ class Stroke(NamedTuple):
     style: Piece  # with no text
 
 
-class Layout(NamedTuple):
+class ChartLayout(NamedTuple):
     left: int
     columns: int
     rows: int
@@ -44,7 +40,7 @@ class Layout(NamedTuple):
     estimated: set[int]  # cells of the x axis
 
 
-def lay_out(curves: Sequence[Curve], view: View, width: int, height: int, small: bool) -> Layout:
+def lay_out(curves: Sequence[Curve], view: ChartOptions, width: int, height: int, small: bool) -> ChartLayout:
     """For a chart of at least one cell."""
     curves = [curve for curve in curves if curve.series]
     rows = height - (height >= _ROWS_FOR_AXIS) - (height >= _ROWS_FOR_LABELS)
@@ -63,8 +59,9 @@ def lay_out(curves: Sequence[Curve], view: View, width: int, height: int, small:
     symbols = SymbolLayer(grid, scale, view.ascii, curves)
     bright = leaders(shapes, *scale.limits()) if view.focus and symbols.crowded else ()
     behind, strokes = _strokes(shapes, scale, grid.columns, symbols, bright)
-    x_ticks = ticks.x_ticks(Grid(*x_limits, width - left), view.axis, roomy=not small) if curves else []
-    return Layout(
+    cells = Grid(*x_limits, width - left)
+    x_ticks = [(cells.column(x), label) for x, label in x_values(cells, view.axis, not small) if curves]
+    return ChartLayout(
         left,
         width - left,
         rows,
@@ -83,9 +80,9 @@ def lay_out(curves: Sequence[Curve], view: View, width: int, height: int, small:
 def _strokes(
     shapes: Sequence[Shape], scale: Scale, width: int, symbols: SymbolLayer, bright: Sequence[int]
 ) -> tuple[list[Stroke], list[Stroke]]:
-    """The dim ones and the bright ones, each drawn over those before it. Collects the symbols too.
+    """The dim strokes and the bright ones, each in drawing order. Also adds the curves' symbols.
 
-    The curves at the places `bright` are no background, even in a crowd.
+    Among many curves, those at layer 0 are dim, unless their index is in `bright`.
     """
     bands: list[Stroke] = []
     backdrop: list[Stroke] = []
@@ -116,44 +113,7 @@ def _strokes(
     return bands + backdrop, strokes
 
 
-def x_range(curves: Sequence[Curve], view: View) -> tuple[float, float]:
-    if view.window and 0 < view.window[1] - view.window[0] < math.inf:
-        return view.window
-    first = min((x_at(curve, curve.series.steps[0]) for curve in curves), default=0.0)
-    last = max((x_at(curve, curve.series.steps[-1]) for curve in curves), default=0.0)
-    future = max((x_at(curve, curve.outlook.step) for curve in curves if curve.outlook), default=last)
-    return ticks.x_range(first, max(last, future), view.growing and future <= last)
-
-
-def y_range(shapes: Sequence[Shape], view: View) -> tuple[float, float, Transform]:
-    """The values that the y axis must hold, and how it spaces them. Each shape has a finite point."""
-    envelopes = [envelope for shape in shapes for envelope in (shape.outline, *(shape.band or ()))]
-
-    def extremes() -> Iterable[float]:
-        return chain.from_iterable(chain(envelope.lows, envelope.highs) for envelope in envelopes)
-
-    low, high = min(envelope.low for envelope in envelopes), max(envelope.high for envelope in envelopes)
-    transform = transform_for(low, high, extremes()) if view.log_y else Transform()
-    lines = [shape for shape in shapes if shape.line.columns]
-    if view.focus and lines and (closer := leaders_range(lines, low, high)):
-        low, high = closer
-    elif view.clip:
-        low, high = clipped_range([(shape.curve, shape.outline) for shape in shapes], transform)
-    # An outlook is wanted where its curve ends within the range, and the chart reaches its step.
-    ends = [
-        end
-        for shape in lines
-        if shape.curve.outlook and not view.window and low <= shape.line.lows[-1] <= high
-        for end in shape.curve.outlook[1:]
-        if math.isfinite(end) and (end > 0 or transform.kind != "log")
-    ]
-    low, high = min([low, *ends]), max([high, *ends])
-    if transform.kind == "log" and low <= 0:
-        low = min(value for value in extremes() if value > 0)
-    return low, max(low, high), transform
-
-
-def _y_scale(shapes: Sequence[Shape], view: View, rows: int) -> tuple[Scale, dict[int, str]]:
+def _y_scale(shapes: Sequence[Shape], view: ChartOptions, rows: int) -> tuple[Scale, dict[int, str]]:
     if not shapes:
         return fit(0.0, 1.0, Transform(), rows, steady=False)[0], {}
     low, high, transform = y_range(shapes, view)

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from tsmon.charts.series.averages import COARSE, FINE, has_trend, is_smoothed, trend_of
 from tsmon.charts.series.reduce import Envelope, Grid, envelope_of, in_view
-from tsmon.charts.series.smoothing import is_smoothed
-from tsmon.charts.series.trend import COARSE, FINE, has_trend, trend_of
-from tsmon.charts.spec import Curve, View
+from tsmon.charts.spec import ChartOptions, Curve
 
-MOST_BANDS = 3  # more hide each other and the lines
+_MOST_BANDS = 3  # more hide each other and the lines
 
 
 class Shape(NamedTuple):
@@ -25,29 +24,28 @@ class Shape(NamedTuple):
         return self.raw or self.line
 
 
-def shapes_of(curves: Sequence[Curve], view: View, grid: Grid) -> list[Shape]:
-    few = len(curves) <= MOST_BANDS or not all(curve.symbol for curve in curves)
-    few_bands = sum(curve.band is not None for curve in curves) <= MOST_BANDS
+def shapes_of(curves: Sequence[Curve], view: ChartOptions, grid: Grid) -> list[Shape]:
+    few = len(curves) <= _MOST_BANDS or not all(curve.symbol for curve in curves)
+    few_bands = sum(curve.band is not None for curve in curves) <= _MOST_BANDS
     return [_shape(curve, view, grid, few, few_bands or curve.layer > 0) for curve in curves]
 
 
-def shows_trend(curves: Sequence[Curve], view: View) -> bool:
+def shows_trend(curves: Sequence[Curve], view: ChartOptions) -> bool:
     """Whether any of the lines is the trend of its rows."""
-    return any(is_trend(curve, view, view.window) for curve in curves)
+    return view.trend and any(
+        has_trend(curve, in_view(curve, *view.window) if view.window else range(len(curve.series)))
+        for curve in curves
+        if not is_smoothed(curve, view.smoothing)
+    )
 
 
-def is_trend(curve: Curve, view: View, window: tuple[float, float] | None) -> bool:
-    points = in_view(curve, *window) if window else range(len(curve.series))
-    return view.trend and not is_smoothed(curve, view.smoothing) and has_trend(curve, points)
-
-
-def _shape(curve: Curve, view: View, grid: Grid, few: bool, with_band: bool) -> Shape:
+def _shape(curve: Curve, view: ChartOptions, grid: Grid, few: bool, with_band: bool) -> Shape:
     smoothing = view.smoothing if is_smoothed(curve, view.smoothing) else 0.0
     points = in_view(curve, grid.start, grid.end) if view.trend and not smoothing else range(0)
     trending = has_trend(curve, points)
 
     def line_of(part: Curve) -> tuple[Envelope, bool]:
-        """Also whether the rows must be drawn as well, as only they show all that is there."""
+        """The line, and whether the raw rows must be drawn behind it because it hides some of them."""
         if not trending:
             return envelope_of(part, grid, smoothing), bool(smoothing)
         trend = trend_of(part.series, in_view(part, grid.start, grid.end), FINE if few else COARSE)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tsmon.charts import palette
-from tsmon.charts.geometry.scale import DOTS_DOWN, Scale
+from tsmon.charts.geometry.axes import DOTS_DOWN, Scale
 from tsmon.charts.geometry.trace import DOTS_ACROSS, Trace
 from tsmon.charts.series.reduce import Envelope, Grid, x_at
 from tsmon.charts.spec import Curve, Mark, Piece

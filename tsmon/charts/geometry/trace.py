@@ -6,11 +6,11 @@ from array import array
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
-from tsmon.charts.geometry.scale import DOTS_DOWN, Scale
+from tsmon.charts.geometry.axes import DOTS_DOWN, Scale
 from tsmon.charts.series.reduce import Envelope
 
 DOTS_ACROSS = 2  # in a braille cell
-_FRINGE = 2  # dots; a band this close to its line says nothing, and costs two changes of colour
+_FRINGE = 2  # dots; a band is not drawn where it stays this close to its line
 
 
 class Trace(NamedTuple):
@@ -20,7 +20,7 @@ class Trace(NamedTuple):
     stops: Sequence[int]
     above: Sequence[int] = ()  # the columns that hold a point beyond the top edge
     below: Sequence[int] = ()
-    thin: bool = False  # only some of its dots are on, or it would outweigh a line where nothing can be dim
+    thin: bool = False  # a band: drawn with fewer dots, so that it looks faint also without colour
 
 
 class Cells(NamedTuple):
@@ -37,7 +37,7 @@ def trace_of(envelope: Envelope, scale: Scale, width: int) -> Trace:
 
 
 def band_of(low: Trace, high: Trace, line: Trace) -> Trace:
-    """All dots from `low` to `high`, but for the columns in which they would only blur the line."""
+    """All dots from `low` to `high`, except in the columns in which they would only blur the line."""
     columns = zip(low.starts, high.stops, line.starts, line.stops, strict=True)
     stops = [
         stop

@@ -14,7 +14,7 @@ from tsmon.model.series import Series, per_series
 
 T = TypeVar("T")
 
-BLOCK = 64  # a column reads its two part blocks point by point, and all between from summaries
+BLOCK = 64  # points; a span takes its whole blocks from summaries, and reads only its two ends
 LONG = 8192  # below this, reading every point takes under a millisecond
 _CHUNK = 64 * BLOCK  # the unit that is cached; a growing series has at most this much to read again
 _CHUNKS_KEPT = 4096  # 16 million points, in about 8 MB

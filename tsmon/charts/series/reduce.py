@@ -11,8 +11,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, cast
 
+from tsmon.charts.series.averages import smoothed
 from tsmon.charts.series.blocks import LONG, extremes, listed, memoised, summary_of
-from tsmon.charts.series.smoothing import smoothed
 from tsmon.charts.spec import Curve
 from tsmon.model.series import Series
 

@@ -6,7 +6,6 @@ import argparse
 import os
 import re
 import sys
-import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -17,18 +16,21 @@ from tsmon.analysis.metrics import companions
 from tsmon.analysis.severity import findings_about
 from tsmon.charts import chart
 from tsmon.charts.curves import curves_for, curves_together
+from tsmon.charts.geometry.shapes import shows_trend
+from tsmon.charts.geometry.y_range import would_flatten
 from tsmon.charts.legend import legend, legend_lines
-from tsmon.charts.names import shorten, start_of
+from tsmon.charts.names import shorten
 from tsmon.charts.palette import glyphs
+from tsmon.charts.series.averages import is_smoothed
 from tsmon.charts.series.blocks import count_nonfinite
-from tsmon.charts.series.smoothing import is_smoothed
-from tsmon.charts.spec import Chart, Curve, Line, Piece, View
+from tsmon.charts.spec import Chart, ChartOptions, Curve, Line, Piece
 from tsmon.cli.loading import expand_metrics, load, report_unreadable
 from tsmon.cli.output.messages import UsageError, emit, say
 from tsmon.cli.output.table import shown, terminal_size
 from tsmon.model.run import Run
-from tsmon.text import cells_of, count, listing
+from tsmon.text import count, listing
 from tsmon.views.capabilities import Capabilities, detect
+from tsmon.views.lines import split, width_of, wrap
 
 _PIPED_SIZE = (100, 24)  # fits a code block in a chat or a pull request
 _WIDEST, _TALLEST, _SHORTEST = 160, 24, 12  # limits of the default size
@@ -42,7 +44,7 @@ class _Subject(NamedTuple):
     title: str
     metrics: Sequence[str]
     curves: Sequence[Curve]
-    view: View
+    view: ChartOptions
 
 
 def run(args: argparse.Namespace) -> int:
@@ -69,14 +71,16 @@ def _subjects(
     args: argparse.Namespace, runs: Sequence[Run], metrics: list[str], capabilities: Capabilities
 ) -> Iterator[_Subject]:
     light, ascii = capabilities.light, capabilities.ascii
-    view = View(args.x, args.log_y, args.smooth or 0.0, args.clip, ascii=ascii, trend=args.smooth is None)
+    view = ChartOptions(
+        args.x, args.log_y, args.smooth or 0.0, args.clip, ascii=ascii, trend=args.smooth is None
+    )
     if args.together and len(metrics) > 1:
         title = without_shared(metrics)[1] or listing(metrics)
         yield _Subject(title, metrics, curves_together(runs, metrics, args.x, light, ascii), view)
         return
     for metric in _without_companions(metrics) if len(runs) == 1 else metrics:
         curves = curves_for(runs, metric, args.x, light=light, ascii=ascii)
-        clip = view.clip or (not view.log_y and chart.would_flatten(curves))
+        clip = view.clip or (not view.log_y and would_flatten(curves))
         yield _Subject(metric, [metric], curves, view._replace(clip=clip))
 
 
@@ -161,10 +165,7 @@ def _panel(runs: Sequence[Run], subject: _Subject, width: int, height: int) -> l
     key = legend_lines(curves, width, view.ascii)
     if len(key) > height // 2:
         key = [legend(curves, width, view.ascii)]
-    wrapped = (
-        textwrap.wrap(text, width, subsequent_indent="  ") for text in _findings(runs, metrics, view.ascii)
-    )
-    findings = _first_lines(list(wrapped), height // 6)
+    findings = _first_lines(_findings(runs, metrics, view.ascii), width, height // 6)
     around = min(1 + len(key) + len(findings), height - 1)
     drawn = chart.draw(curves, view, width, height - around)
     charted = count(len(curves) if len(metrics) == 1 else len(runs), "run")
@@ -174,13 +175,13 @@ def _panel(runs: Sequence[Run], subject: _Subject, width: int, height: int) -> l
     return [*[title, *key][:around], *drawn.lines, *findings]
 
 
-def _facts(curves: Sequence[Curve], view: View, drawn: Chart) -> list[str]:
+def _facts(curves: Sequence[Curve], view: ChartOptions, drawn: Chart) -> list[str]:
     """For the title: how the values were transformed, and which points have no dot."""
     marks = glyphs(view.ascii)
     nonfinite = sum(count_nonfinite(curve.series) for curve in curves)
     facts = {
         f"{drawn.scale} scale": drawn.scale != "linear",
-        "trend": chart.shows_trend(curves, view),
+        "trend": shows_trend(curves, view),
         f"smoothed {view.smoothing:g}": any(is_smoothed(curve, view.smoothing) for curve in curves),
         f"{marks.above}{marks.below} out of range": drawn.clipped,
         f"{marks.nonfinite} {nonfinite} not finite": nonfinite > 0,
@@ -202,24 +203,19 @@ def _findings(runs: Sequence[Run], metrics: Sequence[str], ascii: bool) -> list[
     ]
 
 
-def _first_lines(paragraphs: list[list[str]], most: int) -> list[Line]:
-    """All their lines if those fit; else each on one line, to be cropped, and a count of the rest."""
-    texts = [line for paragraph in paragraphs for line in paragraph]
-    if len(texts) > most:
-        texts = [" ".join(map(str.strip, paragraph)) for paragraph in paragraphs]
-    if len(texts) > most > 1:
-        texts[most - 1 :] = [f"  and {len(texts) - most + 1} more: see 'tsmon check'"]
-    return [(Piece(text),) for text in texts[:most]]
+def _first_lines(sentences: list[str], width: int, most: int) -> list[Line]:
+    """Wrapped if they fit so; else each on one line, to be cropped, and a count of the rest."""
+    lines: list[Line] = [(Piece(sentence),) for sentence in sentences]
+    wrapped = [row for line in lines for row in wrap(line, width, indent=2)]
+    if len(wrapped) <= most:
+        return wrapped
+    if len(lines) > most > 1:
+        lines[most - 1 :] = [(Piece(f"  and {len(lines) - most + 1} more: see 'tsmon check'"),)]
+    return lines[:most]
 
 
 def _cropped(line: Line, width: int) -> Line:
-    if sum(cells_of(piece.text) for piece in line) <= width:
-        return line
-    pieces, room = [], width - 3
-    for piece in line:
-        pieces.append(piece._replace(text=start_of(piece.text, max(room, 0))))
-        room -= cells_of(piece.text)
-    return (*pieces, Piece("..."[:width], dim=True))
+    return line if width_of(line) <= width else (*split(line, width - 3)[0], Piece("..."[:width], dim=True))
 
 
 def _painted(line: Line, capabilities: Capabilities) -> str:

@@ -8,12 +8,11 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from tsmon.charts.spec import Line, Piece
-from tsmon.text import cells_of, listing, printable
-from tsmon.views.lines import GREEN, RED, YELLOW, plain, split
+from tsmon.text import cells_of, listing, printable, start_of
+from tsmon.views.lines import GAP, GREEN, RED, YELLOW, plain, share_width, wrap
 
 # Only the eight basic colours, which each terminal's theme makes readable on its own background.
 _STYLES = {"head": "1", "running": "32", "stale": "33", "warning": "33", "unreadable": "31", "error": "31"}
-_GAP = 2  # cells between columns
 _NAME_WIDTH = 30  # cells of a name that are worth more than another column
 _TEXT_WIDTH = 24  # the same for any other cell; no figure is as wide
 
@@ -53,7 +52,7 @@ def align(rows: Sequence[Sequence[str | Cell]], right: Container[int] = ()) -> l
             padding, text = " " * (room - cells_of(text)), styled(text, cell.style)
             if room:
                 parts.append(padding + text if index in right else text + padding)
-        lines.append((" " * _GAP).join(parts).rstrip())
+        lines.append((" " * GAP).join(parts).rstrip())
     return lines
 
 
@@ -82,11 +81,8 @@ def wrapped(text: str, indent: str = "  ") -> list[str]:
     """A sentence, broken between words on a terminal; elsewhere one line, for grep."""
     if (room := terminal_width()) is None:
         return [shown(text)]
-    import textwrap
-
-    return textwrap.wrap(
-        shown(text), room, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
-    )
+    lines = wrap((Piece(shown(text)),), room, len(indent), whole_words=True)
+    return [plain(line).rstrip() for line in lines]
 
 
 def fitted(
@@ -107,7 +103,7 @@ def fitted(
     cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     columns, whole = list(zip(*cells, strict=True)), _whole_widths(head, cells)
     order = [index for index in reversed(whole) if index != names] if drop is None else drop
-    widths = _share(whole, room, names, order)
+    widths = _widths(whole, room, names, order)
     kept = [narrowed(columns[index], room_for, index == names) for index, room_for in widths.items()]
     lines = table(
         [_cut(head[index], room_for) for index, room_for in widths.items()],
@@ -122,7 +118,7 @@ def left_out(titles: Sequence[str]) -> list[str]:
 
 
 def width_of_table(head: Sequence[str], rows: Sequence[Sequence[Cell]]) -> int:
-    return sum(cells + _GAP for cells in _whole_widths(head, rows).values()) - _GAP
+    return sum(cells + GAP for cells in _whole_widths(head, rows).values()) - GAP
 
 
 def _whole_widths(head: Sequence[str], rows: Sequence[Sequence[Cell]]) -> dict[int, int]:
@@ -131,22 +127,17 @@ def _whole_widths(head: Sequence[str], rows: Sequence[Sequence[Cell]]) -> dict[i
     return {index: max(cells, cells_of(shown(head[index]))) for index, cells in enumerate(widths) if cells}
 
 
-def _share(whole: Mapping[int, int], room: int, names: int | None, drop: Sequence[int]) -> dict[int, int]:
-    """The width of each column that stays."""
-    widths = {
+def _widths(whole: Mapping[int, int], room: int, names: int | None, drop: Sequence[int]) -> dict[int, int]:
+    """Of each column that stays. Those that must stay widen together, and then the others are let in."""
+    usual = {
         index: min(cells, _NAME_WIDTH if index == names else _TEXT_WIDTH) for index, cells in whole.items()
     }
-    spare = room + _GAP - sum(widths.values()) - _GAP * len(widths)
-    for index in drop:
-        if spare < 0 and index in widths and len(widths) > 1:
-            spare += widths.pop(index) + _GAP
-    while spare < 0 and max(widths.values()) > 1:
-        widths[max(widths, key=widths.__getitem__)] -= 1
-        spare += 1
-    for index in sorted(widths, key=lambda index: index != names):
-        extra = max(min(whole[index] - widths[index], spare), 0)
-        widths[index], spare = widths[index] + extra, spare - extra
-    return widths
+    optional = [index for index in drop if index in whole][: len(whole) - 1]
+    fixed = [index for index in whole if index not in optional]
+    wants = [(cells, cells, index) for index in fixed for cells in range(1, usual[index] + 1)]
+    wants += [(_NAME_WIDTH + rank, usual[index], index) for rank, index in enumerate(reversed(optional), 1)]
+    most = {index: whole[index] for index in sorted([*fixed, *optional[::-1]], key=lambda one: one != names)}
+    return dict(sorted(share_width(wants, most, room).items()))
 
 
 def narrowed(column: Sequence[Cell], cells: int, are_names: bool = False) -> list[Cell]:
@@ -161,7 +152,7 @@ def narrowed(column: Sequence[Cell], cells: int, are_names: bool = False) -> lis
 def _cut(text: str, cells: int) -> str:
     if cells_of(text := shown(text)) <= cells:
         return text
-    return plain(split((Piece(text),), cells - 1)[0]) + ("~" if _is_ascii() else "…")
+    return start_of(text, cells - 1) + ("~" if _is_ascii() else "…")
 
 
 def _is_ascii() -> bool:

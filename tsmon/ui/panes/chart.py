@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from tsmon.analysis.comparison.axes import point_label
 from tsmon.analysis.metrics import is_evaluation
-from tsmon.charts.chart import draw, would_flatten
+from tsmon.charts.chart import draw
 from tsmon.charts.cursor import column_of, reading
+from tsmon.charts.geometry.y_range import would_flatten
 from tsmon.charts.legend import legend, legend_lines
 from tsmon.charts.names import shorten
 from tsmon.charts.series.reduce import x_at
-from tsmon.charts.spec import Chart, Curve, Line, View
+from tsmon.charts.spec import Chart, ChartOptions, Curve, Line
 from tsmon.text import cells_of, printable
 from tsmon.ui.choices import Cursor
 from tsmon.ui.cursor import x_extent
@@ -62,7 +63,7 @@ def _is_on_leaders(selection: Selection) -> bool:
 
 def draw_metric(selection: Selection, metric: str, width: int, height: int, small: bool = False) -> Chart:
     choices, curves = selection.choices, curves_of(selection, metric)
-    view = View(
+    view = ChartOptions(
         axis=selection.axis,
         log_y=choices.log_y,
         smoothing=choices.smoothing,

@@ -15,8 +15,8 @@ from tsmon.ui.selection import Selection
 from tsmon.views import labels
 from tsmon.views.column import Column
 from tsmon.views.columns import COLUMNS, NAME, STATE, TREND, VALUE
-from tsmon.views.lines import ACCENT, Block, Zone, dim, fit, gap, join, part_of, text, width_of
-from tsmon.views.table import GAP, fit_columns
+from tsmon.views.lines import ACCENT, GAP, Block, Zone, dim, fit, gap, join, part_of, text, width_of
+from tsmon.views.table import fit_columns
 
 _ALL_TOGETHER = 256  # names
 _BLOCK = 64  # of more; all of thousands would keep a key waiting

@@ -16,8 +16,8 @@ from tsmon.ui.selection import Selection
 from tsmon.views import labels
 from tsmon.views.column import Column
 from tsmon.views.columns import COLUMNS, NAME
-from tsmon.views.lines import ACCENT, Block, Zone, dim, fit, fitting, gap, rule, text, wrap
-from tsmon.views.table import GAP, fit_columns
+from tsmon.views.lines import ACCENT, GAP, Block, Zone, dim, fit, fitting, gap, rule, text, wrap
+from tsmon.views.table import fit_columns
 from tsmon.views.tree import Folder, TreeRow
 
 _INDENT = 2

@@ -1,4 +1,4 @@
-"""The y axis: from values to rows of dots, with round ticks."""
+"""The two axes: their ranges, round ticks and labels, and the dot at which a value falls."""
 
 from __future__ import annotations
 
@@ -8,7 +8,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from tsmon.charts.geometry.ticks import labels, multiples, round_numbers, short
+from tsmon.charts.series.reduce import Grid, x_at
+from tsmon.charts.spec import ChartOptions, Curve
+from tsmon.text import duration
+
+_GROWTH_STEPS = (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)  # a growing axis is never more than a quarter empty
+_MINUTE, _HOUR, _DAY = 60, 3600, 86400
+_CLOCK = (
+    *(1, 2, 5, 10, 15, 30),
+    *(_MINUTE * count for count in (1, 2, 5, 10, 15, 30)),
+    *(_HOUR * count for count in (1, 2, 3, 6, 12)),
+)
+_NEAR_ZERO = 0.25  # an axis starts at 0 when that wastes no more than this share of it
+_SUFFIXES = ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k"))
+_LABEL_GAP = 3  # cells between two labels
 
 DOTS_DOWN = 4  # in a braille cell
 _LARGEST = sys.float_info.max
@@ -16,15 +29,94 @@ _FAR = 10_000  # dots beyond an edge: a line to any further point looks the same
 _SAME = 1e-9  # values closer than this share of their size differ by rounding alone
 _TINY = 1e-290  # below this, dots per unit would overflow
 _MOST_APART = 7  # rows from tick to tick
-_FILLED = 0.7  # of the rows; where the values would fill less, ticks may be quarters
-_LOG_TICKS = (
-    (1, 1.5, 2, 3, 4, 5, 7),
-    (1, 1.5, 2, 3, 5, 7),
-    (1, 2, 3, 5),
-    (1, 2, 5),
-    (1, 3),
-)  # in each decade
+_FILLED = 0.7  # if the values would fill a smaller share of the rows, ticks of 2.5 are tried too
+_LOG_TICKS = (1, 1.5, 2, 3, 4, 5, 7), (1, 1.5, 2, 3, 5, 7), (1, 2, 3, 5), (1, 2, 5), (1, 3)  # per decade
 _NUDGE = 1e-4  # of a dot, so that rounding does not make a flat line alternate between two
+
+
+def round_numbers(least: float, mantissas: Sequence[float] = (1, 2, 5)) -> Iterator[float]:
+    """Round numbers from `least` upwards, to the end of the floats."""
+    if least == math.inf:
+        return
+    for exponent in range(math.floor(math.log10(least)), 309):
+        for mantissa in mantissas:
+            number = float(f"{mantissa}e{exponent}")
+            if least * (1 - 1e-9) <= number < math.inf:
+                yield number
+
+
+def multiples(step: float, low: float, high: float) -> list[float]:
+    counts = range(math.ceil(low / step - 1e-9), math.floor(high / step + 1e-9) + 1)
+    return [value for count in counts if math.isfinite(value := count * step)]
+
+
+def short(value: float) -> str:
+    """A round number in few cells: 0.25, 1500, 20k, 3M, 5e-4."""
+    size = abs(value)
+    if size and not 1e-3 <= size < 1e15:
+        mantissa, exponent = f"{value:.11e}".split("e")
+        return f"{mantissa.rstrip('0').rstrip('.')}e{int(exponent)}"
+    unit, suffix = next(((unit, suffix) for unit, suffix in _SUFFIXES if size >= unit), (1, ""))
+    return min(f"{value / unit + 0.0:.12g}{suffix}", f"{value + 0.0:.13g}", key=len)
+
+
+def tick_labels(values: Sequence[float]) -> list[str]:
+    """Evenly spaced values, all written the same way."""
+    largest = max(map(abs, values), default=0.0)
+    texts = [short(value) for value in values]
+    if not 1e-3 < largest < 1e3:
+        return texts
+    places = max(len(f"{value:.12f}".rstrip("0").partition(".")[2]) for value in values)
+    return [f"{value + 0.0:.{places}f}" for value in values]
+
+
+def x_range(curves: Sequence[Curve], view: ChartOptions) -> tuple[float, float]:
+    """That of a growing chart ends at a round number beyond its points, so that it seldom moves."""
+    if view.window and 0 < view.window[1] - view.window[0] < math.inf:
+        return view.window
+    first = min((x_at(curve, curve.series.steps[0]) for curve in curves), default=0.0)
+    last = max((x_at(curve, curve.series.steps[-1]) for curve in curves), default=0.0)
+    future = max((x_at(curve, curve.outlook.step) for curve in curves if curve.outlook), default=last)
+    growing, last = view.growing and future <= last, max(last, future)
+    start = 0.0 if 0 <= first <= last * _NEAR_ZERO or 0 < first == last else first
+    if last <= start:
+        return start, start + max(abs(start), 1.0)
+    if growing:
+        return start, max(start + next(round_numbers(last - start, _GROWTH_STEPS), 0.0), last)
+    return start, last
+
+
+def x_values(grid: Grid, axis: str, roomy: bool) -> list[tuple[float, str]]:
+    """The value and label of each tick, as many as fit; `grid` has a column for each cell."""
+    span = grid.end - grid.start
+    least = span / grid.columns * (10 if roomy else 6)  # cells from tick to tick
+    if not 1e-300 < least < math.inf:
+        return []
+    for step in _steps(least, axis):
+        values = multiples(step, grid.start, grid.end)
+        texts = [_clock(value, step) if axis == "time" else short(value) for value in values]
+        if len(values) < 2 or max(map(len, texts)) + _LABEL_GAP <= step / span * grid.columns:
+            return list(zip(values, texts, strict=True))
+    return []
+
+
+def _steps(least: float, axis: str) -> Iterator[float]:
+    if axis == "time" and least > 0.5:
+        yield from (step for step in _CLOCK if step >= least)
+        yield from (days * _DAY for days in round_numbers(max(least / _DAY, 1)))
+    else:
+        yield from round_numbers(max(least, 1) if axis in ("step", "tokens") else least)
+
+
+def _clock(seconds: float, step: float) -> str:
+    """Like `duration`, but never dropping the unit that tells one tick from the next."""
+    if step < 1 or not 0 < seconds < 1e15:
+        return f"{short(seconds)}s" if seconds else "0"
+    whole = round(seconds)
+    if whole < _MINUTE or (whole < _DAY and not whole % _MINUTE) or not whole % _DAY:
+        return duration(whole)
+    days, hours, minutes, rest = whole // _DAY, whole // _HOUR % 24, whole // _MINUTE % 60, whole % _MINUTE
+    return "".join(f"{n}{unit}" for n, unit in zip((days, hours, minutes, rest), "dhms", strict=True) if n)
 
 
 class Transform(NamedTuple):
@@ -133,10 +225,10 @@ def _spacing(rows: int) -> range:
 
 
 class _Fit(NamedTuple):
-    """A linear scale. The least is the best."""
+    """A possible linear scale. The fields are in such an order that `min` picks the best."""
 
-    lacking: int  # ticks, of those wanted
-    unit: float  # of a row
+    lacking: int  # how many ticks fewer than wanted
+    unit: float  # the height of a row, as a value
     apart: int  # rows from tick to tick
     step: float
     first: int  # the bottom row, in units
@@ -144,7 +236,7 @@ class _Fit(NamedTuple):
 
 
 def _fits(low: float, high: float, rows: int, mantissas: Sequence[float]) -> Iterator[_Fit]:
-    """The tightest for each number of rows from tick to tick."""
+    """The tightest scale for each number of rows from tick to tick."""
     wanted = 2 if rows < 8 else 3 if rows < 12 else 4 if rows < 24 else 5  # ticks
     for apart in _spacing(rows) if rows > 2 else ():
         for step in round_numbers((high / rows - low / rows) * apart, mantissas):
@@ -173,7 +265,9 @@ def _linear(low: float, high: float, rows: int) -> tuple[Scale, dict[int, str]]:
         return scale, {scale.row(value): short(value) for value in ends if rows > 1}
     _, unit, apart, step, first, counts = min(fits)
     values = {count: value for count in counts if math.isfinite(value := count // apart * step)}
-    ticks = dict(zip((rows - 1 - count + first for count in values), labels([*values.values()]), strict=True))
+    ticks = dict(
+        zip((rows - 1 - count + first for count in values), tick_labels([*values.values()]), strict=True)
+    )
     return Scale(Transform(), DOTS_DOWN / unit, (0.5 - first) * DOTS_DOWN, rows), ticks
 
 

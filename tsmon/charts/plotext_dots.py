@@ -13,7 +13,7 @@ from functools import lru_cache
 
 import plotext  # type: ignore[import-untyped]
 
-from tsmon.charts.geometry.scale import DOTS_DOWN
+from tsmon.charts.geometry.axes import DOTS_DOWN
 from tsmon.charts.geometry.trace import DOTS_ACROSS, Cells, Trace
 
 _COLOUR = re.compile(r"\x1b\[(?:0|38;5;([0-9]+))m")

@@ -1,13 +1,18 @@
-"""The built-in back end. A whole canvas is one integer with a byte to a cell, so merging is a single OR."""
+"""Dots to cells, without plotext.
+
+A whole canvas is one integer with a byte for each cell, so merging two curves is a single OR.
+"""
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate
 
 from tsmon.charts.geometry.trace import Cells, Trace
+from tsmon.charts.spec import Line, Piece
 
 _LEFT, _RIGHT = (0x40, 0x04, 0x02, 0x01), (0x80, 0x20, 0x10, 0x08)  # braille's bits, from the bottom
 _BRAILLE = " " + "".join(chr(0x2800 + bits) for bits in range(1, 256))
@@ -15,6 +20,9 @@ _USED = bytes([0] + [0xFF] * 255)
 _SPARSE = _LEFT[1] | _RIGHT[3]  # two dots that tile evenly
 _THIN = bytes(bits & _SPARSE if bits.bit_count() > 2 and bits & _SPARSE else bits for bits in range(256))
 _MOST_REMEMBERED = 80  # traces: a full overlay, in which a key or a new row changes only one or two
+
+_MOST_STYLES = 255  # a cell's style is one byte
+_SAME_STYLE = re.compile(rb"\0*([^\0])(?:\1|\0)*", re.DOTALL)  # blank cells join their neighbour's style
 
 
 def _nearest_ascii(bits: int) -> str:
@@ -83,3 +91,20 @@ def paint(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int, ascii: 
     glyphs = dots.to_bytes(size, "big").decode("latin-1").translate(_ascii() if ascii else _BRAILLE)
     numbers = styles.to_bytes(size, "big")
     return Cells([glyphs[row::rows] for row in range(rows)], [numbers[row::rows] for row in range(rows)])
+
+
+class StyleNumbers:
+    """Numbers the styles of one chart from 1."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[tuple[int | None, bool, bool], int] = {}
+
+    def of(self, piece: Piece) -> int:
+        return min(self._numbers.setdefault(piece[1:], len(self._numbers) + 1), _MOST_STYLES)
+
+    def line(self, text: str, styles: bytes) -> Line:
+        """As few pieces as possible, as each one sends a colour code to the terminal."""
+        known = list(self._numbers)
+        found = _SAME_STYLE.finditer(styles)
+        pieces = [Piece(text[run.start() : run.end()], *known[run[1][0] - 1]) for run in found]
+        return tuple(pieces) or (Piece(text),)

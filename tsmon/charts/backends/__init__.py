@@ -1,1 +1,0 @@
-"""The two ways of turning dots into cells."""
