@@ -19,9 +19,9 @@ from typing import NamedTuple
 
 from bench.sweeps.replay import as_of
 from tsmon.analysis.best import goal_for
-from tsmon.analysis.comparison.forecast import Widths, final_range
-from tsmon.analysis.comparison.groups import is_sick
+from tsmon.analysis.comparison.outlook import Widths, final_range
 from tsmon.analysis.comparison.ranking import compare
+from tsmon.analysis.comparison.scores import is_sick
 from tsmon.analysis.level import is_batch_metric, level
 from tsmon.collect.monitor import read_once
 from tsmon.model.run import Run

@@ -8,8 +8,7 @@ import pytest
 from tests.support.files import history, write_checkpoint
 from tests.support.sweeps import SHARED, lr_seeds, needs_sweeps
 from tsmon.analysis.comparison.ranking import compare
-from tsmon.cli.report.blocks import sections
-from tsmon.cli.report.plain import as_text
+from tsmon.cli.report.blocks import as_text, sections
 from tsmon.cli.report.record import as_json
 from tsmon.collect.monitor import read_once
 from tsmon.model.job import Job

@@ -12,7 +12,7 @@ from tsmon.model.run import Axis, Run
 from tsmon.model.series import Series, per_series
 
 _MOST_POINTS = 400  # of a mean curve; more than a chart has columns
-_MOST_AVERAGED = 32  # rows for one of those points
+_MOST_AVERAGED = 32  # rows that are averaged for one point of it
 _LARGEST = 1e290  # beyond it, interpolating could overflow
 
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from tsmon.analysis.comparison.groups import counted
 from tsmon.analysis.comparison.result import Comparison
+from tsmon.analysis.comparison.scores import counted
 from tsmon.analysis.comparison.sweep.factors import Factor, Value, is_drawn
 from tsmon.analysis.comparison.sweep.repeats import Draw
 from tsmon.analysis.comparison.sweep.setup import setup_of
@@ -19,9 +19,9 @@ from tsmon.model.params import Param
 from tsmon.model.run import Run
 from tsmon.text import figure, listing, natural_key
 
-_FEWEST_BINNED = 6  # runs
-_LONGEST_NUMBER = 10  # characters
-_LOG_RATIO = 8  # of the highest value to the lowest
+_FEWEST_BINNED = 6  # runs of a random search, from which neighbouring values are pooled
+_LONGEST_NUMBER = 10  # characters; a longer value is rounded for display
+_LOG_RATIO = 8  # a log axis is considered once the highest value is this many times the lowest
 _IN_STEP = 0.95  # the rank correlation from which two parameters of a search count as varied together
 # Each of these is one setting under several names, so it is no news that they vary together.
 _ONE_SETTING = (
@@ -157,7 +157,7 @@ def _effect(
     best = min(settings, key=lambda setting: setting.mean * sign)
     numbers = [value.number or 0 for value in values] if numeric else []
     edge: Literal["lowest", "highest"] | None = None
-    # Nothing lies below a value of 0, and a tie points in no direction.
+    # A best value of 0 cannot be lowered, and a tie does not say which way to widen the sweep.
     if len(numbers) > 2 and best.value and sum(setting.mean == best.mean for setting in settings) == 1:
         edge = "lowest" if best is settings[0] else "highest" if best is settings[-1] else None
     net = [[scores[index] - seed_effects.get(index, 0) for index in by_value[value]] for value in values]

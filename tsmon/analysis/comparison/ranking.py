@@ -1,24 +1,49 @@
-"""Ranks runs on one metric."""
+"""Ranks runs on one metric: which of them can take part, at which point they meet, and their order."""
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tsmon.analysis.best import goal_for
-from tsmon.analysis.comparison.caveats import warnings_about
+from tsmon.analysis.comparison.axes import SAME_POINT, point_label, position
 from tsmon.analysis.comparison.comparability import why_incomparable
-from tsmon.analysis.comparison.eligibility import Field, eligible
-from tsmon.analysis.comparison.groups import best_first, make_groups
 from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.outlook import hopeless, with_outlook
 from tsmon.analysis.comparison.result import Comparison, Excluded, Outcome, RankedRun
-from tsmon.analysis.comparison.scores import Rules, ranked_run
+from tsmon.analysis.comparison.scores import Rules, best_first, make_groups, ranked_run
 from tsmon.analysis.comparison.sweep.repeats import Draw
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
-from tsmon.analysis.comparison.verdict import Contest, entrants, judge, none_is_learning
+from tsmon.analysis.comparison.verdict import Contest, entrants, judge, none_is_learning, warnings_about
 from tsmon.analysis.defaults import default_metric
 from tsmon.analysis.level import is_batch_metric
-from tsmon.model.run import Axis, Goal, Run
+from tsmon.model.run import Axis, Goal, Run, State
+
+# An unfinished run below this share of the others' progress is set aside, or all would be ranked that early.
+_BARELY_STARTED = 0.1
+# A finished run below this share of the others' progress is ranked by its own best, and not waited for.
+_WAITED_FOR = 0.5
+_ENDED = ("finished", "stopped")
+
+
+class _Reach(NamedTuple):
+    """Where on the axis a run's first and last values of the metric lie."""
+
+    run: Run
+    state: State
+    first: float
+    last: float
+
+
+class _Lineup(NamedTuple):
+    """The runs that are ranked, and the point at which they meet."""
+
+    runs: list[Run]
+    common: float | None  # None without runs
+    furthest: float
+    training: bool
+    reasons: dict[Run, str]  # why each of the others is set aside
 
 
 def compare(
@@ -31,25 +56,25 @@ def compare(
     """`group_by` holds keys of parameters. With None, repeats are grouped; with no keys, nothing is."""
     metric = metric or default_metric(runs)
     goal = goal or goal_for(metric, runs)
-    field = eligible(runs, metric, axis)
+    lineup = _eligible(runs, metric, axis)
     of_all = setup_of(runs)
-    setup = setup_of(field.runs) if field.reasons else of_all
+    setup = setup_of(lineup.runs) if lineup.reasons else of_all
     labels, shared_name = of_all.labels
-    params, equal_params = (setup if len(field.runs) > 1 else of_all).params
+    params, equal_params = (setup if len(lineup.runs) > 1 else of_all).params
     by_level = is_batch_metric(metric)
     unranked = Comparison(
         metric=metric,
         goal=goal,
-        ranked_by="level" if by_level else "common" if field.training or not field.runs else "best",
+        ranked_by="level" if by_level else "common" if lineup.training or not lineup.runs else "best",
         axis=axis,
-        common=field.common,
-        training=field.training,
+        common=lineup.common,
+        training=lineup.training,
         ranking=(),
         groups=(),
         excluded=tuple(
-            Excluded(run.name, run.path, field.reasons[run], labels[run.path])
+            Excluded(run.name, run.path, lineup.reasons[run], labels[run.path])
             for run in runs
-            if run in field.reasons
+            if run in lineup.reasons
         ),
         params=params,
         equal_params=equal_params,
@@ -58,11 +83,11 @@ def compare(
         verdict=f"no run can be ranked on {metric}",
         warnings=(),
     )
-    if field.common is None:
+    if lineup.common is None:
         return unranked
-    furthest = field.common if field.training else field.furthest
-    rules = Rules(metric, goal, axis, by_level, field.training, field.common, furthest)
-    return _ranked(unranked, field, setup, of_all, rules, group_by)
+    furthest = lineup.common if lineup.training else lineup.furthest
+    rules = Rules(metric, goal, axis, by_level, lineup.training, lineup.common, furthest)
+    return _ranked(unranked, lineup, setup, of_all, rules, group_by)
 
 
 def _entries(run: Run, of_all: Setup, rules: Rules) -> tuple[RankedRun, RankedRun]:
@@ -74,20 +99,21 @@ _entries_of = PerRun(_entries)
 
 def _ranked(
     result: Comparison,
-    field: Field,
+    lineup: _Lineup,
     setup: Setup,
     of_all: Setup,
     rules: Rules,
     group_by: Sequence[str] | None,
 ) -> Comparison:
-    runs = field.runs
+    runs = lineup.runs
     unlike = why_incomparable(runs, rules.metric)
     # Always by repeats, so that the advice does not change with how the ranking is shown.
     advise = rules.training and not unlike
     lost = hopeless(runs, setup.grouping(None), rules.metric, rules.goal) if advise else ()
     entries = [both[index in lost] for index, both in enumerate(_entries_of(runs, of_all, rules))]
     ranking = best_first(entries, rules.sign)
-    if (first := ranking[0]).outlook and first.outlook.behind:  # it leads now, though another peaked higher
+    # The present leader is never called behind, even if another run has peaked higher.
+    if (first := ranking[0]).outlook and first.outlook.behind:
         ranking[0] = entries[entries.index(first)] = first._replace(
             outlook=first.outlook._replace(behind=False)
         )
@@ -100,7 +126,7 @@ def _ranked(
     elif unlike:
         return result._replace(verdict=unlike)
     else:
-        is_open = rules.training or any(run.state == "running" for run in field.reasons)
+        is_open = rules.training or any(run.state == "running" for run in lineup.reasons)
         draws = dict(zip(by_path, setup.draws, strict=True))
         unit = "run" if group_by else _unit(setup.draws)
         contest = Contest(entrants(ranking, groups, rules.sign), by_path, draws, rules, unit, is_open)
@@ -115,3 +141,74 @@ def _unit(draws: Sequence[Draw]) -> str:
     if len({draw.fold for draw in draws}) == 1:
         return "seed"
     return "fold" if len({draw.seed for draw in draws}) == 1 else "run"
+
+
+def _eligible(runs: Sequence[Run], metric: str, axis: Axis) -> _Lineup:
+    found = _spans_of(runs, metric, axis)
+    reasons = {run: span for run, span in zip(runs, found, strict=True) if isinstance(span, str)}
+    spans = [span for span in found if not isinstance(span, str)]
+    if not spans:
+        return _Lineup([], None, 0, False, reasons)
+
+    def without_short(point: float, states: Sequence[str]) -> list[_Reach]:
+        for run, state, _, last in spans:
+            if last < point and state in states:
+                reasons[run] = f"barely started: its {metric} reaches only {point_label(axis, last)}"
+        return [span for span in spans if span.run not in reasons] if reasons else spans
+
+    # Measured against the second furthest run, so that of just two runs neither is set aside.
+    spans = without_short(_BARELY_STARTED * _second(spans), ("running", "stale", "unreadable"))
+    common = _common_point(spans)
+    if _any_training(spans) and max(span.first for span in spans) > common * SAME_POINT:
+        point = _most_shared_point(spans)
+        for run, _, first, _ in spans:
+            if first > point * SAME_POINT:
+                where = point_label(axis, first)
+                reasons[run] = f"has no {metric} before {where}, which the others have yet to reach"
+        spans = without_short(point, ("running",))
+        common = _common_point(spans)
+    furthest = max(span.last for span in spans)
+    return _Lineup([span.run for span in spans], common, furthest, _any_training(spans), reasons)
+
+
+def _span(run: Run, metric: str, axis: Axis) -> _Reach | str:
+    """How far the run's values of the metric go, or the reason why it cannot be ranked."""
+    series = run.metrics.get(metric)
+    if not series:
+        return "could not be read" if run.state == "unreadable" else f"has not logged {metric}"
+    if run.overwritten:
+        return "seems to have been overwritten by a later training; only its log is left"
+    if axis != "step" and not run.axes.get(axis):
+        return f"has no {axis} axis"
+    return _Reach(run, run.state, position(run, axis, series.steps[0]), position(run, axis, series.steps[-1]))
+
+
+_spans_of = PerRun(_span)
+
+
+def _any_training(spans: Sequence[_Reach]) -> bool:
+    return any(span.state == "running" for span in spans)
+
+
+def _second(spans: Sequence[_Reach]) -> float:
+    """How far the second furthest run has got, or the only one."""
+    return sorted([span.last for span in spans])[-2:][0]
+
+
+def _common_point(spans: Sequence[_Reach]) -> float:
+    """The furthest point that all have reached. Runs that died are not waited for."""
+    live = [span.last for span in spans if span.state == "running"]
+    ended = [span.last for span in spans if span.state in _ENDED]
+    if not live:
+        return min(ended, default=_second(spans))
+    point = min(live)
+    if len(live) == 1 and (second := _second(spans)) >= point * _WAITED_FOR:
+        point = min(point, second)  # a lone live run is best compared where another has a value
+    return min([point, *(last for last in ended if last >= point * _WAITED_FOR)])
+
+
+def _most_shared_point(spans: Sequence[_Reach]) -> float:
+    """The latest point at which the most runs have a value."""
+    firsts, lasts = sorted(span.first for span in spans), sorted(span.last for span in spans)
+    alive = sorted((span.last for span in spans if span.state != "stale"), reverse=True)
+    return max(alive, key=lambda x: bisect_right(firsts, x * SAME_POINT) - bisect_left(lasts, x))

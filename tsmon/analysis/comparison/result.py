@@ -9,7 +9,7 @@ from tsmon.model.params import Param
 from tsmon.model.run import Axis, Finding, Goal
 
 
-class Outlook(NamedTuple):
+class Forecast(NamedTuple):
     """What to expect of a run that is still training."""
 
     low: float | None  # its final value is likely between these. None: the range is too wide to be of use
@@ -33,7 +33,7 @@ class RankedRun(NamedTuple):
     label: str  # its name without what all the names share
     findings: tuple[Finding, ...]  # its warnings and errors, worst first
     cut_short: int | None  # the last step of a failed or stale run, when others went further
-    outlook: Outlook | None = None  # only while it trains
+    outlook: Forecast | None = None  # only while it trains
 
 
 class Group(NamedTuple):

@@ -1,24 +1,28 @@
-"""The figure that a run is ranked by, and how much of it is noise."""
+"""The figure that a run is ranked by, how much of it is noise, and the scores of groups of runs."""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from tsmon.analysis.best import extreme, invalid_from
 from tsmon.analysis.comparison.axes import SAME_POINT, position
-from tsmon.analysis.comparison.result import RankedRun
+from tsmon.analysis.comparison.result import Group, RankedRun
+from tsmon.analysis.comparison.sweep.setup import Setup
 from tsmon.analysis.level import level
-from tsmon.analysis.statistics import NORMAL_SD
+from tsmon.analysis.statistics import NORMAL_SD, mean, sd
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.series import Series, per_series
 
-NEARLY_ALL = 0.9  # of a budget: what a run does in the rest seldom changes its rank
+NEARLY_ALL = 0.9  # a run that has done this share of the steps counts as having done them all
 _NOISE_POINTS = 200
 # Another seed moves a score by about this share, which no single curve can show.
 _SEED_NOISE = 0.005
+# Errors that say nothing of the configuration: the node failed, or a file is damaged.
+_MISFORTUNES = ("died", "unreadable")
 
 
 class Rules(NamedTuple):
@@ -79,7 +83,7 @@ def ranked_run(run: Run, label: str, rules: Rules) -> RankedRun:
 
 
 def reached_index(run: Run, rules: Rules, point: float | None = None) -> int:
-    """Of the run's last value at or before the point, by default the common one; -1 if there is none."""
+    """The index of the run's last value at or before the point, by default the common one, or -1."""
     steps, limit = run.metrics[rules.metric].steps, (rules.common if point is None else point) * SAME_POINT
     if rules.axis == "step":
         return bisect_right(steps, limit) - 1
@@ -118,9 +122,9 @@ def _noise(values: list[float]) -> float:
     bends = sorted(abs(after - before) / 2 for before, after in pairwise(changes))
     if not bends:
         return 0.0
-    # With most rows alike, as a reward of 0 or 1 has them, the median says nothing.
+    # With most rows alike, as a reward of 0 or 1 has them, the median is 0, so the mean is used.
     noise = (bends[(len(bends) - 1) // 2] * NORMAL_SD or sum(bends) / len(bends)) / math.sqrt(1.5)
-    # A smooth curve bends by its shape. Noise would show as turns against its direction.
+    # A smooth curve also bends, so the noise is taken as no larger than its largest step backwards.
     direction = math.copysign(1, values[-1] - values[0])
     turn = max(-change * direction for change in changes)
     return min(noise, turn if turn > 0 else min(map(abs, changes)) / 2)
@@ -130,3 +134,49 @@ def level_noise(series: Series, stop: int) -> float:
     """The standard error of the mean over the last tenth of the rows before `stop`."""
     averaged = stop - bisect_left(series.steps, 0.9 * series.steps[stop - 1], 0, stop)
     return row_noise(series, stop) / math.sqrt(max(min(averaged, stop // 10), 1))
+
+
+def is_sick(run: Run | RankedRun) -> bool:
+    """Whether its training went wrong: it has an error other than having been killed, or is not learning."""
+    return any(
+        finding.kind == "not_learning" or (finding.severity == "error" and finding.kind not in _MISFORTUNES)
+        for finding in run.findings
+    )
+
+
+def best_first(entries: Sequence[RankedRun], sign: int) -> list[RankedRun]:
+    return sorted(entries, key=lambda entry: math.inf if entry.score is None else entry.score * sign)
+
+
+def make_groups(
+    setup: Setup, group_by: Sequence[str] | None, entries: Sequence[RankedRun], sign: int, by_best: bool
+) -> list[Group]:
+    """The best first. `entries` are in the setup's order."""
+    known: dict[str, tuple[list[RankedRun], Group]] = setup.memo.setdefault(("groups", sign, by_best), {})
+    groups = []
+    for name, indices in setup.grouping(group_by).items():
+        members = [entries[index] for index in indices]
+        if name not in known or known[name][0] != members:
+            known[name] = members, _group(name, best_first(members, sign), by_best)
+        groups.append(known[name][1])
+    return sorted(groups, key=lambda group: math.inf if group.mean is None else group.mean * sign)
+
+
+def _group(name: str, members: Sequence[RankedRun], by_best: bool) -> Group:
+    scores = tuple(entry.score for entry in counted(members, by_best) if entry.score is not None)
+    sick = sum(entry.score is None or is_sick(entry) for entry in members)
+    return Group(name, tuple(members), scores, mean(scores) if scores else None, sd(scores), sick)
+
+
+def counted(members: Sequence[RankedRun], by_best: bool) -> Sequence[RankedRun]:
+    """Those whose scores stand for their configuration.
+
+    A run that was killed early would drag the mean down by no fault of the configuration. It counts only
+    if it was sick, or had passed the step at which its repeats had their best.
+    """
+    whole = [entry for entry in members if entry.cut_short is None]
+    if len(whole) in (0, len(members)):
+        return members
+    peaks = sorted(entry.best_step for entry in whole if entry.best_step is not None)
+    enough = peaks[len(peaks) // 2] if by_best and peaks else math.inf
+    return [one for one in members if one.cut_short is None or one.cut_short >= enough or is_sick(one)]

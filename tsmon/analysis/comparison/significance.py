@@ -22,9 +22,9 @@ _ALPHA = 0.035
 _ALPHA_PAIRED, _ALPHA_BESIDE_PAIRED = 0.02, 0.022
 _ALPHA_WITHOUT_WORST = 0.005
 _CRITICAL_Z = 2.108  # two-sided at _ALPHA
-_SMALLEST_GAP = 1e-3  # of the score. Repeats that agree more closely than this are hardly independent
-_FEWEST_TESTED = 4  # scores of both together; fewer are judged against the noise of their curves
-_NOISIER = 3  # times the leader's noise is the most that a rival is granted
+_SMALLEST_GAP = 1e-3  # a lead below this share of the score never wins, however well the seeds agree
+_FEWEST_TESTED = 4  # with fewer scores on both sides together, the gap is held against the curves' noise
+_NOISIER = 3  # a rival's noise counts as at most this many times the leader's
 
 
 class Scores(NamedTuple):
@@ -54,7 +54,7 @@ def beats_unpaired(leader: Scores, rival: Scores, alpha: float = _ALPHA_BESIDE_P
     ahead, behind = leader.values, rival.values
     if len(ahead) + len(behind) < _FEWEST_TESTED or not (spread(ahead) or spread(behind)):
         return mean(behind) - mean(ahead) > noise_margin(leader, rival)
-    # One diverged seed widens the rival's spread more than the gap, and would shield it for being worse.
+    # One diverged seed widens the rival's spread more than the gap, so it is also tested without its worst.
     return _unpaired_p(ahead, behind) < alpha or any(
         _unpaired_p(ahead, behind[:kept]) < _ALPHA_WITHOUT_WORST
         for kept in {1, len(behind) // 2, len(behind) - 1} - {0, len(behind)}

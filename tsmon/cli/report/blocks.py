@@ -1,27 +1,31 @@
-"""A comparison as sentences and tables, in no format yet. All text is raw."""
+"""A comparison as sentences and tables, and those as text or Markdown."""
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping, Sequence
+import re
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.axes import point_label
 from tsmon.analysis.comparison.effects import Effect, confounding, effects
 from tsmon.analysis.comparison.outlook import behind, stop_advice
-from tsmon.analysis.comparison.result import Comparison, Outlook, RankedRun
+from tsmon.analysis.comparison.result import Comparison, Forecast, RankedRun
 from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
-from tsmon.cli.output.table import Cell
+from tsmon.cli.output.table import Cell, fitted, wrapped
 from tsmon.model.job import Job
 from tsmon.model.params import format_setting
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.text import cells_of, count, duration, figure, listing
+from tsmon.text import cells_of, count, duration, figure, listing, printable
 
 _UNKNOWN = "?"  # a parameter that the run's files do not record
 _MOST_EFFECTS = 6
+# An underscore inside a word means nothing, so `eval_loss` stays readable in the source.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&$#]|(?<![^\W_])_|_(?![^\W_])")
+_LIST_MARKER = re.compile(r"^([0-9]*)([-+.)])(?=\s)")
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     head: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
     right: Container[int] = ()
@@ -30,12 +34,12 @@ class Table(NamedTuple):
     remarks: int | None = None  # a column that a page puts under the names
 
 
-Block = list[str] | Table  # a paragraph of sentences, or a table
+Content = list[str] | ReportTable  # a paragraph of sentences, or a table
 
 
 class Section(NamedTuple):
     title: str
-    blocks: Sequence[Block]
+    blocks: Sequence[Content]
 
 
 def headline(result: Comparison) -> str:
@@ -60,11 +64,11 @@ def sections(result: Comparison, snapshot: Snapshot) -> list[Section]:
     return [section for section in kept if section.blocks]
 
 
-def _has_content(block: Block) -> bool:
-    return bool(block.rows if isinstance(block, Table) else block)
+def _has_content(block: Content) -> bool:
+    return bool(block.rows if isinstance(block, ReportTable) else block)
 
 
-def _groups(result: Comparison) -> Table:
+def _groups(result: Comparison) -> ReportTable:
     rows = []
     for place, group in enumerate(result.groups, 1):
         counted, size = len(group.scores), len(group.runs)
@@ -79,10 +83,10 @@ def _groups(result: Comparison) -> Table:
             )
         )
     head = ("rank", "group", score_title(result), "vs first", "n", "sick")
-    return Table(head, rows, right=(0, 2, 3, 4, 5), names=1, drop=(3, 0))
+    return ReportTable(head, rows, right=(0, 2, 3, 4, 5), names=1, drop=(3, 0))
 
 
-def _ranking(result: Comparison, runs: Mapping[str, Run]) -> Table:
+def _ranking(result: Comparison, runs: Mapping[str, Run]) -> ReportTable:
     """The score comes first, beside its distance from the leader's."""
     by_best = result.ranked_by == "best"
     rows = []
@@ -95,7 +99,7 @@ def _ranking(result: Comparison, runs: Mapping[str, Run]) -> Table:
                 entry.label,
                 score,
                 _gap(result, place, entry.score, result.ranking[0].score),
-                "" if result.ranked_by == "level" else other,  # one row of a batch metric is luck
+                "" if result.ranked_by == "level" else other,  # a batch metric's best row is luck
                 figure(entry.last),
                 _expected(entry.outlook),
                 _remarks(entry, runs[entry.path]),
@@ -103,7 +107,7 @@ def _ranking(result: Comparison, runs: Mapping[str, Run]) -> Table:
         )
     second = f"at {point_label(result.axis, result.common or 0)}" if by_best else "best"
     head = ("rank", "run", score_title(result), "vs first", second, "last", "may end at", "findings")
-    return Table(head, rows, right=(0, 2, 3, 4, 5, 6), names=1, drop=(4, 5, 3, 6), remarks=7)
+    return ReportTable(head, rows, right=(0, 2, 3, 4, 5, 6), names=1, drop=(4, 5, 3, 6), remarks=7)
 
 
 def _place(result: Comparison, place: int) -> str:
@@ -118,7 +122,7 @@ def _figure(value: float | None) -> str:
     return "-" if value is None else figure(value)
 
 
-def _expected(outlook: Outlook | None) -> str:
+def _expected(outlook: Forecast | None) -> str:
     if not outlook or outlook.low is None or outlook.high is None:
         return ""
     digits = next((n for n in (3, 4) if figure(outlook.low, n) != figure(outlook.high, n)), 5)
@@ -139,18 +143,18 @@ def _about_names(result: Comparison) -> list[str]:
     return [f"set aside: {one.label} {one.reason}" for one in result.excluded] + shared
 
 
-def _stoppable(result: Comparison, jobs: Mapping[str, Job]) -> list[Block]:
+def _stoppable(result: Comparison, jobs: Mapping[str, Job]) -> list[Content]:
     rows = []
     for entry in behind(result):
-        job, outlook = jobs.get(entry.path, Job()), entry.outlook or Outlook(None, None, True, None, None)
+        job, outlook = jobs.get(entry.path, Job()), entry.outlook or Forecast(None, None, True, None, None)
         saved = count(outlook.steps_left, "step") if outlook.steps_left else ""
         saved = saved if outlook.seconds_left is None else duration(outlook.seconds_left)
         rows.append((entry.label, job.id or "", str(job.pid or ""), job.host or "", saved))
-    table = Table(("behind", "job", "pid", "host", "saves"), rows, right=(1, 2, 4), drop=(4, 3))
+    table = ReportTable(("behind", "job", "pid", "host", "saves"), rows, right=(1, 2, 4), drop=(4, 3))
     return [[stop_advice(result)], table] if rows else []
 
 
-def _effects(found: Sequence[Effect]) -> Table:
+def _effects(found: Sequence[Effect]) -> ReportTable:
     rows = []
     for effect in found[:_MOST_EFFECTS]:
         first, last = effect.settings[0].label, effect.settings[-1].label
@@ -163,12 +167,12 @@ def _effects(found: Sequence[Effect]) -> Table:
         rows.append((f"and {len(rest)} more", "", Cell(""), ""))
     # With one run for each value, the ranking has said it all, unless the best is at an edge.
     telling = any(effect.share is not None or effect.edge for effect in found)
-    return Table(
+    return ReportTable(
         ("varied", "explains", "best on average", "tried"), rows if telling else [], right=(1,), drop=(3,)
     )
 
 
-def _parameters(result: Comparison, runs: Mapping[str, Run]) -> list[Block]:
+def _parameters(result: Comparison, runs: Mapping[str, Run]) -> list[Content]:
     """With runs as rows or as columns, whichever is narrower: two runs may differ in many parameters."""
     equal = count(result.equal_params, "equal parameter")
     if not result.params:
@@ -182,17 +186,49 @@ def _parameters(result: Comparison, runs: Mapping[str, Run]) -> list[Block]:
     ]
     by_run = [["run", *result.params], *map(list, list(zip(*by_key, strict=True))[1:])]
     head, *rows = min(by_run, by_key, key=_width)
-    return [Table(head, rows), [f"{equal} hidden"] if result.equal_params else []]
+    return [ReportTable(head, rows), [f"{equal} hidden"] if result.equal_params else []]
 
 
 def _width(rows: Sequence[Sequence[str]]) -> int:
     return sum(max(map(cells_of, column)) + 2 for column in zip(*rows, strict=True))
 
 
-def used_columns(table: Table) -> list[int]:
+def used_columns(table: ReportTable) -> list[int]:
     """Those with anything in them."""
     return [index for index in range(len(table.head)) if any(text_of(row[index]) for row in table.rows)]
 
 
 def text_of(cell: str | Cell) -> str:
     return cell if isinstance(cell, str) else cell.text
+
+
+def as_text(headline: str, sections: Sequence[Section]) -> str:
+    return _joined(headline, sections, _text)
+
+
+def as_markdown(headline: str, sections: Sequence[Section]) -> str:
+    return _joined(headline, sections, _markdown)
+
+
+def _joined(headline: str, sections: Sequence[Section], lines: Callable[[Content], list[str]]) -> str:
+    blocks = [[headline], *(block for section in sections for block in section.blocks)]
+    return "\n\n".join("\n".join(lines(block)) for block in blocks) + "\n"
+
+
+def _text(block: Content) -> list[str]:
+    if isinstance(block, ReportTable):
+        return fitted(block.head, block.rows, block.right, block.names, block.drop)
+    return [line for sentence in block for line in wrapped(sentence)]
+
+
+def _markdown(block: Content) -> list[str]:
+    if not isinstance(block, ReportTable):
+        return [f"{'- ' * (len(block) > 1)}{_escape(line)}" for line in block]
+    used = used_columns(block)
+    rule = ["--:" if index in block.right else "---" for index in used]
+    head, *rows = ([_escape(text_of(row[index])) for index in used] for row in (block.head, *block.rows))
+    return [f"| {' | '.join(row)} |" for row in (head, rule, *rows)]
+
+
+def _escape(text: str) -> str:
+    return _LIST_MARKER.sub(r"\1\\\2", _MARKUP.sub(r"\\\g<0>", printable(text).strip()))

@@ -8,15 +8,17 @@ from collections.abc import Sequence
 
 from tsmon.analysis.comparison.result import Comparison
 from tsmon.cli.output.table import Cell
-from tsmon.cli.report.blocks import Block, Section, Table, headline, text_of, used_columns
+from tsmon.cli.report.blocks import Content, ReportTable, Section, headline, text_of, used_columns
 from tsmon.cli.report.pictures import Picture
 from tsmon.model.run import Run
 from tsmon.text import count, printable
 
 _TITLES = {"too_close": "No clear winner", "incomparable": "Nothing to rank"}
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_PHONE_WIDTH, _SHORT, _LONG = 42, 4, 20  # characters. A long cell may be broken across lines
-_FEW_COLUMNS = 5  # a table with more scrolls anyway
+_PHONE_WIDTH = 42  # characters
+_NARROWEST = 4  # characters that any column takes
+_LONG = 20  # characters from which a cell may be broken across lines
+_FEW_COLUMNS = 5  # a table with more scrolls sideways, so its cells are not broken
 _BREAKS = re.compile("(?<=[_/])")
 _STYLE = """
 :root { color-scheme: light; }
@@ -109,8 +111,8 @@ def _findings_and_notes(result: Comparison, runs: Sequence[Run]) -> list[str]:
     return ["<h2>Findings and notes</h2>", *parts] if parts else []
 
 
-def _block(block: Block, style: str) -> str:
-    if not isinstance(block, Table):
+def _block(block: Content, style: str) -> str:
+    if not isinstance(block, ReportTable):
         return "\n".join(f'<p class="{style}">{_text(line)}</p>' for line in block)
     used = [index for index in used_columns(block) if index != block.remarks]
     spare = _spare(block, used)
@@ -134,9 +136,9 @@ def _block(block: Block, style: str) -> str:
     return f'<div class="scroll"><table>\n{rows}\n</table></div>'
 
 
-def _spare(table: Table, used: Sequence[int]) -> list[int]:
+def _spare(table: ReportTable, used: Sequence[int]) -> list[int]:
     """The columns that a phone leaves out. If the rest is still too wide, it scrolls."""
-    widths = {index: max(_SHORT, *(len(text_of(row[index])) for row in table.rows)) + 1 for index in used}
+    widths = {index: max(_NARROWEST, *(len(text_of(row[index])) for row in table.rows)) + 1 for index in used}
     spare = []
     for index in table.drop or ():
         if index in widths and sum(widths.values()) > _PHONE_WIDTH:

@@ -1,23 +1,26 @@
-"""The charts of the page."""
+"""The charts of a comparison: those of the page, and what `plot --output` shows of several runs."""
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from tsmon.analysis.best import score_goal
 from tsmon.analysis.comparison.curves import group_curve
+from tsmon.analysis.comparison.ranking import compare
 from tsmon.analysis.comparison.result import Comparison, Group, RankedRun
 from tsmon.analysis.defaults import default_chart_metrics
 from tsmon.analysis.metrics import is_evaluation
 from tsmon.charts.curves import run_curve
-from tsmon.charts.figure import inline_svg
+from tsmon.charts.figure import Panel, has_closer_range, inline_svg
 from tsmon.charts.palette import COLOURS, run_colour, run_symbol
 from tsmon.charts.spec import Curve, Outlook, View
-from tsmon.model.run import Goal, Run
-from tsmon.text import printable
+from tsmon.model.run import Axis, Goal, Run
+from tsmon.text import count, printable
 
 _LEADERS = 3  # more bands than this hide each other
+_MOST_PANELS = 6  # a figure with this many has no room for a close-up of the leaders
 
 
 class Picture(NamedTuple):
@@ -32,7 +35,7 @@ def pictures(result: Comparison, runs: Sequence[Run]) -> list[Picture]:
     total = len(result.groups or result.ranking)
     wanted = [(result.metric, COLOURS, False)]
     if result.outcome.kind != "incomparable":
-        # The rows of a batch metric scatter more widely than the leaders differ.
+        # No zooming in on a batch metric, whose rows scatter more widely than the leaders differ.
         close_up = (result.metric, _LEADERS, result.ranked_by != "level")
         wanted = [close_up, *wanted] if total > _LEADERS else [close_up]
     wanted += [(one, COLOURS, False) for one in default_chart_metrics(ranked)[:1] if one != result.metric]
@@ -75,3 +78,36 @@ def ranked_curves(
     slots = range(most)
     curves = map(of_group, slots, result.groups) if result.groups else map(of_run, slots, result.ranking)
     return [curve for curve in curves if curve]
+
+
+def title_of(runs: Sequence[Run], groups: int = 0) -> str:
+    """One run's name; else the folder that all are in, and how many they are."""
+    if len(runs) == 1:
+        return runs[0].name
+    folder = posixpath.basename(posixpath.commonprefix([run.path for run in runs]).rpartition("/")[0])
+    counted = count(len(runs), "run") + (f" in {count(groups, 'group')}" if groups else "")
+    return f"{folder}: {counted}" if folder else counted
+
+
+def of_sweep(runs: Sequence[Run], panels: Sequence[Panel], axis: Axis) -> tuple[list[Panel], str]:
+    """The panels, each titled by its metric, with repeats as means and bands; and the figure's title.
+
+    Where the leaders of the ranking merge into one line, a closer look at them follows.
+    """
+    result, by_path = compare(runs, axis=axis), {run.path: run for run in runs}
+    # Every run that was asked for is drawn, so groups serve only if they hold them all.
+    groups = 0 if result.excluded or result.outcome.kind == "incomparable" else len(result.groups)
+    shown = []
+    for panel in panels:
+        if groups:
+            goal = score_goal(panel.title, runs)
+            panel = panel._replace(curves=ranked_curves(result, by_path, panel.title, goal, groups))
+        shown.append(panel)
+        if len(panels) < _MOST_PANELS and _needs_close_up(panel, result):
+            shown.append(Panel(f"{panel.title}, the leaders", panel.curves, panel.view._replace(focus=True)))
+    return shown, title_of(runs, groups)
+
+
+def _needs_close_up(panel: Panel, result: Comparison) -> bool:
+    is_ranked = panel.title == result.metric and result.outcome.kind != "incomparable"
+    return is_ranked and has_closer_range(panel)

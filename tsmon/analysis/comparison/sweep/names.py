@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 _NAMES_CACHED = 16384
-_SHORTEST_SHARED = 4  # characters; leaving out fewer saves less than it confuses
+_SHORTEST_SHARED = 4  # characters; a shorter shared part stays in the names
 
 _EXTENSION = re.compile(r"\.(log|out|err|txt|jsonl?)$")
 # Dates, times, hashes and job ids tell runs apart without saying how they differ.

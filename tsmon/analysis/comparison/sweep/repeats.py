@@ -75,7 +75,7 @@ def find_repeats(
     groups = []
     for members in alike.values():
         for same in _by_settings(members, settings):
-            # With one seed throughout, what changed between them is unknown: the code, or the data.
+            # Runs with the same seed are no repeats: the code or the data may have changed between them.
             known = {recorded[index] for index in same if any(recorded[index])}
             reseeded = len({marks[index] for index in same}) > 1 or len(known) > 1
             groups += [same] if reseeded else [[index] for index in same]
@@ -113,7 +113,8 @@ def _numbered(
         are_seeds = all(number in seeds[index] for index, (_, _, number) in found.items() if seeds[index])
         repeats = are_seeds or counted or words <= COUNTING_WORDS or min(numbers) >= _JOB_ID
     else:
-        # One word before every number names a parameter, as in `layers_2`. One stem may be a search.
+        # The same word before every number names a parameter, as in `layers_2`. Numbers after a single
+        # stem, as in `run-0` to `run-9`, may count the trials of a search.
         named = len(words) == 1 and not words <= COUNTING_WORDS | {""}
         recurring = sum(len(its) > 1 for its in numbers_by_stem.values()) > 1
         usual = all(any(0 <= number - seed < 10 for seed in (0, *_USUAL_SEEDS)) for number in numbers)
@@ -123,7 +124,7 @@ def _numbered(
 
 
 def _without_serial(stems: Mapping[int, Stem]) -> dict[int, Stem]:
-    """Beside a seed, a job's id or a trial's number that no two runs share says nothing."""
+    """The stems without a job id or trial number, if each run has its own."""
     found = {index: split for index, stem in stems.items() if (split := _split_number(stem))}
     serial = all(word in COUNTING_WORDS or number >= _JOB_ID for _, word, number in found.values())
     if serial and len({number for _, _, number in found.values()}) == len(stems) > 2:

@@ -39,7 +39,7 @@ class Member(NamedTuple):
 
 
 class Setup:
-    """Of some runs in a given order, to which all indices refer."""
+    """The labels, parameters and groups of some runs. Indices refer to their order in `members`."""
 
     def __init__(self, members: Sequence[Member]) -> None:
         self.members = members
@@ -156,12 +156,12 @@ class Setup:
         groups = self._repeats.groups
         if len(groups) == len(self.members):
             return {}
-        # The run that records the most speaks for its group.
-        speakers = [max(group, key=lambda index: len(self.members[index].params)) for group in groups]
-        stems = ["-".join(token.text for token in self._repeats.stems[index]) for index in speakers]
+        # A group is named after its run with the most recorded parameters.
+        fullest = [max(group, key=lambda index: len(self.members[index].params)) for group in groups]
+        stems = ["-".join(token.text for token in self._repeats.stems[index]) for index in fullest]
         by_stem = [stem or "repeats" for stem in without_shared(stems)[0]]
-        needed = _telling_apart(self.factors, speakers)
-        by_factors = [_phrase(needed, index) for index in speakers]
+        needed = _telling_apart(self.factors, fullest)
+        by_factors = [_phrase(needed, index) for index in fullest]
         # Words in names are the user's own terms for their configurations.
         worded = any(value and value.number is None for factor in self._named for value in set(factor.values))
         unwieldy = not needed or max(map(len, by_factors)) > _LONGEST_NAME or "=?" in "".join(by_factors)
@@ -169,7 +169,7 @@ class Setup:
         names = next((names for names in choices if all(names) and len(set(names)) == len(groups)), None)
         if names is None:
             uses, labels = Counter(choices[0]), list(self.labels[0].values())
-            pairs = zip(choices[0], speakers, strict=True)
+            pairs = zip(choices[0], fullest, strict=True)
             names = [name if uses[name] == 1 else f"{name} ({labels[index]})" for name, index in pairs]
         return dict(zip(names, groups, strict=True))
 
@@ -199,6 +199,6 @@ def setup_of(runs: Sequence[Run]) -> Setup:
     """The same object for as long as the runs differ only in what they have logged."""
     members = _members(runs)
     setup = next((known for known in _recent if known.members == members), None) or Setup(members)
-    setup.members = members  # equal, and quicker to compare with the next
+    setup.members = members  # an equal list, whose items the next comparison will find identical
     _recent[:] = [setup, *(known for known in _recent if known is not setup)][:_SETUPS_KEPT]
     return setup
