@@ -67,3 +67,32 @@ def test_words_that_occur_once_are_no_parameter():
 def test_one_run_a_value_cannot_tell_a_share_and_zero_is_no_edge():
     (effect,) = found([ended(f"wd{value}", 1 + value) for value in (0, 0.1, 0.2)]).values()
     assert (effect.share, effect.best.value, effect.edge) == (None, 0, None)
+
+
+def confounded(*rows, keys=("learning_rate", "weight_decay")):
+    runs = [
+        ended("abcdefghi"[n], 1 + n, params=dict(zip(keys, row, strict=True))) for n, row in enumerate(rows)
+    ]
+    return {key: effect.confounded_with for key, effect in found(runs).items() if effect.confounded_with}
+
+
+def test_parameters_that_varied_together_are_named():
+    assert confounded((1, 8), (2, 16)) == {"learning_rate": ("weight_decay",)}
+    assert confounded((1, 8), (2, 8), (3, 16), (4, 16)) == {"weight_decay": ("learning_rate",)}
+    assert len(confounded(*((number, 2**number) for number in range(6)))) == 2
+
+
+def test_a_grid_one_change_at_a_time_and_one_setting_under_two_names_are_not_confounded():
+    assert not confounded((1, 8), (1, 16), (2, 8), (2, 16))
+    assert not confounded((1, 8), (2, 8), (1, 16))
+    assert not confounded((1, 5), (2, 1), (3, 6), (4, 2), (5, 4), (6, 3))
+    assert not confounded((8, 16), (16, 32), keys=("per_device_train_batch_size", "effective_batch_size"))
+
+
+def test_an_overridden_parameter_neither_differs_nor_matters():
+    runs = [
+        ended(f"run-{seed}", seed, params={"max_steps": 300, "num_train_epochs": seed, "seed": seed})
+        for seed in (1, 2)
+    ]
+    result = compare(runs)
+    assert (list(result.params), len(result.groups), found(runs)) == (["seed"], 1, {})

@@ -162,3 +162,16 @@ def test_the_mean_curve_is_over_the_runs_that_got_that_far():
 )
 def test_what_all_names_share_is_left_out(names, labels, shared):
     assert without_shared(names.split()) == (labels.split(), shared)
+
+
+@pytest.mark.parametrize("form", ["{}/fold{}", "{}_fold_{}", "{}-cv{}", "Fold-{1}/{0}", "{},fold_idx={}"])
+def test_folds_are_repeats(form):
+    names = " ".join(form.format(word, fold) for word in ("lora", "full") for fold in range(3))
+    assert groups(names) == {"lora": 3, "full": 3}
+    assert groups(names, group_by=["fold"]) == {"fold=0": 2, "fold=1": 2, "fold=2": 2}
+
+
+def test_a_recorded_fold_makes_repeats_and_a_percentage_does_not():
+    params = [{"learning_rate": rate, "fold": fold} for rate in (1e-3, 1e-2) for fold in (0, 1)]
+    assert groups("run-0 run-1 run-2 run-3", params) == {"learning_rate=1e-3": 2, "learning_rate=1e-2": 2}
+    assert groups("a-split80 a-split90 b-split80 b-split90") == {}

@@ -213,3 +213,50 @@ def test_a_wide_gap_that_is_too_close_to_call_says_why():
         for name, end in (("a", 0.001), ("b", 0.006))
     ]
     assert "their curves are so noisy that a gap of" in compare(runs).verdict
+
+
+def test_runs_that_share_seeds_are_compared_in_pairs():
+    runs = seeded(a=[1.02, 1.11, 0.96, 1.07], b=[1.041, 1.129, 0.982, 1.088])
+    result = compare(runs)
+    assert result.outcome.winner == "a" and result.verdict.endswith("better by 0.0200 ± 0.0018 in 4 pairs")
+    assert effects(result, runs)[0].share > 0.9
+    other_seeds = [replace(run, name=run.name.replace("b-s", "b-s1")) for run in runs]
+    assert compare(other_seeds).outcome.kind == "too_close"
+
+
+def test_recorded_seeds_pair_runs_whose_names_say_nothing():
+    bases = {7: 1.02, 11: 1.11, 13: 0.96}
+    runs = [
+        ended(f"run-{3 * worse + place}", base + worse / 50, params={"seed": seed, "weight_decay": worse})
+        for worse in (0, 1)
+        for place, (seed, base) in enumerate(bases.items())
+    ]
+    assert compare(runs).outcome.winner == "weight_decay=0"
+
+
+def test_luckier_seeds_or_easier_folds_do_not_win():
+    def named(**scores):
+        return compare([ended(name, score) for name, score in scores.items()])
+
+    lucky = named(a_s1=1, a_s2=1, a_s3=1, a_s4=1, a_s5=1.2, b_s5=1.19, b_s6=1.2, b_s7=1.21, b_s8=1.2)
+    assert lucky.outcome.kind == "too_close"
+    assert named(a_fold0=1, b_fold1=2).verdict.endswith("they were evaluated on different folds")
+    unfinished = named(a_fold0=1, a_fold1=1.01, b_fold0=1.001, b_fold1=1.009, b_fold2=2, b_fold3=2.01)
+    assert unfinished.outcome.kind == "too_close" and "only the folds that both have" in unfinished.verdict
+
+
+def test_one_more_right_answer_on_each_seed_proves_nothing():
+    scores = {"a-s1": 0.81, "a-s2": 0.86, "b-s1": 0.80, "b-s2": 0.85}
+    runs = [make_run({"eval_accuracy": [0.5, score]}, name, "finished") for name, score in scores.items()]
+    assert compare(runs).outcome.kind == "too_close"
+
+
+def test_single_runs_are_held_to_the_scatter_of_other_repeats():
+    assert compare(seeded(a=[1], b=[1.05])).outcome.winner == "a-s0"
+    assert compare(seeded(a=[1], b=[1.05], c=[2, 2.1, 2.2])).outcome.kind == "too_close"
+
+
+def test_a_rival_far_down_is_tested_if_one_of_its_runs_keeps_up():
+    field = {f"c{number}x": [2 + number / 100, 2.001 + number / 100] for number in range(70)}
+    assert compare(seeded(a=[1, 1.001], **field)).outcome.winner == "a"
+    assert compare(seeded(a=[1, 1.001], z=[0.9, 9], **field)).outcome.winner is None
