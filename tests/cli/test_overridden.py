@@ -29,13 +29,11 @@ def test_the_commands_agree(tsmon, tmp_path):
         params = {"max_steps": limit, "num_train_epochs": 7, "learning_rate": rate}
         write_checkpoint(tmp_path / name, 100, history(100, scale=rate), max_steps=100, trial_params=params)
     text = tsmon("compare", tmp_path).out
-    assert "unused" in text and "learning_rate varied together with num_train_epochs and max_steps" in text
+    assert "unused" in text and "learning_rate varied together with num_train_epochs, max_steps" in text
     record = json.loads(tsmon("compare", tmp_path, "--json").out)
     assert record["params"]["num_train_epochs"] == {"a": None, "b": 7}
     assert record["effects"][0]["confounded_with"] == ["num_train_epochs", "max_steps"]
     assert tsmon("ls", tmp_path, "--fields", "num_train_epochs").out.split()[-2:] == ["unused", "7"]
     first = json.loads(tsmon("ls", tmp_path, "--json").out)["runs"][0]
-    assert (first["params"]["num_train_epochs"], list(first["overridden_params"])) == (
-        7,
-        ["num_train_epochs"],
-    )
+    assert first["params"]["num_train_epochs"] == 7
+    assert first["overridden_params"] == {"num_train_epochs": "max_steps"}

@@ -14,7 +14,7 @@ NOW = 1_700_000_000
 def printed(scale, steps=100):
     lines = [f"  0%|          | 0/{steps} [00:00<?, ?it/s]"]
     for row in history(steps, scale=scale):
-        step = row.pop("step")
+        step, row["epoch"] = row.pop("step"), row.pop("epoch")  # the Trainer prints the epoch last
         lines += [f" 50%|#####     | {step}/{steps} [00:10<00:10,  2.00it/s]", str(row)]
     return "\n".join([*lines, str({"train_runtime": 50.0, "train_loss": 1.0, "epoch": steps / 100}), ""])
 

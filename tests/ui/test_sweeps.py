@@ -106,3 +106,13 @@ def test_live_runs_with_noisy_curves_are_both_charted_and_forecast(tmp_path):
         write_checkpoint(tmp_path / f"scale{scale}", 500, rows)
     screen = Screen(snapshot_of(tmp_path)).press("j", "j", "c")
     assert "scale1 leads" in screen.prose and len(screen.press("escape").curves) == 1
+
+
+def test_the_screen_says_what_varied_together_and_what_was_overridden(tmp_path):
+    for name, limit, rate in (("a", 1000, 1), ("b", -1, 2)):
+        params = {"max_steps": limit, "num_train_epochs": 7, "learning_rate": rate}
+        write_state(tmp_path / name, history(1000, scale=rate), trial_params=params)
+    screen = Screen(snapshot_of(tmp_path), (120, 40))
+    assert "unused: max_steps overrides 7" in screen.press("enter").text
+    assert screen.press("escape", "c").line_with("num_train_epochs").split()[1:] == ["unused", "7"]
+    assert "cannot be told from num_train_epochs, max_steps" in screen.press("w").text

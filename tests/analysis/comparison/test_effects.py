@@ -70,9 +70,8 @@ def test_one_run_a_value_cannot_tell_a_share_and_zero_is_no_edge():
 
 
 def confounded(*rows, keys=("learning_rate", "weight_decay")):
-    runs = [
-        ended("abcdefghi"[n], 1 + n, params=dict(zip(keys, row, strict=True))) for n, row in enumerate(rows)
-    ]
+    params = [dict(zip(keys, row, strict=True)) for row in rows]
+    runs = [ended("abcdef"[place], 1 + place, params=its) for place, its in enumerate(params)]
     return {key: effect.confounded_with for key, effect in found(runs).items() if effect.confounded_with}
 
 

@@ -45,7 +45,7 @@ def find_repeats(
     For each run: `settings` holds the recorded parameters that vary in the sweep, `recorded` its seed and
     fold as far as its files give them, and `lengths` the planned steps.
     """
-    seeds = [draw.seed for draw in recorded]
+    seeds = [draw.seed + draw.fold for draw in recorded]
     parsed = [parse(name) for name in names]
     stems = [name.tokens for name in parsed]
     marks: list[tuple[object, ...]] = [name.seeds + name.folds for name in parsed]
@@ -64,7 +64,7 @@ def find_repeats(
         stems = [()] * len(names)
 
     draws = [
-        Draw(name.seeds or own.seed or (() if name.folds else mark), name.folds or own.fold)
+        Draw(name.seeds or own.seed or (() if name.folds or own.fold else mark), name.folds or own.fold)
         for name, own, mark in zip(parsed, recorded, marks, strict=True)
     ]
 
@@ -76,8 +76,7 @@ def find_repeats(
     for members in alike.values():
         for same in _by_settings(members, settings):
             # Runs with the same seed are no repeats: the code or the data may have changed between them.
-            known = {recorded[index] for index in same if any(recorded[index])}
-            reseeded = len({marks[index] for index in same}) > 1 or len(known) > 1
+            reseeded = len({marks[i] for i in same}) > 1 or len({seeds[i] for i in same if seeds[i]}) > 1
             groups += [same] if reseeded else [[index] for index in same]
     return Repeats(stems, draws, sorted(groups))
 
