@@ -1,9 +1,11 @@
 """`tsmon du` on real directories. Each test gives one checkpoint a reason to stay."""
 
+import json
 import os
 import re
 import shutil
 import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +15,7 @@ import pytest
 from tests.support.cli import environment
 from tests.support.files import history, restore_real, write_checkpoint
 from tests.support.sshd import needs_sshd, serving
+from tests.support.weights import sharded, write_files
 from tsmon.collect.disk_usage import measure
 from tsmon.collect.files import Files
 from tsmon.collect.monitor import read_once
@@ -112,6 +115,113 @@ def test_what_a_link_leads_to_stays(run, spare, link, target):
 def test_a_link_beside_the_path_counts_too(run, spare):
     (run.parent / "favourite").symlink_to("a/checkpoint-100")
     assert spare("runs/a") == [50, 150, 250]
+
+
+def adapter(base):
+    return json.dumps({"base_model_name_or_path": str(base)}).encode()
+
+
+@pytest.mark.parametrize("path", ["runs", "runs/a"])
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"models/prod": "../runs/a/checkpoint-100"},
+        {"models/v1/model.safetensors": "../../runs/a/checkpoint-100/model.safetensors"},
+        {"adapters/french/adapter_config.json": adapter("runs/a/checkpoint-100")},
+        {
+            "runs/new est": "a",
+            "runs/lora/checkpoint-9/adapter_config.json": adapter("runs/new est/checkpoint-100"),
+        },
+        {"deploy/serve.yaml": b"model: ./runs/a/checkpoint-100\n"},
+        {"evaluate.sbatch": b"python evaluate.py --model=runs/a/checkpoint-100/ --batch 8\n"},
+    ],
+)
+def test_what_the_project_around_it_needs_stays(tmp_path, run, spare, path, files):
+    write_files(tmp_path, files)
+    assert spare(path) == [50, 150, 250]
+
+
+@pytest.mark.parametrize("base", ["/old/disk/a/checkpoint-100", "$OUT/checkpoint-100"])
+def test_a_path_that_leads_nowhere_counts_by_its_end(tmp_path, spare, base):
+    # Too deep for other tests to find, which lie beside this one.
+    folder = trained(tmp_path / "x/y/z/runs/a").parent
+    write_files(folder, {"lora/adapter_config.json": adapter(base), "b.sh": b"cp /old/b/checkpoint-150 ."})
+    assert spare(folder) == [50, 150, 250]
+
+
+def test_what_a_live_process_uses_stays_under_any_name(tmp_path, run):
+    (tmp_path / "latest").symlink_to(run)
+    snapshot = read_once([str(tmp_path / "latest")])._replace(in_use=frozenset({f"{run}/checkpoint-100"}))
+    (use,) = measure(Files(), snapshot.runs, snapshot, time.time()).values()
+    assert [checkpoint.step for checkpoint in use.spare] == [50, 150, 250]
+
+
+def test_a_checkpoint_that_a_process_resumes_from_stays(run, spare):
+    resuming = [sys.executable, "-c", "input()", "--resume_from_checkpoint", run / "checkpoint-100"]
+    with subprocess.Popen(resuming, stdin=subprocess.PIPE) as job:
+        assert spare() == [50, 150, 250]
+        job.kill()
+
+
+def test_nothing_goes_while_a_path_is_missing(tsmon, run):
+    result = tsmon("du", "runs", "not-mounted", "--spare")
+    assert result[:2] == (2, "") and "may need these checkpoints" in result.err
+    assert tsmon("du", "runs", "not-mounted", "--json").json["spare_bytes"] == 0
+
+
+@pytest.mark.parametrize(
+    ("words", "steps"),
+    [
+        (["runs/a", "--tag", "keep"], []),
+        (["runs", "--tag", "to-keep"], []),
+        (["runs/a", "KEEP all of these"], []),
+        (["runs/a", "don't delete"], []),
+        (["runs/a", "ckpt 100 and step 0.15k are in the paper"], [50, 250]),
+        (["runs/a", "--tag", "checkpoint-250"], [50, 100, 150]),
+        (["runs/a", "for the bookkeeping model, 1000 examples"], [50, 100, 150, 250]),
+    ],
+)
+def test_the_users_words_keep(tsmon, run, spare, words, steps):
+    assert tsmon("note", *words).code == 0
+    assert spare() == steps
+
+
+@pytest.mark.parametrize("name", [".keep", "DO_NOT_DELETE.txt"])
+def test_a_file_that_says_keep_keeps_the_run(run, spare, name):
+    (run / name).touch()
+    assert spare() == []
+
+
+def test_nothing_goes_if_the_direction_contradicts_the_name(tsmon, run):
+    write_checkpoint(
+        run, 300, rows_with_best_at_200(), OLD + 300, max_steps=300, best_metric=history(50)[-1]["eval_loss"]
+    )
+    result = tsmon("du", "runs", "--spare")
+    assert result[:2] == (0, "") and "took a higher eval_loss as better" in result.err
+
+
+def test_when_the_best_and_the_last_lack_a_small_shard_a_whole_one_stays(run, spare):
+    for step in STEPS:
+        missing = {"model-00020-of-00020.safetensors": None} if step >= 200 else {}
+        (run / f"checkpoint-{step}/model.safetensors").unlink()
+        write_files(run / f"checkpoint-{step}", sharded(20) | missing)
+    assert spare() == [50, 100, 250]
+
+
+@pytest.mark.parametrize("name", ["tokenizer.json", "pytorch_model.bin"])
+def test_a_checkpoint_with_the_only_copy_of_a_file_stays(run, spare, name):
+    (run / "checkpoint-100" / name).write_text("{}")
+    assert spare() == [50, 150, 250]
+
+
+def test_under_zero_3_the_partitions_are_the_weights_until_they_are_gathered(tsmon, run):
+    sizes = {"zero_pp_rank_0_mp_rank_00_model": 1, "bf16_zero_pp_rank_0_mp_rank_00_optim": 256 * KIB}
+    for step in (50, 100):
+        files = {f"global_step{step}/{name}_states.pt": b"w" * size for name, size in sizes.items()}
+        write_files(run / f"checkpoint-{step}", files)
+    (run / "checkpoint-50/model.safetensors").unlink()
+    first, second, *_ = tsmon("du", "runs", "--json").json["runs"][0]["checkpoints"]
+    assert (first["weights_bytes"], second["weights_bytes"]) == pytest.approx((256 * KIB, 64 * KIB), rel=0.1)
 
 
 def test_a_checkpoint_that_is_a_link_is_neither_spare_nor_counted(tsmon, tmp_path, run, spare):
@@ -233,6 +343,7 @@ def test_nothing_goes_if_a_folder_cannot_be_listed(tsmon, run, monkeypatch):
 
     monkeypatch.setattr(Files, "list", refuse)
     complaint = f"tsmon: cannot list {run}/checkpoint-200: Permission denied\n"
+    complaint += "tsmon: nothing of a is spare: not all of it could be listed\n"
     assert tsmon("du", "runs", "--spare") == (1, "", complaint)
 
 
@@ -262,11 +373,11 @@ def test_a_note_protects_its_checkpoint_after_a_move(tsmon, tmp_path, spare):
 
 
 def test_odd_names_reach_rm_whole_or_not_at_all(tsmon, tmp_path):
-    names = ["my run", "two\nlines", "it's", os.fsdecode(b"caf\xe9")]
+    names = ["my run", "two\nlines", "it's", "m*", os.fsdecode(b"caf\xe9")]
     for name in [*names, "my"]:
         trained(tmp_path / "runs" / name)
     lines = subprocess.run("tsmon du runs --spare", shell=True, env=environment(), capture_output=True)
-    assert len(lines.stdout.splitlines()) == 8 and b"left out 12 paths" in lines.stderr
+    assert len(lines.stdout.splitlines()) == 8 and b"left out 16 paths" in lines.stderr
     subprocess.run("tsmon du runs --spare -0 | xargs -0 rm -r --", shell=True, env=environment(), check=True)
     for name in [*names, "my"]:
         assert sorted(os.listdir(tmp_path / "runs" / name)) == ["checkpoint-200", "checkpoint-300"]

@@ -41,6 +41,7 @@ BROKEN = {
     "cut in its header": {MODEL: safetensors(tensors=300)[:6000]},
     "no tensors": {"adapter_model.safetensors": safetensors(tensors=0)},
     "torch, cut short": {"pytorch_model.bin": torch_file()[:5000]},
+    "zeros": {MODEL: bytes(100)},
     "a pointer": {MODEL: LFS_POINTER},
     "a dangling link": {MODEL: "gone"},
     "a shard missing": sharded() | {SHARD: None},

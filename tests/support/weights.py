@@ -35,3 +35,10 @@ def write_files(folder, files):
             (folder / name).symlink_to(data)
         elif data is not None:
             (folder / name).write_bytes(data)
+
+
+def with_weights(folder):
+    """Give every checkpoint in it a model."""
+    for state in folder.rglob("checkpoint-*/trainer_state.json"):
+        state.with_name("model.safetensors").write_bytes(safetensors())
+    return folder

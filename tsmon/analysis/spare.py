@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tsmon.analysis.best import best_checkpoint, goes_by_level
+from tsmon.analysis.best import best_checkpoint, goes_by_level, wrong_direction
 from tsmon.analysis.findings.last_good import last_good_checkpoint
 from tsmon.analysis.metrics import goal_of, is_evaluation, is_score
 from tsmon.analysis.severity import errors
@@ -22,26 +22,41 @@ from tsmon.text import listing
 _REQUEUE_CAUSES = ("preempted", "node_failure", "timeout")
 _REQUEUE_SECONDS = 86400.0  # for which a job that ended like that may wait in a queue that we cannot see
 _LIVE_JOB_STATES = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "REQUEUED", "COMPLETING")
-_WHOLE_SHARE = 0.9  # of the run's largest weights; less is a save that was cut short, or a stub
+_WHOLE_SHARE = 0.98  # of the run's largest files of a kind; less is a save that was cut short, or a stub
+_REASONS_SHOWN = 2  # of those from outside, as a sweep of adapters has hundreds
 _CHECKPOINT_NAME = re.compile(r"checkpoint-[0-9]+")
+_CHECKPOINT_PATH = re.compile(r"(?:([^/$]+)/+|\$[^/]*/)?(checkpoint-[0-9]+)")
+_KEEP = re.compile(r"(?i)(?<![a-z])(keep|kept|preserve|(do.?n.?.?t|never|no).?(delete|remove|rm|touch))")
+_STEP = re.compile(r"(?i)([0-9]+(?:\.[0-9]+)?)(k?)")
 
 
-class References(NamedTuple):
-    """What leads to checkpoints from outside them."""
+class Need(NamedTuple):
+    """Why something outside a checkpoint needs it."""
 
-    linked: Collection[int]  # the inodes that symbolic links lead to
-    named: Mapping[str, Collection[str]]  # by "run/checkpoint-N": the runs whose parameters have that
+    reason: str
+    run: str | None = None  # the path of the run that does; a run has no need of what it resumed from
 
 
-def named_checkpoints(runs: Iterable[Run]) -> dict[str, set[str]]:
-    """Such as an adapter's base model. Only the end of a path counts, as it may be relative or moved."""
-    named = defaultdict(set)
+class Surroundings(NamedTuple):
+    needs: Mapping[int | str, Collection[Need]]  # by inode, or as `path_ends` spells it
+    doubt: str | None  # why something that needs a checkpoint may have gone unseen
+
+
+def path_ends(text: str) -> Iterator[str]:
+    """Of each checkpoint in a text, "run/checkpoint-N": its path may be relative, or from before a move."""
+    for folder, name in _CHECKPOINT_PATH.findall(text):
+        yield f"{folder}/{name}" if folder.strip(".") else name
+
+
+def needs_of_runs(runs: Iterable[Run]) -> Iterator[tuple[str, Need]]:
+    """Such as an adapter's base model, or a teacher."""
     for run in runs:
         for value in run.params.values():
-            if isinstance(value, str) and "checkpoint-" in value:
-                for found in re.finditer(r"(?:([^/]+)/+)?(checkpoint-[0-9]+)", value):
-                    named[f"{found[1]}/{found[2]}"].add(run.path)
-    return named
+            for text in value if isinstance(value, list) else [value]:
+                if isinstance(text, str) and "checkpoint-" in text:
+                    yield from (
+                        (end, Need("another run starts from it", run.path)) for end in path_ends(text)
+                    )
 
 
 def judge(
@@ -49,25 +64,28 @@ def judge(
     job: Job | None,
     checkpoints: Sequence[Contents],
     rest: Contents,
-    references: References,
+    around: Surroundings,
     now: float,
 ) -> DiskUse:
     """`checkpoints` are all directories of the run that are named like one, whole or not."""
     steps = {saved.path: saved.step for saved in run.checkpoints}
     own = {one.path: one for one in checkpoints if one.path in steps}
-    keep_all = _why_keep_all(run, job, now)
+    keep_all = around.doubt or _why_keep_all(run, job, now)
     if not keep_all and (len(own) < len(steps) or any(one.problems for one in (rest, *own.values()))):
         keep_all = "not all of it could be listed"
+    if marks := [file.name for file in rest.files if _KEEP.match(file.name.lstrip("."))]:
+        keep_all = keep_all or f"it holds {listing(marks, 1)}"
     roles = defaultdict(list)
     for path, role in _roles(run, own):
         roles[path].append(role)
+    kept_files = {_without_step(file.name) for path in roles if path in own for file in own[path].files}
     uses = []
     for one in checkpoints:
         step = steps.get(one.path)
-        keep = [*roles[one.path], *_doubts(run, one, step, references)]
-        if not keep and not keep_all and step is not None and _could_be_best(run, step):
-            keep = ["could be the best"]
-        uses.append(CheckpointUse(one, step, tuple(dict.fromkeys(keep or filter(None, [keep_all])))))
+        keep = [*roles[one.path], *_doubts(run, one, step), *_needs(run, one, around)]
+        if not keep and step is not None:
+            keep = [keep_all] if keep_all else list(_last_doubts(run, one, step, kept_files))
+        uses.append(CheckpointUse(one, step, tuple(dict.fromkeys(keep))))
     return DiskUse(tuple(uses), rest, keep_all)
 
 
@@ -82,7 +100,13 @@ def _why_keep_all(run: Run, job: Job | None, now: float) -> str | None:
         return "it may be queued again"
     if run.state == "unreadable" or any(finding.kind == "unreadable" for finding in run.findings):
         return "a file of it cannot be read"
-    return None if run.best else "no score to go by"
+    if _KEEP.search(_users_words(run)):
+        return "your note or tag says to keep it"
+    return wrong_direction(run.best) if run.best else "no score to go by"
+
+
+def _users_words(run: Run) -> str:
+    return "\n".join((run.note, *run.tags, *run.said))
 
 
 def _roles(run: Run, own: Mapping[str, Contents]) -> Iterator[tuple[str, str]]:
@@ -101,7 +125,7 @@ def _wanted(run: Run, among: Sequence[Checkpoint]) -> Iterator[tuple[str, str]]:
         yield run.best.checkpoint, "best"
     if run.best and run.best.on_disk:
         yield run.best.on_disk.checkpoint, "best"
-    only_these = replace(run, checkpoints=tuple(among))
+    only_these = replace(run, checkpoints=tuple(among), weightless=frozenset())
     for metric, goal in _scores(run).items():
         if best := best_checkpoint(only_these, metric, goal):
             role = "best" if run.best and metric == run.best.metric else f"best {metric}"
@@ -142,14 +166,14 @@ def _whole(run: Run, own: Mapping[str, Contents], kind: FileKind) -> list[Checkp
         for path, one in own.items()
     }
     least = max(max(sizes.values(), default=0) * _WHOLE_SHARE, 1)
-    return [saved for saved in run.checkpoints if sizes.get(saved.path, 0) >= least]
+    loadable = (saved for saved in run.checkpoints if saved.step not in run.weightless)
+    return [saved for saved in loadable if sizes.get(saved.path, 0) >= least]
 
 
-def _doubts(run: Run, one: Contents, step: int | None, references: References) -> Iterator[str]:
-    folder, name = posixpath.split(one.path)
+def _doubts(run: Run, one: Contents, step: int | None) -> Iterator[str]:
     if step is None:
         yield "not known to be of this run"
-    elif name != f"checkpoint-{step}":
+    elif posixpath.basename(one.path) != f"checkpoint-{step}":
         yield "named by hand or by another tool"
     if run.source and run.source.startswith(f"{one.path}/"):
         yield "holds the history"
@@ -157,12 +181,37 @@ def _doubts(run: Run, one: Contents, step: int | None, references: References) -
         yield "a link" if links == [""] else f"holds a link: {listing(links, 1)}"
     if foreign := [file.name for file in one.files if file.kind == "foreign" and not file.is_link]:
         yield f"holds other files: {listing(foreign, 1)}"
-    if any(file.identity[1] in references.linked for file in one.files):
-        yield "a link leads to it"
-    if any(user != run.path for user in references.named.get(f"{posixpath.basename(folder)}/{name}", ())):
-        yield "another run starts from it"
-    if name in _CHECKPOINT_NAME.findall(run.note):
+    if step in _steps_in(_users_words(run)):
         yield "named in your note"
+
+
+def _steps_in(text: str) -> set[float]:
+    """Every number, as people write "ckpt 2000", "step 2,000" and "the one at 2k"."""
+    numbers = _STEP.findall(f"{text} {re.sub('[,_]', '', text)}")
+    return {round(float(digits) * (1000 if thousands else 1), 3) for digits, thousands in numbers}
+
+
+def _needs(run: Run, one: Contents, around: Surroundings) -> list[str]:
+    folder, name = posixpath.split(one.path)
+    keys = [name, f"{posixpath.basename(folder)}/{name}", *(file.identity[1] for file in one.files)]
+    needs = (need for key in keys for need in around.needs.get(key, ()))
+    return sorted({need.reason for need in needs if need.run != run.path})[:_REASONS_SHOWN]
+
+
+def _last_doubts(run: Run, one: Contents, step: int, kept_files: Collection[str]) -> Iterator[str]:
+    """Those that are worth saying only where there is no other reason."""
+    name = posixpath.basename(one.path)
+    if any(name in _CHECKPOINT_NAME.findall(finding.message) for finding in run.findings):
+        yield "a finding names it"
+    if _could_be_best(run, step):
+        yield "could be the best"
+    # Such as weights that were merged or converted by hand, or the run's only tokenizer.
+    if only := [file.name for file in one.files if _without_step(file.name) not in kept_files]:
+        yield f"the best and the last lack its {listing(only, 1)}"
+
+
+def _without_step(name: str) -> str:
+    return re.sub("[0-9]+", "", name)
 
 
 def _could_be_best(run: Run, step: int) -> bool:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
-from tsmon.analysis.spare import References, judge, named_checkpoints
+from tsmon.analysis.spare import Need, Surroundings, judge, needs_of_runs, path_ends
 from tsmon.collect.files import Entry, Files, Unreachable
-from tsmon.formats.checkpoint_files import file_kind, folder_kind
+from tsmon.collect.notes.store import default_directory
+from tsmon.formats.checkpoint_files import file_kind, folder_kind, weights_in_optimizer
 from tsmon.model.disk import Contents, DiskUse, File
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
@@ -16,7 +19,6 @@ from tsmon.sources.scanner import is_checkpoint
 from tsmon.text import natural_key
 
 _AT_ONCE = 8  # listings under way on a host, as each is a round trip
-_NO_LINKS_TO_RUNS = ("node_modules", "site-packages", "__pycache__", ".git", ".venv", ".cache")
 
 _Listings = Mapping[str, list[Entry] | Exception]
 
@@ -26,31 +28,45 @@ def measure(
 ) -> dict[str, DiskUse]:
     """By run path. It blocks, and any thread may call it. What cannot be listed is among the `problems`.
 
-    Links to checkpoints are looked for in the runs, beside them, and anywhere in the directories `around`.
+    Links and files that lead to checkpoints are looked for in and near the directories `around`.
     """
     others = {run.path for run in snapshot.runs}
-    listings: dict[str, list[Entry] | Exception] = {}
-    _list_trees(files, [run.path for run in runs], listings, lambda _: True)
-    _list_trees(files, around, listings, lambda name: name not in _NO_LINKS_TO_RUNS)
-    above = [posixpath.dirname(path) for path in (*around, *(run.path for run in runs))]
-    _list_trees(files, above, listings, lambda _: False)
-    entries = (entry for found in listings.values() if isinstance(found, list) for entry in found)
-    linked = {entry.target_inode for entry in entries if entry.target_inode}
-    references = References(linked, named_checkpoints(snapshot.runs))
+    listings = _list_trees(files, [run.path for run in runs])
+    outside = _surroundings(files, snapshot, around)
     return {
-        run.path: judge(
-            run, snapshot.jobs.get(run.path), *_split(run.path, listings, others), references, now
-        )
+        run.path: judge(run, snapshot.jobs.get(run.path), *_split(run.path, listings, others), outside, now)
         for run in runs
     }
 
 
-def _list_trees(
-    files: Files,
-    tops: Iterable[str],
-    listings: dict[str, list[Entry] | Exception],
-    enter: Callable[[str], bool],
-) -> None:
+def _surroundings(files: Files, snapshot: Snapshot, around: Sequence[str]) -> Surroundings:
+    needs: dict[int | str, set[Need]] = defaultdict(set)
+    for notice in snapshot.notices:
+        if notice.kind != "problem":
+            return Surroundings(needs, f"runs in {notice.path} may need it, and could not be read")
+        if notice.path == default_directory():
+            return Surroundings(needs, "your notes could not be read")
+    try:
+        for key, need in (*needs_of_runs(snapshot.runs), *_needs(files, snapshot, around)):
+            needs[key].add(need)
+    except (OSError, Unreachable) as error:
+        return Surroundings(needs, f"links to it could not be looked for: {error}")
+    return Surroundings(needs, None)
+
+
+def _needs(files: Files, snapshot: Snapshot, around: Sequence[str]) -> Iterator[tuple[int | str, Need]]:
+    for source, inode, text in files.references(around):
+        need = Need(f"{source} leads to it")
+        yield from ((key, need) for key in ([inode] if inode else path_ends(text)))
+    in_use = Need("a live process uses it")
+    yield from ((end, in_use) for path in snapshot.in_use for end in path_ends(path))
+    for folder in set(map(posixpath.dirname, snapshot.in_use)):  # a run may be known by a link's name
+        with suppress(OSError):
+            used = (one for one in files.list(folder) if f"{folder}/{one.name}" in snapshot.in_use)
+            yield from ((one.inode, in_use) for one in used)
+
+
+def _list_trees(files: Files, tops: Iterable[str]) -> _Listings:
     """Level by level, and never through a link."""
 
     def listing(path: str) -> list[Entry] | Exception:
@@ -61,6 +77,7 @@ def _list_trees(
         except (OSError, Unreachable) as error:
             return error
 
+    listings: dict[str, list[Entry] | Exception] = {}
     level = list(tops)
     with ThreadPoolExecutor(_AT_ONCE, "tsmon-du") as pool:
         while level := [path for path in dict.fromkeys(level) if path not in listings]:
@@ -72,8 +89,9 @@ def _list_trees(
                 for path, entries in zip(level, found, strict=True)
                 if isinstance(entries, list)
                 for entry in entries
-                if entry.is_directory and enter(entry.name)
+                if entry.is_directory
             ]
+    return listings
 
 
 def _split(path: str, listings: _Listings, runs: Collection[str]) -> tuple[list[Contents], Contents]:
@@ -106,6 +124,8 @@ def _contents(top: str, listings: _Listings, runs: Collection[str], apart: Colle
             if name not in apart and posixpath.join(top, name) not in runs:
                 files.append(_file(name, entry))
                 waiting += [name] if entry.is_directory else []
+    hidden = weights_in_optimizer([file.name for file in files])
+    files = [file._replace(kind="weights") if file.name in hidden else file for file in files]
     return Contents(top, tuple(files), tuple(problems))
 
 

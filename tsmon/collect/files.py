@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from tsmon.sources.base import Source, Unreachable, read_one
 from tsmon.sources.directories import Entry
 from tsmon.sources.local import LocalSource
+from tsmon.sources.references import Reference
 
 __all__ = ["Entry", "Files", "Unreachable"]
 
@@ -24,6 +25,12 @@ class Files:
     def list(self, path: str) -> list[Entry]:
         source, own = self._locate(path)
         return source.list_directory(own)
+
+    def references(self, paths: Iterable[str]) -> Iterator[Reference]:
+        """As `Source.references`, with one question for each host."""
+        places = [self._locate(path) for path in paths]
+        for source in dict.fromkeys(source for source, _ in places):
+            yield from source.references([own for its, own in places if its is source])
 
     def size(self, path: str) -> int:
         source, own = self._locate(path)

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from tsmon.sources.calls import Calls
 from tsmon.sources.directories import Entry
+from tsmon.sources.references import Reference
 from tsmon.sources.scanner import Changes
 
 
@@ -76,6 +77,9 @@ class Source(Protocol):
 
     def list_directory(self, path: str) -> list[Entry]:
         """Any directory, followed or not. Raises OSError."""
+
+    def references(self, paths: Sequence[str]) -> list[Reference]:
+        """What leads to checkpoints from in and around these directories. Raises OSError."""
 
     def size(self, path: str) -> int:
         """Of any file, as it is now. Raises OSError."""

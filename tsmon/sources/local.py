@@ -11,6 +11,7 @@ from queue import Empty, SimpleQueue
 
 from tsmon.sources.base import Span, read_one
 from tsmon.sources.directories import Entry, list_directory
+from tsmon.sources.references import Reference, find_references
 from tsmon.sources.scanner import RUNNING, Changes, Tree
 from tsmon.sources.spans import digest_span, read_spans
 from tsmon.sources.watcher import Watcher
@@ -107,6 +108,9 @@ class LocalSource:
 
     def list_directory(self, path: str) -> list[Entry]:
         return list_directory(path)
+
+    def references(self, paths: Sequence[str]) -> list[Reference]:
+        return find_references(paths)
 
     def size(self, path: str) -> int:
         return os.path.getsize(path)

@@ -19,14 +19,14 @@ from tsmon.collect.notes.store import default_directory
 from tsmon.model.disk import CheckpointUse, DiskUse, Sizes, sizes_of
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.text import byte_size, cells_of, count, printable
+from tsmon.text import byte_size, cells_of, count, listing, printable
 from tsmon.views.query import parse_query
 from tsmon.views.records import dumps
 
 _HEAD = ("run", "total", "weights", "optimiser", "could go", "kept because")
 _NAME_WIDTH = 20  # cells; fits a checkpoint's name
 _NARROW = 72  # columns, below which the reasons are worth more than the parts of the total
-_SPLIT_BY_XARGS = re.compile(r"""[\s'"\\]""")
+_NOT_ONE_WORD = re.compile(r"""[\s'"\\*?[]""")  # to xargs, or to a shell in `rm -r $(...)`
 
 
 def run(args: argparse.Namespace) -> int:
@@ -36,12 +36,15 @@ def run(args: argparse.Namespace) -> int:
             _refuse_doubts(args.where, snapshot)
         if any(notice.kind == "unreachable" for notice in snapshot.notices):
             raise UsageError  # listing that PATH would hang, and its runs may need the others' checkpoints
-        measured = measure(monitor.files, runs, snapshot, time.time(), [*monitor.roots.values()])
+        around = [*snapshot.roots, *(one.path for one in runs)]
+        measured = measure(monitor.files, runs, snapshot, time.time(), around)
     uses = {one: measured[one.path] for one in runs}
     problems = [problem for use in uses.values() for one in use.contents for problem in one.problems]
     for problem in problems:
         say(problem)
     spare = [checkpoint.contents.path for use in uses.values() for checkpoint in use.spare]
+    if args.spare or args.null:
+        _say_what_is_kept_whole(uses)
     if args.json:
         emit(dumps({"spare": spare} if args.spare else _record(uses), indent=2) + "\n")
     elif args.null:
@@ -59,17 +62,28 @@ def _refuse_doubts(where: Sequence[str], snapshot: Snapshot) -> None:
         raise UsageError("--where is empty; is a shell variable unset?")
     if parse_query(*where).problems(snapshot.runs):
         raise UsageError("no path is printed, as --where may not mean what you intend")
+    if any(notice.kind == "missing" for notice in snapshot.notices):
+        raise UsageError("no path is printed, as runs on the missing PATH may need these checkpoints")
     if any(notice.path == default_directory() for notice in snapshot.notices):
         raise UsageError("no path is printed, as your notes may name checkpoints to keep")
+
+
+def _say_what_is_kept_whole(uses: Mapping[Run, DiskUse]) -> None:
+    names: dict[str, list[str]] = {}
+    for one, use in uses.items():
+        if use.keep_all and any(checkpoint.keep == (use.keep_all,) for checkpoint in use.checkpoints):
+            names.setdefault(use.keep_all, []).append(one.name)
+    for reason, its_runs in names.items():
+        say(f"nothing of {listing(its_runs)} is spare: {reason}")
 
 
 def _print_lines(paths: list[str]) -> None:
     """Plain `xargs` would split `/data/my run/checkpoint-5`, and `rm` would get `/data/my`."""
     for_person = sys.stdout.isatty()
-    safe = [path for path in paths if for_person or not _SPLIT_BY_XARGS.search(path)]
+    safe = [path for path in paths if for_person or not _NOT_ONE_WORD.search(path)]
     emit(b"".join(os.fsencode(printable(path) if for_person else path) + b"\n" for path in safe))
     if unsafe := len(paths) - len(safe):
-        say(f"left out {count(unsafe, 'path')} that a space, quote or line break would split; use -0")
+        say(f"left out {count(unsafe, 'path')} with a space, quote, wildcard or line break; use -0")
 
 
 def _lines(uses: Mapping[Run, DiskUse]) -> Iterator[str]:
