@@ -1,18 +1,22 @@
+import os
+import pickle
 import shutil
+from argparse import Namespace
 
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support.files import history, write_checkpoint, write_state
+from tests.support.files import history, restore_real, write_checkpoint, write_state
+from tests.support.pickles import torch_zip
+from tests.support.weights import safetensors, sharded, with_weights, write_files
 
 
 def scored(run, scores, saved, metric="eval_loss", **fields):
     """A run evaluated every 50 steps, with checkpoints at the steps in `saved`."""
     rows = [{"step": 50 * index, metric: score} for index, score in enumerate(scores, 1)]
     for step in saved:
-        write_checkpoint(run, step, rows[: step // 50], **fields).with_name("model.safetensors").write_text(
-            "w"
-        )
+        write_checkpoint(run, step, rows[: step // 50], **fields)
+    with_weights(run)
 
 
 def test_the_sweep_has_a_winner_and_one_difference(tsmon, real):
@@ -81,10 +85,73 @@ def test_markdown_renders_names_as_they_are(tsmon, tmp_path, name):
     assert texts.count(name) >= 3  # in the ranking, and in the parameters as a run and as a value
 
 
-def test_best_of_a_sweep_that_was_copied_without_weights(tsmon, real):
-    best = f"{real}/sweep/lr-1e-2/checkpoint-300"
-    note = f"tsmon: {best} holds no model weights, nor does any other checkpoint with that metric\n"
-    assert tsmon("best", real / "sweep", "--exact") == (0, f"{best}\n", note)
+def test_best_names_nothing_of_a_sweep_that_was_copied_without_weights(tsmon, tmp_path):
+    sweep = restore_real(tmp_path, "sweep")
+    result = tsmon("best")
+    assert result[:2] == (1, "") and "at step 300 of sweep/lr-1e-2, has no whole model weights" in result.err
+    assert tsmon("best", with_weights(sweep), "--exact") == (0, f"{sweep}/lr-1e-2/checkpoint-300\n", "")
+
+
+def named_in_json(tsmon):
+    best = tsmon("ls", "--json").json["runs"][0]["best"]
+    return best["checkpoint"], best["on_disk"] and best["on_disk"]["checkpoint"]
+
+
+def test_a_checkpoint_that_lacks_a_shard_is_named_nowhere(tsmon, tmp_path):
+    scored(tmp_path / "a", [2.0, 1.0], saved=[50, 100])
+    (tmp_path / "a/checkpoint-100/model.safetensors").unlink()
+    write_files(tmp_path / "a/checkpoint-100", sharded() | {"model-00003-of-00003.safetensors": None})
+    assert tsmon("best").out == f"{tmp_path}/a/checkpoint-50\n"
+    assert named_in_json(tsmon) == (None, f"{tmp_path}/a/checkpoint-50")
+
+
+def write_arguments(folder, **arguments):
+    write_files(folder, {"training_args.bin": torch_zip(pickle.dumps(Namespace(**arguments), 2))})
+
+
+@pytest.mark.parametrize(
+    ("arguments", "age", "step"),
+    [
+        ({"load_best_model_at_end": True}, 0, 100),
+        ({"load_best_model_at_end": False}, 0, 150),
+        ({"load_best_model_at_end": True}, 86400, None),  # an earlier training left these weights
+        ({"load_best_model_at_end": True, "save_strategy": "steps", "save_steps": 150}, 0, None),
+        ({}, 0, None),
+    ],
+)
+def test_best_finds_the_model_in_a_runs_own_directory(tsmon, tmp_path, arguments, age, step):
+    rows = [{"step": step, "eval_loss": loss} for step, loss in ((50, 3.0), (100, 1.0), (150, 2.0))]
+    written = write_state(tmp_path / "a", rows, 1_700_000_000, max_steps=150, best_metric=1.0).stat().st_mtime
+    write_arguments(tmp_path / "a", **arguments)
+    write_files(tmp_path / "a", {"model.safetensors": safetensors()})
+    os.utime(tmp_path / "a/model.safetensors", (written - age, written - age))
+    path = step and str(tmp_path / "a")
+    assert (tsmon("best").out.strip() or None) == path
+    assert named_in_json(tsmon) == (path if step == 100 else None, path)
+
+
+def test_a_direction_that_contradicts_the_name_gives_no_best_until_it_is_settled(tsmon, tmp_path):
+    scored(tmp_path / "a", [0.9, 0.2, 0.3], saved=[50, 100, 150], metric="eval_wer", best_metric=0.9)
+    write_arguments(tmp_path / "a/checkpoint-150", metric_for_best_model="wer", greater_is_better=True)
+    result = tsmon("best")
+    assert result[:2] == (2, "") and "took a higher eval_wer as better" in result.err
+    assert named_in_json(tsmon) == (None, None)
+    assert tsmon("best", "--min").out == f"{tmp_path}/a/checkpoint-100\n"
+    assert tsmon("best", "--max").out == f"{tmp_path}/a/checkpoint-50\n"
+
+
+def test_best_declines_where_compare_does(tsmon, tmp_path):
+    scored(tmp_path / "sft", [2.0], saved=[50])
+    rows = [{"step": 50, "loss": 0.6, "rewards/margins": 0.1, "rewards/chosen": 0.1, "eval_loss": 0.5}]
+    with_weights(write_checkpoint(tmp_path / "dpo", 50, rows).parent.parent)
+    result = tsmon("best")
+    assert tsmon("compare", "--json").json["verdict"]["kind"] == "incomparable"
+    assert result[:2] == (2, "") and "different objectives" in result.err
+
+
+def test_best_declines_when_a_path_is_missing(tsmon, tmp_path):
+    scored(tmp_path / "a", [2.0], saved=[50])
+    assert tsmon("best", "a", "not-mounted")[:2] == (2, "")
 
 
 @pytest.mark.parametrize(("emptied", "given"), [([100], "a/checkpoint-50"), ([50, 100], "b/checkpoint-50")])
@@ -95,7 +162,7 @@ def test_best_prefers_a_checkpoint_with_weights(tsmon, tmp_path, emptied, given)
         (tmp_path / f"a/checkpoint-{step}/model.safetensors").unlink()
     result = tsmon("best")
     assert result.out == f"{tmp_path}/{given}\n"
-    assert "1 at step 100 of a, has no model weights; the best with weights has" in result.err
+    assert "1 at step 100 of a, has no whole model weights; the best with weights has" in result.err
     assert tsmon("best", "--exact")[:2] == (1, "")
 
 
@@ -120,7 +187,7 @@ def test_best_refuses_to_rank_on_different_metrics(tsmon, real):
     result = tsmon("best", *paths)
     assert result[:2] == (2, "")
     assert all(word in result.err for word in ("eval_accuracy", "eval_loss", "killed", "plain", "-m"))
-    assert tsmon("best", *paths, "-m", "eval_loss").code == 0
+    assert "at step 200 of" in tsmon("best", *paths, "-m", "eval_loss").err
 
 
 def test_best_refuses_runs_that_disagree_on_the_direction(tsmon, tmp_path):
@@ -146,7 +213,7 @@ def test_no_checkpoint_to_give(tsmon, tmp_path):
     shutil.rmtree(tmp_path / "a")
     write_state(tmp_path / "a", history(100))
     result = tsmon("best")
-    assert result[:2] == (1, "") and "nor is any other" in result.err
+    assert result[:2] == (1, "") and "no other checkpoint" in result.err
 
 
 def test_a_hidden_nan_does_not_win_with_its_loss_of_zero(tsmon, tmp_path):
@@ -155,7 +222,7 @@ def test_a_hidden_nan_does_not_win_with_its_loss_of_zero(tsmon, tmp_path):
         row |= {"loss": 0.0, "grad_norm": float("nan")}
     write_checkpoint(tmp_path / "a", 100, rows[:10])
     write_checkpoint(tmp_path / "a", 200, rows)
-    assert tsmon("best", "-m", "loss").out == f"{tmp_path}/a/checkpoint-100\n"
+    assert tsmon("best", with_weights(tmp_path), "-m", "loss").out == f"{tmp_path}/a/checkpoint-100\n"
 
 
 def test_a_summary_figure_cannot_rank(tsmon, real):

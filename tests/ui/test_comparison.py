@@ -7,6 +7,7 @@ import pytest
 from tests.support.cli import run_tsmon
 from tests.support.files import PROJECT, REAL, history, write_checkpoint
 from tests.support.screen import Screen, has_braille, snapshot_of
+from tests.support.weights import with_weights
 from tsmon.ui.choices import Choices
 
 LONG = "llama-3.1-8b-instruct-sft-lora-warmup0.03-cosine-bf16-packing-flash-attention-" * 2
@@ -90,9 +91,18 @@ def test_p_gives_the_checkpoint_that_best_prints(tmp_path):
     rows = history(100) + [{"step": step, "loss": 0.0, "grad_norm": math.nan} for step in range(110, 201, 10)]
     write_checkpoint(tmp_path / "run", 100)
     write_checkpoint(tmp_path / "run", 200, rows)
-    screen = Screen(snapshot_of(tmp_path), choices=Choices(ranked_on="loss")).press("c", "p")
+    screen = Screen(snapshot_of(with_weights(tmp_path)), choices=Choices(ranked_on="loss")).press("c", "p")
     assert screen.copied == str(tmp_path / "run" / "checkpoint-100")
     assert run_tsmon("best", tmp_path, "-m", "loss").stdout.decode() == f"{screen.copied}\n"
+
+
+def test_p_copies_nothing_that_best_would_not_print(tmp_path):
+    write_checkpoint(tmp_path / "a", 100)
+    screen = Screen(snapshot_of(tmp_path)).press("p")
+    assert screen.copied is None and "with whole weights" in screen.prose
+    write_checkpoint(tmp_path / "a", 100, best_metric=history(50)[-1]["eval_loss"])
+    screen = Screen(snapshot_of(with_weights(tmp_path))).press("p")
+    assert screen.copied is None and "took a higher eval_loss as better" in screen.prose
 
 
 def test_runs_with_equal_names_keep_their_own_parameters(tmp_path):
@@ -116,6 +126,6 @@ def test_a_run_without_a_score_does_not_come_first():
 
 def test_p_on_a_run_that_logs_only_a_loss_points_to_the_comparison(tmp_path):
     write_checkpoint(tmp_path / "a", 3, [{"step": step, "loss": 1 / step} for step in (1, 2, 3)])
-    screen = Screen(snapshot_of(tmp_path)).press("p")
+    screen = Screen(snapshot_of(with_weights(tmp_path))).press("p")
     assert "a has no score of its own" in screen.prose and screen.copied is None
     assert screen.press("c", "p").copied.endswith("checkpoint-3")

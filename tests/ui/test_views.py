@@ -382,7 +382,6 @@ def test_best_path_is_shown_whole_or_its_absence_explained(real):
     assert screen.copied.endswith("sweep/lr-1e-2/checkpoint-300")
     assert screen.copied in screen.prose.replace(" ", "")
     assert "the run's best was at step 250" in screen.select("hp-search/run-1").press("p").prose
-    assert "holds no weights" in screen.prose
     screen.receive(with_first_run(real, best=None, checkpoints=()))
     assert "has no checkpoint on disk" in screen.press("p").prose and screen.copied is None
 

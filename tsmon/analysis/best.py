@@ -1,10 +1,11 @@
-"""Which point of a run is best, and which checkpoint on disk comes closest."""
+"""Which point of a run is best, and which model on disk comes closest."""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tsmon.analysis.level import is_batch_metric, is_noisy
 from tsmon.analysis.metrics import (
@@ -17,7 +18,7 @@ from tsmon.analysis.metrics import (
     reward_metric,
 )
 from tsmon.analysis.severity import errors
-from tsmon.model.run import Best, Goal, Run, Saved
+from tsmon.model.run import Best, Checkpoint, Goal, Run, Saved
 from tsmon.model.series import Series, per_series
 
 _ROUNDING = 1e-8  # ms-swift writes `best_metric` to eight places
@@ -74,9 +75,17 @@ def _mean_up_to(series: Series, step: int) -> float | None:
 
 
 def goal_for(metric: str, runs: Iterable[Run]) -> Goal:
-    """Which way is good: what the runs themselves used, else what the name suggests."""
+    """Which way is good: what the name says, else what the runs themselves used."""
     stated = (run.best.goal for run in runs if run.best and run.best.metric == metric)
-    return next(stated, None) or goal_of(metric) or "min"
+    return goal_of(metric) or next(stated, None) or "min"
+
+
+def wrong_direction(best: Best | None) -> str | None:
+    """Why the run's best may be its worst. Unless told, the Trainer maximises an error rate too."""
+    if best is None or goal_of(best.metric) in (None, best.goal):
+        return None
+    way = "higher" if best.goal == "max" else "lower"
+    return f"the Trainer took a {way} {best.metric} as better, which contradicts that name"
 
 
 def score_goal(metric: str, runs: Sequence[Run]) -> Goal | None:
@@ -115,17 +124,47 @@ def own_best(run: Run, metric: str, goal: Goal) -> Best | None:
 
 
 def best_checkpoint(run: Run, metric: str, goal: Goal) -> Saved | None:
-    """The best of the checkpoints on disk that have a valid, finite value or level at their own step."""
+    """The best checkpoint with whole weights; if none that has a score has any, the best without."""
+    whole = _whole_checkpoints(run)
+    return _best_of(whole, run, metric, goal) or _best_of(run.checkpoints, run, metric, goal)
+
+
+def best_model(run: Run, metric: str, goal: Goal) -> Saved | None:
+    """What to deploy: the best whole weights, in a checkpoint or in the run's own directory."""
+    step = _step_of_final_model(run)
+    final = [] if step is None else [Checkpoint(step, run.path)]
+    return _best_of([*_whole_checkpoints(run), *final], run, metric, goal)
+
+
+def _whole_checkpoints(run: Run) -> list[Checkpoint]:
+    return [saved for saved in run.checkpoints if saved.step not in run.weightless]
+
+
+def _step_of_final_model(run: Run) -> int | None:
+    loads_best, best = run.params.get("load_best_model_at_end"), run.best
+    if not run.has_final_model or not isinstance(loads_best, bool):
+        return None
+    if not loads_best:
+        return run.step
+    if not best or best.origin != "trainer" or best.step is None:
+        return None
+    # If the best step was never saved, the Trainer loaded an earlier best, or none.
+    every = run.params.get("save_steps") if run.params.get("save_strategy") == "steps" else None
+    was_saved = not isinstance(every, int | float) or every < 1 or best.step % every == 0
+    return best.step if was_saved or best.step == run.step else None
+
+
+def _best_of(models: Iterable[Checkpoint], run: Run, metric: str, goal: Goal) -> Saved | None:
+    """Of those that have a valid, finite value or level at their own step. The first wins a tie."""
     invalid = invalid_from(run, metric)
     series, by_level = run.metrics.get(metric, Series()).before(invalid), goes_by_level(run, metric)
     scored = [
         Saved(value, step, path)
-        for step, path in run.checkpoints
+        for step, path in models
         if step < invalid
         and (value := _mean_up_to(series, step) if by_level else series.at(step)) is not None
         and math.isfinite(value)
     ]
-    scored = [saved for saved in scored if saved.step not in run.weightless] or scored
     # The level of a checkpoint from just after a collapse is still mostly that of the rows before.
     collapse = next((error.step for error in errors(run) if error.kind == "reward_collapse"), None)
     if by_level and collapse is not None:
@@ -143,10 +182,10 @@ def find_best(run: Run, recorded: float | None, recorded_step: int | None, saved
     # The Trainer's default is `eval_loss`, which says nothing of a policy.
     if reward and (metric is None or is_loss(metric)):
         found = best_point(run, reward, "max")
-        return found and _located(run, Best(reward, "max", "inferred", *found, None, None))
+        return found and located(run, Best(reward, "max", "inferred", *found, None, None))
     if metric is None:
         found = extreme(run.metrics.get("eval_loss", Series()), "min")
-        return found and _located(run, Best("eval_loss", "min", "inferred", *found, None, None))
+        return found and located(run, Best("eval_loss", "min", "inferred", *found, None, None))
 
     series = run.metrics[metric]
     match = _match(series, recorded, recorded_step)
@@ -158,12 +197,19 @@ def find_best(run: Run, recorded: float | None, recorded_step: int | None, saved
     if not candidates:
         return None
     value, step = (min if goal == "min" else max)(candidates, key=lambda found: found[0])
-    return _located(run, Best(metric, goal, "trainer", value, step, None, None))
+    return located(run, Best(metric, goal, "trainer", value, step, None, None))
 
 
-def _located(run: Run, best: Best) -> Best:
-    path = next((path for step, path in run.checkpoints if step == best.step), None)
-    on_disk = best_checkpoint(run, best.metric, best.goal)
+def located(run: Run, best: Best) -> Best:
+    """With the places of its weights. A run that was copied without any still has its checkpoints named."""
+    if wrong_direction(best):
+        return best._replace(checkpoint=None, on_disk=None)
+    checkpoints = _whole_checkpoints(run)
+    on_disk = best_model(replace(run, best=best), best.metric, best.goal)
+    if not checkpoints and not run.has_final_model:
+        checkpoints, on_disk = [*run.checkpoints], best_checkpoint(run, best.metric, best.goal)
+    places = [*checkpoints, *([Checkpoint(on_disk.step, on_disk.checkpoint)] if on_disk else [])]
+    path = next((path for step, path in places if step == best.step), None)
     return best._replace(checkpoint=path, on_disk=on_disk)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsmon.analysis.best import best_checkpoint, best_point, own_best
+from tsmon.analysis.best import best_model, best_point, own_best
 from tsmon.model.run import Goal, Run, Saved
 
 
@@ -19,11 +19,10 @@ class Peak(NamedTuple):
 
 class Choice(NamedTuple):
     peak: Peak  # the best of all the runs
-    on_disk: tuple[Run, Saved] | None  # the best checkpoint of all the runs; one with weights, if any has
+    on_disk: tuple[Run, Saved] | None  # the best whole weights of all the runs
     left_out: tuple[Run, ...]  # those with no usable value
     worse: bool  # the checkpoint's value is worse than the peak's
     tied: bool  # the peak was not saved, but this other checkpoint has the same value
-    has_weights: bool = True  # False only if no checkpoint with the metric has any
 
 
 def by_own_metric(runs: Sequence[Run]) -> dict[str, list[Run]]:
@@ -48,16 +47,14 @@ def choose_checkpoint(runs: Sequence[Run], metric: str, goal: Goal) -> Choice | 
     pick = min if goal == "min" else max
     peak = pick(peaks.values(), key=lambda peak: peak.value)
     left_out = tuple(run for run in runs if run not in peaks)
-    saved = {run: found for run in peaks if (found := best_checkpoint(run, metric, goal))}
+    saved = {run: found for run in peaks if (found := best_model(run, metric, goal))}
     if not saved:
         return Choice(peak, None, left_out, worse=False, tied=False)
-    loadable = {run: found for run, found in saved.items() if found.step not in run.weightless}
-    given = loadable or saved
-    owner, best = pick(given.items(), key=lambda pair: pair[1].value)
-    peak_is_given = peak.run in given and given[peak.run].step == peak.step
+    owner, best = pick(saved.items(), key=lambda pair: pair[1].value)
+    peak_is_given = peak.run in saved and saved[peak.run].step == peak.step
     worse = pick(best.value, peak.value) != best.value
     tied = best.value == peak.value and not peak_is_given
-    return Choice(peak, (owner, best), left_out, worse, tied, bool(loadable))
+    return Choice(peak, (owner, best), left_out, worse, tied)
 
 
 def _peak(run: Run, metric: str, goal: Goal) -> Peak | None:

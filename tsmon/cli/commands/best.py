@@ -1,4 +1,4 @@
-"""`tsmon best`: the path of the best checkpoint that is on disk, alone on stdout."""
+"""`tsmon best`: the path of the best whole model that is on disk, alone on stdout."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tsmon.analysis.best import goal_for, goes_by_level
+from tsmon.analysis.best import goal_for, goes_by_level, wrong_direction
 from tsmon.analysis.comparison.checkpoints import by_own_metric, choose_checkpoint, own_goals
+from tsmon.analysis.comparison.comparability import why_incomparable
 from tsmon.analysis.metrics import goal_of
 from tsmon.cli.loading import load, one_metric, report_unreadable
 from tsmon.cli.output.messages import UsageError, emit, say
@@ -20,10 +21,14 @@ from tsmon.text import figure, listing, printable
 def run(args: argparse.Namespace) -> int:
     runs = load(args)
     report_unreadable(runs)
+    if args.incomplete:
+        raise UsageError("no path is printed, as the best may be on the PATH that was not read")
     metric = one_metric(args.metric, runs) or _shared_metric(runs)
     if metric is None:
         say("no run has a best metric or an eval_loss; name a metric with -m")
         return 1
+    if reason := why_incomparable(runs, metric):
+        raise UsageError(reason)
     goal = args.goal or _goal(metric, runs)
     choice = choose_checkpoint(runs, metric, goal)
     if choice is None:
@@ -36,15 +41,15 @@ def run(args: argparse.Namespace) -> int:
     if len(runs) > 1 and goes_by_level(peak.run, metric):
         say(f"this goes by the best level of {metric} at any step; 'tsmon compare' ranks by the final one")
     best = f"the best {metric}, {_describe(peak.value, peak.step, peak.run)},"
-    lacks_weights = choice.has_weights and peak.step in peak.run.weightless
+    lacks_weights = peak.step in peak.run.weightless
     if lacks_weights:
-        best += " has no model weights"
+        best += " has no whole model weights"
     elif is_checkpoint(os.path.basename(peak.run.path)):  # the run's other checkpoints were not read
         best += " is not among the PATHs"
     else:
         best += " is not on disk"
     if choice.on_disk is None:
-        say(f"{best}, nor is any other checkpoint with that metric")
+        say(f"{best}, and no other checkpoint with that metric has whole weights")
         return 1
     owner, saved = choice.on_disk
     if choice.worse:
@@ -54,8 +59,6 @@ def run(args: argparse.Namespace) -> int:
             return 1
     elif choice.tied:
         say(f"{best}; step {saved.step} of {owner.name} equals it")
-    if not choice.has_weights:
-        say(f"{saved.checkpoint} holds no model weights, nor does any other checkpoint with that metric")
     path = printable(saved.checkpoint) if sys.stdout.isatty() else saved.checkpoint
     emit(os.fsencode(path) + b"\n")
     return 0
@@ -75,6 +78,9 @@ def _goal(metric: str, runs: Sequence[Run]) -> Goal:
     stated = own_goals(metric, runs)
     if len(stated) > 1:
         raise UsageError(f"the runs disagree on which way {metric} is good; choose with --min or --max")
+    for one in runs:
+        if one.best and one.best.metric == metric and (reason := wrong_direction(one.best)):
+            raise UsageError(f"{one.name}: {reason}; choose with --min or --max")
     if not stated and goal_of(metric) is None:
         say(f"taking a lower {metric} as better, which is a guess; choose with --min or --max")
     return goal_for(metric, runs)

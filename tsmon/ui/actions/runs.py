@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from textual.widgets import Input
 
-from tsmon.analysis.best import best_checkpoint
+from tsmon.analysis.best import best_model, wrong_direction
 from tsmon.model.run import Run
 from tsmon.text import figure
 from tsmon.ui.actions.moving import MovingActions, following
@@ -87,9 +87,12 @@ class RunActions(MovingActions):
             return
         if selection.comparing:
             metric = selection.ranking_metric
-            saved = best_checkpoint(run, metric, selection.goal(metric))
+            saved = best_model(run, metric, selection.goal(metric))
+        elif reason := wrong_direction(run.best):
+            self.say(f"{reason}; c ranks {run.name} either way, and p then copies", "warning")
+            return
         elif run.best:
-            metric, saved = run.best.metric, run.best.on_disk
+            metric, saved = run.best.metric, best_model(run, run.best.metric, run.best.goal)
         elif run.checkpoints:
             self.say(
                 f"{run.name} has no score of its own; c ranks it on any metric, and p then copies", "warning"
@@ -98,13 +101,11 @@ class RunActions(MovingActions):
         else:
             metric, saved = "", None
         if saved is None:
-            scored = f" with a usable {metric}" if run.checkpoints else ""
+            scored = f" with whole weights and a usable {metric}" if run.checkpoints else ""
             self.say(f"{run.name} has no checkpoint on disk{scored}", "warning")
             return
         about = f"copied; it has {metric} {figure(saved.value)}"
         if run.best and run.best.metric == metric and run.best.step not in (None, saved.step):
             about += f", the best on disk (the run's best was at step {run.best.step})"
-        if saved.step in run.weightless:
-            about += "; it holds no weights"
         self.app.copy_to_clipboard(saved.checkpoint)
         self.notify(screen_text(about), title=screen_text(saved.checkpoint), markup=False)
