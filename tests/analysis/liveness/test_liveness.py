@@ -147,12 +147,13 @@ def test_a_clean_stop_on_the_schedulers_signal_is_an_interruption(reason, ending
     [
         ({}, [("log_error", "error")]),
         ({"writer": "alive"}, [("log_error", "warning")]),
+        ({"writer": "alive", "updated": WRITTEN + 55}, [("log_error", "note")]),
         ({"writer": "next"}, []),
         ({"state": "finished"}, [("log_error", "warning")]),
     ],
 )
 def test_an_error_at_the_end_of_the_log_is_never_passed_over(fields, wanted):
-    found = job_findings(run_with(log_ending=TRACEBACK, **fields), False, WRITTEN, RHYTHM, Evidence())
+    found = job_findings(run_with(log_ending=TRACEBACK, **fields), False, WRITTEN + 60, RHYTHM, Evidence())
     assert [(finding.kind, finding.severity) for finding in found] == wanted
 
 

@@ -62,13 +62,13 @@ def best_event(run: Run, metric: str, value: float, step: int | None, checkpoint
 def finding_events(run: Run, findings: Iterable[Finding]) -> list[Event]:
     """Hooks cancel jobs on errors, so an error in the log that may be a death waits until it is one."""
     return [
-        finding_event(run, finding)
+        _finding_event(run, finding)
         for finding in findings
-        if finding.kind not in DEATHS and (finding.kind, finding.severity) != ("log_error", "error")
+        if finding.kind not in DEATHS and (finding.kind != "log_error" or finding.severity == "warning")
     ]
 
 
-def finding_event(run: Run, finding: Finding) -> Event:
+def _finding_event(run: Run, finding: Finding) -> Event:
     kind, severity, metric, step, message = finding
     value = _value_at(run, metric, step)
     return Event("finding", run.name, run.path, run.state, step, kind, severity, metric, value, None, message)

@@ -104,6 +104,8 @@ def lasts(finding: Finding, run: Run) -> bool:
 def _key(finding: Finding) -> _Key:
     if finding.kind == "unreadable":
         return finding.kind, finding.message
+    if finding.kind == "log_error":  # an error until its job is seen to live, and then a warning
+        return finding.kind, finding.severity
     if finding.kind == "spike":
         return finding.kind, (finding.metric, finding.step)
     # A NaN spreads to all metrics, and the metric that shows why a run does not learn may change.

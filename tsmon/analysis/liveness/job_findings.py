@@ -11,6 +11,7 @@ from tsmon.model.run import Finding, Run
 from tsmon.text import byte_size
 
 _HUNG_SECONDS = 120.0  # of silence, for a run with no rhythm to go by
+_EXIT_SECONDS = 10.0  # for which a process that crashes may outlive its traceback
 _MARGIN = 1.05  # an ETA is an estimate, so a near miss is no warning
 
 
@@ -18,7 +19,7 @@ def job_findings(run: Run, trained: bool, now: float, rhythm: Rhythm, evidence: 
     """`run` has its status and ETA. `trained`: its files show that training reached its planned end."""
     if run.failure:
         return [death_finding(run.step, run.failure), *([_save_failed(run)] if trained else ())]
-    found = [_log_error(run)]
+    found = [_log_error(run, now)]
     if run.status in ("running", "quiet", "stale") and not trained:
         found += (
             _hung(run, now, rhythm, evidence),
@@ -40,10 +41,12 @@ def _save_failed(run: Run) -> Finding:
     return Finding("save_failed", "error", None, None, message)
 
 
-def _log_error(run: Run) -> Finding | None:
+def _log_error(run: Run, now: float) -> Finding | None:
     """An error at the end of the log that is no death, or not yet."""
     if not run.ending or run.writer == "next":
         return None
+    if run.writer == "alive" and now - (run.updated or now) < _EXIT_SECONDS:
+        return Finding("log_error", "note", None, None, f"its log has just printed: {run.ending}")
     if run.writer == "alive":
         message = f"its job lives and may be retrying, but its log ends with: {run.ending}"
         return Finding("log_error", "warning", None, None, message)
