@@ -15,7 +15,7 @@ from tsmon.analysis.metrics import is_evaluation
 from tsmon.charts.curves import run_curve
 from tsmon.charts.figure import Panel, has_closer_range, inline_svg
 from tsmon.charts.palette import COLOURS, run_colour, run_symbol
-from tsmon.charts.spec import Curve, Outlook, View
+from tsmon.charts.spec import ChartOptions, Curve, ExpectedRange
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.text import count, printable
 
@@ -45,7 +45,7 @@ def pictures(result: Comparison, runs: Sequence[Run]) -> list[Picture]:
         if curves := ranked_curves(result, by_path, metric, goal, most):
             which = f"first {most} of {total}" if total > most else str(total)
             caption = f"The means of the {which} groups." if result.groups else f"The {which} runs."
-            svg = inline_svg(curves, View(result.axis, clip=True, focus=focus), printable(metric))
+            svg = inline_svg(curves, ChartOptions(result.axis, clip=True, focus=focus), printable(metric))
             found.append(Picture(svg, caption if total > 1 else ""))
     return found
 
@@ -71,7 +71,7 @@ def ranked_curves(
     def of_run(slot: int, entry: RankedRun) -> Curve | None:
         run, expected, outlook = runs[entry.path], entry.outlook, None
         if metric == result.metric and expected and expected.low is not None and expected.high is not None:
-            outlook = Outlook(run.max_steps or 0, expected.low, expected.high)
+            outlook = ExpectedRange(run.max_steps or 0, expected.low, expected.high)
         curve = run_curve(run, metric, result.axis, slot, light=True, goal=goal)
         return curve and curve._replace(label=printable(entry.label), outlook=outlook)
 

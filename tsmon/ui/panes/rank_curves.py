@@ -7,7 +7,7 @@ from tsmon.analysis.comparison.result import Excluded, Group, RankedRun
 from tsmon.analysis.metrics import is_evaluation
 from tsmon.charts.curves import run_curve
 from tsmon.charts.palette import run_colour, run_symbol
-from tsmon.charts.spec import Curve, Outlook
+from tsmon.charts.spec import Curve, ExpectedRange
 from tsmon.text import printable
 from tsmon.ui.selection import Selection
 from tsmon.views.ranking import RankRow
@@ -37,5 +37,5 @@ def curve_of_row(selection: Selection, row: RankRow, metric: str | None = None) 
     entry = row.item.runs[0] if isinstance(row.item, Group) else row.item
     outlook = entry.outlook if isinstance(entry, RankedRun) and metric == comparison.metric else None
     if curve and outlook and outlook.low is not None and outlook.high is not None and row.run.max_steps:
-        curve = curve._replace(outlook=Outlook(row.run.max_steps, outlook.low, outlook.high))
+        curve = curve._replace(outlook=ExpectedRange(row.run.max_steps, outlook.low, outlook.high))
     return curve and curve._replace(label=printable(row.label))

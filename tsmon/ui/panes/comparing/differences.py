@@ -13,9 +13,8 @@ from tsmon.ui.panes.run_table import short_name
 from tsmon.ui.selection import Selection
 from tsmon.views import labels
 from tsmon.views.column import sample_of
-from tsmon.views.lines import ACCENT, Block, Zone, dim, fit, gap, join, part_of, rule, text, width_of
+from tsmon.views.lines import ACCENT, GAP, Block, Zone, dim, fit, gap, join, part_of, rule, text, width_of
 from tsmon.views.query import matching_names
-from tsmon.views.table import GAP
 
 _CELL = (12, 30)  # the narrowest and widest column of values
 

@@ -18,6 +18,7 @@ from tsmon.views import jobs, labels
 from tsmon.views.column import Column
 from tsmon.views.lines import (
     ACCENT,
+    GAP,
     GREEN,
     RED,
     YELLOW,
@@ -32,7 +33,6 @@ from tsmon.views.lines import (
     width_of,
 )
 from tsmon.views.ranking import RankRow
-from tsmon.views.table import GAP
 
 _CURSOR_WIDTH = 13  # room for most readings, so that the columns after it do not move
 _REASON_WIDTH = 56  # "barely started: its eval_loss reaches only step 1000"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tsmon.analysis.comparison.effects import Effect
-from tsmon.charts.scatter import Point, scatter
+from tsmon.charts.scatter import ScatterPoint, scatter
 from tsmon.charts.spec import Line
 from tsmon.text import listing
 from tsmon.ui.panes.comparing.overlay import VERDICT, verdict_height
@@ -54,7 +54,7 @@ def _tile(selection: Selection, effect: Effect, width: int, height: int) -> Bloc
     if effect.edge:
         best = text(f"best at {effect.best.label}, the {effect.edge} tried", YELLOW)
     points = [
-        Point(
+        ScatterPoint(
             float(setting.value)
             if effect.numeric and isinstance(setting.value, int | float)
             else setting.label,
