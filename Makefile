@@ -1,13 +1,17 @@
 PYTHON ?= python3
 VENV := .venv
 
-.PHONY: demo test lint
+.PHONY: demo test test-servers lint
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/tsmon demo
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n auto --maxprocesses 4
+	$(VENV)/bin/pytest -n auto --maxprocesses 4 -m "not servers"
+
+# The tests that start a real Slurm or OpenSSH server.
+test-servers: $(VENV)/.installed-dev
+	$(VENV)/bin/pytest -n auto --maxprocesses 4 -m servers
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

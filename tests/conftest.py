@@ -6,6 +6,16 @@ import pytest
 os.environ["TEXTUAL_FPS"] = "1000"  # so that a test of many keys does not wait for each frame's turn
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "servers(available, reason): needs Slurm or sshd; `make test-servers`")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for mark in list(item.iter_markers("servers")):
+            item.add_marker(pytest.mark.skipif(not mark.kwargs["available"], reason=mark.kwargs["reason"]))
+
+
 @pytest.fixture(autouse=True)
 def private_state_directory(tmp_path_factory, monkeypatch):
     """No test reads or writes the saved views or the notes of whoever runs it."""

@@ -10,17 +10,17 @@ import time
 
 import pytest
 
-from tests.support.cli import run_tsmon
+from tests.support.cli import run_tsmon, wait_for
 from tests.support.files import write_checkpoint
-from tests.support.jobs import TRAIN, job_of, needs_proc, saved, statuses, trains_on
+from tests.support.jobs import TRAIN, job_of, listed, needs_proc, needs_titles, saved, statuses, trains_on
 from tests.support.jobs import shell as shell
 from tests.support.live import kinds, read_run, watching
 from tests.support.logs import event
 from tests.support.printing import write_log
 from tests.support.ssh_sources import server as server
-from tests.support.sshd import needs_sshd, wait_until
+from tests.support.sshd import needs_sshd
 from tsmon.collect.monitor import read_once
-from tsmon.jobs import sampler
+from tsmon.jobs import proc, sampler
 from tsmon.jobs.processes import ProcessTable
 
 pytestmark = needs_proc
@@ -147,7 +147,7 @@ def test_a_reused_pid_or_that_of_another_node_is_not_the_runs(shell, out, host, 
     events = out / "runs/a" / f"events.out.tfevents.{int(time.time() - age)}.{host}.{other.pid}.0"
     events.parent.mkdir(parents=True)
     events.write_bytes(event(10, "train/loss", 2.0, time.time()))
-    wait_until(lambda: "python" in os.readlink(f"/proc/{other.pid}/exe"))
+    wait_for(lambda: "python" in os.readlink(f"/proc/{other.pid}/exe"))
     snapshot = read_once([str(out)])
     assert ([run.status for run in snapshot.runs], snapshot.jobs) == (["running"], {})
 
@@ -215,7 +215,7 @@ def test_a_run_behind_a_link_is_tied_too(shell, out, tmp_path):
 def test_neither_the_environment_nor_an_argument_is_reported(shell, out):
     shell(f"HF_TOKEN=hunter2 {TRAIN} --output_dir out --token hunter2")
     saved(out)
-    table = sampler.ProcessTable()
+    table = ProcessTable()
     table.scan()
     assert str(out) in repr(table.listing(())) and "hunter2" not in repr(table.listing(()))
 
@@ -223,16 +223,10 @@ def test_neither_the_environment_nor_an_argument_is_reported(shell, out):
 def test_the_arguments_of_a_program_that_is_no_training_are_not_looked_up(shell, tmp_path):
     (tmp_path / "mount").mkdir()
     shell(f'exec {sys.executable} -c \'import time; open("up", "w"); time.sleep(60)\' mount')
-    wait_until((tmp_path / "up").exists)
-    table = sampler.ProcessTable()
-    table.scan()
-    assert [one.directories for one in table.listing(()) if one.cwd == str(tmp_path)] == [()]
-
-
-def listed(process):
+    wait_for((tmp_path / "up").exists)
     table = ProcessTable()
     table.scan()
-    return next((one for one in table.listing(()) if one.pid == process.pid), None)
+    assert [one.directories for one in table.listing(()) if one.cwd == str(tmp_path)] == [()]
 
 
 @pytest.mark.parametrize(
@@ -257,17 +251,46 @@ def test_the_checkpoints_that_a_process_uses_are_reported(shell, out, tmp_path, 
     up = tmp_path / "up"
     write_log(tmp_path / "serve.py", f"import mmap, os, time\n{code}\nopen('{up}', 'w')\ntime.sleep(60)")
     process = shell(f"exec {sys.executable} serve.py {arguments}")
-    wait_until(up.exists)
-    assert listed(process).paths == tuple(str(out / f"checkpoint-{step}") for step in steps)
+    wait_for(up.exists)
+    assert listed(process.pid).paths == tuple(str(out / f"checkpoint-{step}") for step in steps)
 
 
 def test_an_upload_is_listed_for_its_checkpoint_but_as_no_training(shell, out, tmp_path):
     write_checkpoint(out, 1)
     write_log(tmp_path / "wandb", "import time; open('up', 'w'); time.sleep(60)")
     upload = shell(f"exec {sys.executable} wandb artifact put out/checkpoint-1")
-    wait_until((tmp_path / "up").exists)
-    process = listed(upload)
+    wait_for((tmp_path / "up").exists)
+    process = listed(upload.pid)
     assert (process.role, process.may_train, process.paths) == ("other", False, (str(out / "checkpoint-1"),))
+
+
+@needs_titles
+@pytest.mark.parametrize("wrapper", ["launcher", "timeout 600"])
+def test_a_process_with_a_title_is_known_by_the_command_that_started_it(shell, out, launcher, wrapper):
+    wrapper = launcher if wrapper == "launcher" else wrapper
+    shell(f"SLURM_JOB_ID=77 {wrapper} {TRAIN} --output_dir out --title worker")
+    job = read_once([str(saved(out))]).jobs[str(out)]
+    assert (proc.read(job.pid, "cmdline").rstrip("\0"), job.id) == ("worker", "77")
+
+
+@needs_titles
+def test_a_title_that_is_set_later_erases_nothing_that_was_known(shell, out, tmp_path):
+    write_checkpoint(out, 1)
+    code = (
+        "import os, time, setproctitle\nopen('up', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
+    )
+    write_log(tmp_path / "train.py", code + "setproctitle.setproctitle('worker'); time.sleep(60)")
+    command = f"{sys.executable} train.py --output_dir out --resume_from_checkpoint out/checkpoint-1"
+    pid = shell(f"RANK=1 SLURM_JOB_ID=77 exec {command}").pid
+    wait_for((tmp_path / "up").exists)
+    table = ProcessTable()
+    table.scan()
+    (before,) = (one for one in table.listing([pid]) if one.pid == pid)
+    (tmp_path / "go").touch()
+    wait_for(lambda: proc.read(pid, "cmdline").startswith("worker"))
+    table.refresh_all()
+    assert before in table.listing([pid])
+    assert (before.output_dir, before.rank, before.slurm_id) == (str(out), 1, "77")
 
 
 def test_cpu_use_is_known_at_once_and_a_step_of_the_clock_makes_nothing_idle(shell, monkeypatch):
@@ -279,13 +302,13 @@ def test_cpu_use_is_known_at_once_and_a_step_of_the_clock_makes_nothing_idle(she
 
     assert usage()[busy].cpu_percent is None
     monkeypatch.setattr(time, "time", lambda: clock() + 86400)
-    wait_until(lambda: usage()[busy].cpu_percent is not None)
+    wait_for(lambda: usage()[busy].cpu_percent is not None)
     assert usage()[busy].cpu_percent > 0 and usage()[busy].idle_since is None
     assert usage()[asleep].idle_since == pytest.approx(time.time(), abs=60)
 
 
 def mine(snapshot, directory):
-    """Other tests' jobs are this user's too."""
+    """Any other training on this machine is found too, and it changes the names of ours."""
     return [run for run in snapshot.runs if str(directory) in run.path]
 
 
@@ -295,11 +318,10 @@ def test_jobs_finds_runs_wherever_they_write_and_one_that_is_starting(shell, tmp
     shell(f"exec {sys.executable} -c 'import time; time.sleep(60)' --output_dir b")
     saved(tmp_path / "a")
     runs = mine(read_once([], jobs=True), tmp_path)
-    assert [(run.name, run.status, bool(run.step)) for run in runs] == [
-        ("a", "running", True),
-        ("b", "running", False),
+    assert sorted((run.path, run.status, bool(run.step), run.console_log) for run in runs) == [
+        (str(tmp_path / "a"), "running", True, str(tmp_path / "a.log")),
+        (str(tmp_path / "b"), "running", False, None),
     ]
-    assert runs[0].console_log == str(tmp_path / "a.log")
 
 
 def test_an_empty_monitor_counts_the_jobs_and_can_then_show_them(shell, out, tmp_path):

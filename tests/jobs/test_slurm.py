@@ -7,13 +7,14 @@ import time
 
 import pytest
 
+from tests.support.cli import wait_for
 from tests.support.files import history, write_checkpoint
-from tests.support.jobs import TRAIN, job_of, saved, statuses, trains_on
+from tests.support.jobs import TRAIN, job_of, listed, needs_titles, saved, statuses, trains_on
 from tests.support.live import kinds, watching
 from tests.support.printing import with_bar, write_log
 from tests.support.slurm import needs_slurm, running_cluster
 from tests.support.ssh_sources import server as server
-from tests.support.sshd import needs_sshd, wait_until, write_script
+from tests.support.sshd import needs_sshd, write_script
 from tsmon.analysis.changes.watch import WatchState, advance
 from tsmon.collect.monitor import read_once
 from tsmon.jobs import proc, slurm
@@ -44,6 +45,16 @@ def login_node(monkeypatch):
 @pytest.fixture
 def out(tmp_path):
     return tmp_path / "out"
+
+
+@pytest.fixture
+def squeue_calls(monkeypatch, tmp_path):
+    """Gives the exit status of each call that tsmon has made."""
+    calls = write_log(tmp_path / "calls", "")
+    record = f'case "$*" in *--all*) echo $status >> {calls} ;; esac'
+    write_script(tmp_path / "squeue", f'{shutil.which("squeue")} "$@"; status=$?; {record}; exit $status')
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    return lambda: [int(status) for status in calls.read_text().split()]
 
 
 def events_of(live):
@@ -95,7 +106,8 @@ def test_a_requeue_is_waited_through(cluster, request, tmp_path, out, visible):
         cluster.run("scontrol", "release", job_id)
         live.until_run(lambda run: run.status == "running" and run.step > step + 50)
         os.kill(int((tmp_path / "pid").read_text()), signal.SIGHUP)
-        live.until_run(lambda run: run.state == "finished")
+        live.until_run(lambda run: run.state == "finished" and not run.closing)
+        live.record()
     assert statuses(live) == {"running", "queued", "finished"}
     assert events_of(live) == [("finished", None, True)]
 
@@ -127,22 +139,44 @@ def test_a_queued_job_that_dies_before_it_writes_anything_is_a_death(cluster, lo
     assert events_of(live) == [("stale", "died", True)]
 
 
-def test_the_death_of_another_job_is_not_the_runs(cluster, login_node, tmp_path, out):
+def test_the_death_of_another_job_is_not_the_runs(cluster, login_node, squeue_calls, tmp_path, out):
     write_checkpoint(out, 100)
-    job_id = cluster.submit(tmp_path, "sleep 60")
-    wait_until((tmp_path / f"slurm-{job_id}.out").exists)
+    cluster.submit(tmp_path, "until [ -e die ]; do sleep 0.05; done; exit 3")
     with watching(out) as live:
-        live.until_run(lambda run: True)
-        cluster.cancel_all()
-        time.sleep(1)
+        wait_for(lambda: cluster.run("squeue", "-h", "-o", "%T") == "RUNNING" and squeue_calls())
+        (tmp_path / "die").touch()
+        wait_for(lambda: not cluster.run("squeue", "-h"))
+        made = len(squeue_calls())
+        wait_for(lambda: len(squeue_calls()) > made + 2)  # so an answer from after the death is in
         assert (statuses(live), live.seen[-1].jobs) == ({"running"}, {})
+
+
+@pytest.mark.parametrize("pattern", ["o-\\%j.out", "o-\\\\%j.out", "o-%12j-%4x-%q-%%.out"])
+def test_a_log_is_named_as_slurm_names_it(cluster, tmp_path, pattern):
+    job_id = cluster.submit(tmp_path, "true", "-J", "7", "-o", pattern)
+    log = wait_for(lambda: next(tmp_path.glob("o-*"), None))
+    assert [job.logs for job in slurm.Slurm().queue().jobs if job.id == job_id] == [(str(log),)]
+
+
+def test_the_states_that_an_old_slurm_is_asked_for_are_all_valid(cluster, monkeypatch, tmp_path):
+    job_id = cluster.submit(tmp_path, "true", "--hold")
+    write_script(tmp_path / "sinfo", "echo slurm-wlm 21.08.5")
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    assert [job.state for job in slurm.Slurm().queue().jobs if job.id == job_id] == ["PENDING"]
+
+
+@needs_titles
+def test_a_process_with_a_title_keeps_its_job(cluster, tmp_path, out):
+    job_id = cluster.submit(tmp_path, f"exec {TRAIN} --output_dir out --title worker")
+    job = read_once([str(saved(out))]).jobs[str(out)]
+    assert (listed(job.pid).slurm_id, job.id) == (job_id, job_id)
 
 
 def test_a_job_with_the_id_in_another_clusters_log_is_not_its_runs(cluster, login_node, tmp_path, out):
     job_id = cluster.submit(tmp_path, "exit 3")
     write_checkpoint(out, 100)
     write_log(out / f"slurm-{job_id}.out", with_bar(history(120)))
-    wait_until(lambda: not cluster.run("squeue", "-h"))
+    wait_for(lambda: not cluster.run("squeue", "-h"))
     snapshot = read_once([str(out)])
     assert (snapshot.runs[0].status, snapshot.runs[0].step, snapshot.jobs) == ("running", 120, {})
 
@@ -156,7 +190,7 @@ def test_a_job_that_did_not_write_the_log_that_it_names_counts_only_after_a_sile
     log = write_log(out / "train.log", with_bar(history(120)), time.time() - 10)
     job_id = cluster.submit(tmp_path, "exit 3", "--hold", "--open-mode=append", "-o", log)
     cluster.run(*(("scontrol", "release") if starts else ("scancel",)), job_id)
-    wait_until(lambda: not cluster.run("squeue", "-h"))
+    wait_for(lambda: not cluster.run("squeue", "-h"))
     if not starts:
         log.touch()
     assert read_once([str(out)]).runs[0].status == "running"
@@ -165,40 +199,44 @@ def test_a_job_that_did_not_write_the_log_that_it_names_counts_only_after_a_sile
 
 
 def test_a_scheduler_that_does_not_answer_is_no_death_and_holds_up_nothing(
-    cluster, login_node, tmp_path, out
+    cluster, login_node, squeue_calls, tmp_path, out
 ):
     cluster.submit(tmp_path, f"{TRAIN} --output_dir out")
     with watching(saved(out)) as live:
         job_of(live, lambda job: job.id)
         cluster.controller.send_signal(signal.SIGSTOP)
         try:
-            trains_on(live, 3)
+            trains_on(live, 0)
+            wait_for(lambda: any(squeue_calls()))
+            trains_on(live, 0)
         finally:
             cluster.controller.send_signal(signal.SIGCONT)
         assert job_of(live, lambda job: job.id).state == "RUNNING"
 
 
-def test_one_call_serves_all_runs_and_none_is_made_when_all_have_ended(cluster, monkeypatch, tmp_path, out):
-    calls = tmp_path / "calls"
-    write_script(tmp_path / "squeue", f'echo >> {calls}; exec {shutil.which("squeue")} "$@"')
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    write_checkpoint(out / "done", 1000)
+def test_one_call_serves_all_runs_and_none_is_made_when_all_have_ended(
+    cluster, monkeypatch, squeue_calls, out
+):
+    write_checkpoint(out / "done", 1000, mtime=time.time() - 5000)
     read_once([str(out)])
-    assert not calls.exists()
+    assert not squeue_calls()
     for name in "abc":
         write_checkpoint(out / name, 100)
+
+    def calls_have_stopped():
+        made = squeue_calls()
+        time.sleep(3 * slurm.INTERVAL_SECONDS)
+        return squeue_calls() == made
+
     with watching(out) as live:
-        wait_until(lambda: calls.exists() and len(calls.read_text()) >= 2)
+        wait_for(lambda: len(squeue_calls()) >= 2)
         for name in "abc":
             write_checkpoint(out / name, 1000)
         live.until(lambda now: {run.state for run in now.runs} == {"finished"})
-        time.sleep(0.5)
-        made = calls.read_text()
-        time.sleep(1)
-        assert calls.read_text() == made
+        wait_for(calls_have_stopped)
     monkeypatch.setattr(slurm, "INTERVAL_SECONDS", 30.0)
-    shared = slurm.Slurm()
-    assert shared.queue() is shared.queue() and len(calls.read_text()) == len(made) + 1
+    shared, made = slurm.Slurm(), len(squeue_calls())
+    assert shared.queue() is shared.queue() and len(squeue_calls()) == made + 1
 
 
 @needs_sshd

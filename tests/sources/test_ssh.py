@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
+from tests.support.cli import wait_for
 from tests.support.files import write_checkpoint
 from tests.support.ssh_sources import assert_serves, failure, listing
 from tests.support.ssh_sources import server as server
@@ -21,7 +22,6 @@ from tests.support.sshd import (
     SERVER_PYTHON,
     free_port,
     needs_sshd,
-    wait_until,
     write_script,
 )
 from tsmon.sources.base import Span, Unreachable
@@ -163,7 +163,7 @@ def test_a_silent_drop_is_noticed_at_both_ends(server, source_for, monkeypatch):
         patch.setattr(ssh_link, "SILENT_SECONDS", 1)
         with pytest.raises(Unreachable, match=r"gpu1: disconnected \(no answer\)"):
             source.read([Span("/any", 0, 1)])
-    wait_until(lambda: not probe.is_running())
+    wait_for(lambda: not probe.is_running())
     relay.restore()
     assert listing(source) == ({}, {})
 
@@ -181,7 +181,7 @@ def test_nothing_is_written_or_left_running(server, source_for):
     assert clients
     assert not PYTHON_38 or "3.8" in probe.exe()
     source.close()
-    wait_until(lambda: not any(process.is_running() for process in [probe, *clients]))
+    wait_for(lambda: not any(process.is_running() for process in [probe, *clients]))
     assert sorted(home.rglob("*")) == before
 
 
@@ -238,9 +238,9 @@ def test_the_users_shared_connection_is_used_and_left_open(server, source_for, t
     relay = server.add_host("gpu1", ControlPath=control)
     with subprocess.Popen(["ssh", "-qMN", "gpu1"], stdin=subprocess.DEVNULL) as master:
         try:
-            wait_until(control.exists)
+            wait_for(control.exists)
             assert_serves(source_for, server).close()
-            wait_until(lambda: not server.probes())
+            wait_for(lambda: not server.probes())
             assert (relay.connections, master.poll()) == (1, None)
         finally:
             master.terminate()

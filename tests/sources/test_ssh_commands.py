@@ -7,19 +7,16 @@ import subprocess
 
 import pytest
 
-from tests.support.cli import TSMON
-from tests.support.dialogue import in_terminal
+from tests.support.cli import TSMON, wait_for
 from tests.support.files import history, restore_real, write_checkpoint
-from tests.support.sshd import free_port, needs_sshd, public, serving, wait_until
+from tests.support.sshd import free_port, needs_sshd, public, serving
 from tsmon.collect.monitor import Monitor, read_once
-from tsmon.sources.ssh import source as ssh
 
 pytestmark = needs_sshd
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    monkeypatch.setattr(ssh, "_can_prompt", lambda: False)
+def server(tmp_path):
     with serving(tmp_path / "ssh") as server:
         yield server
 
@@ -66,7 +63,7 @@ def test_two_hosts_in_one_pane(server, tty):
     session.shows("2 runs").send("c")
     session.shows("gpu2:runs/a leads").send("q")
     assert session.wait() == 0
-    wait_until(lambda: not server.probes())
+    wait_for(lambda: not server.probes())
 
 
 def test_each_failure_is_one_line_and_the_other_hosts_are_listed(server):
@@ -83,14 +80,13 @@ def test_each_failure_is_one_line_and_the_other_hosts_are_listed(server):
     assert "gpu1:absent: no such file" in absent
 
 
-def test_a_run_is_followed_through_a_killed_connection_with_nothing_lost(server, monkeypatch):
-    monkeypatch.setattr(ssh, "_RETRY_SECONDS", (0.1,))
+def test_a_run_is_followed_through_a_killed_connection_with_nothing_lost(server):
     relay = server.add_host("gpu1")
     directory = server.home("gpu1") / "run"
     write_checkpoint(directory, 100)
 
     def run_when(condition):
-        return wait_until(lambda: [run for run in monitor.snapshot().runs if condition(run)])[0]
+        return wait_for(lambda: [run for run in monitor.snapshot().runs if condition(run)])[0]
 
     with contextlib.closing(Monitor(["gpu1:run"], poll=0.05)) as monitor:
         monitor.connect()
@@ -112,7 +108,7 @@ def test_a_run_is_followed_through_a_killed_connection_with_nothing_lost(server,
     assert back.findings == local.findings == ()
 
 
-def test_questions_come_one_host_at_a_time(server):
+def test_questions_come_one_host_at_a_time(server, tty):
     key = server.new_key("locked_key", passphrase="open sesame")
     server.authorized_keys.write_text(public(key) + public(server.key))
     server.add_host("easy")
@@ -120,36 +116,36 @@ def test_questions_come_one_host_at_a_time(server):
         server.add_host(host, HostKeyAlias=host, IdentityFile=key)
     for host in ("easy", "new1", "new2"):
         write_checkpoint(server.home(host) / f"run-on-{host}", 100)
-    with in_terminal("ls", "new1:", "easy:", "new2:") as terminal:
-        for _ in range(2):
-            terminal.expect("(yes/no/[fingerprint])? ")
-            assert terminal.listen(0.3) == ""
-            terminal.expect("", "yes\n")
-            terminal.expect("Enter passphrase")
-            terminal.expect("': ", "open sesame\n")
-        assert terminal.end() == 0
+    terminal = tty("ls", "new1:", "easy:", "new2:", size=(160, 40))
+    for _ in range(2):
+        terminal.expect("(yes/no/[fingerprint])? ")
+        assert terminal.read(quiet=0.3) == b"" and terminal.output.endswith(b"? ")
+        terminal.send("yes\n")
+        terminal.expect("Enter passphrase")
+        terminal.expect("': ", "open sesame\n")
+    assert terminal.wait() == 0
     assert all(f"run-on-{host}" in terminal.text for host in ("easy", "new1", "new2"))
     assert "sesame" not in terminal.text
     assert "debug1" not in terminal.text
 
 
-def test_a_host_key_that_is_turned_down_is_not_kept(server):
+def test_a_host_key_that_is_turned_down_is_not_kept(server, tty):
     server.add_host("new", HostKeyAlias="new")
     known = server.known_hosts.read_text()
-    with in_terminal("ls", "new:") as terminal:
-        terminal.expect("(yes/no/[fingerprint])? ", "no\n")
-        terminal.expect("new: the host key is not known")
-        assert terminal.end() == 2
+    terminal = tty("ls", "new:", size=(160, 40))
+    terminal.expect("(yes/no/[fingerprint])? ", "no\n")
+    terminal.expect("new: the host key is not known")
+    assert terminal.wait() == 2
     assert server.known_hosts.read_text() == known
 
 
-def test_a_password_is_asked_for(tmp_path):
+def test_a_password_is_asked_for(tmp_path, tty):
     """Only the question and a wrong answer: a right one would need an account on this machine."""
     with serving(tmp_path / "ssh", "PasswordAuthentication yes") as server:
         server.add_host("gpu1", User="nobody-at-all", NumberOfPasswordPrompts=1)
-        with in_terminal("ls", "gpu1:") as terminal:
-            terminal.expect("password: ", "wrong\n")
-            assert terminal.end() == 2
+        terminal = tty("ls", "gpu1:", size=(160, 40))
+        terminal.expect("password: ", "wrong\n")
+        assert terminal.wait() == 2
     _, failure = terminal.text.strip().splitlines()
     assert "gpu1: login refused for nobody-at-all@127.0.0.1" in failure
 

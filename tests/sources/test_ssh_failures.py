@@ -1,10 +1,11 @@
 """Each way of not getting through gives one clear line, and holds up nothing else."""
 
-import time
+from itertools import islice
 
 import pytest
 
-from tests.support.ssh_sources import assert_serves, failure, listing
+from tests.support.cli import wait_for
+from tests.support.ssh_sources import ask_through, assert_serves, failure, listing
 from tests.support.ssh_sources import server as server
 from tests.support.ssh_sources import source_for as source_for
 from tests.support.sshd import (
@@ -12,38 +13,12 @@ from tests.support.sshd import (
     free_port,
     needs_sshd,
     public,
-    wait_until,
     write_script,
 )
 from tsmon.sources.ssh import command as ssh_command
-from tsmon.sources.ssh import source as ssh
-from tsmon.sources.ssh.source import connect_all
+from tsmon.sources.ssh.source import Backoff, connect_all
 
 pytestmark = needs_sshd
-
-
-@pytest.mark.parametrize(
-    "host", ["-V", "-oProxyCommand=true", "me@-V", "-l@gpu1", "a b", "a'b", "$(true)", "`true`@a", "a\n", ""]
-)
-def test_an_odd_host_never_reaches_ssh(source_for, tmp_path, monkeypatch, host):
-    write_script(tmp_path / "ssh", f": > {tmp_path}/ran")
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert failure(source_for(host)).endswith(": not a valid [user@]host")
-    assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize(
-    ("host", "given"), [("me@[::1]", "me@::1"), ("me@lab.org@gpu_1.lab", "me@lab.org@gpu_1.lab")]
-)
-def test_hosts_as_scp_spells_them(source_for, tmp_path, monkeypatch, host, given):
-    write_script(tmp_path / "ssh", 'while [ "$1" != -- ]; do shift; done; echo "got $2" >&2; exit 255')
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert failure(source_for(host)) == f"{host}: got {given}"
-
-
-def test_no_ssh(source_for, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert failure(source_for("gpu1")) == "gpu1: there is no `ssh` on PATH; install an OpenSSH client"
 
 
 def test_a_wrong_host(server, source_for):
@@ -62,11 +37,10 @@ def test_a_refused_key_is_not_tried_again_and_again(server, source_for):
     assert relay.connections == 1
 
 
-def test_a_rescan_tries_again_at_once(server, source_for, monkeypatch):
-    monkeypatch.setattr(ssh, "_REFUSED_RETRY_SECONDS", (600,))
+def test_a_rescan_tries_again_at_once(server, source_for):
     key = server.new_key("other")
     server.add_host("gpu1", IdentityFile=key)
-    source = source_for("gpu1", "")
+    source = source_for("gpu1", "", backoff=Backoff(refused=(600,)))
     assert "login refused" in failure(source)
     server.authorized_keys.write_text(public(key))
     source.rescan()
@@ -110,17 +84,16 @@ def test_an_unusable_python3_is_passed_over(server, source_for, tmp_path):
 
 
 def test_start_up_files_that_never_end(server, source_for, monkeypatch):
-    server.add_host("gpu1", startup="exec cat")
+    server.add_host("gpu1", startup=": > started; exec cat")
     source = source_for("gpu1", connect=False)
     connect_all([source])
-    wait_until(lambda: source._link and source._link.logged_in)
+    wait_for((server.home("gpu1") / "started").exists)
     monkeypatch.setattr(ssh_command, "START_SECONDS", 0.5)
     assert failure(source) == "gpu1: the shell's start-up files do not end"
 
 
 def test_a_dead_host_holds_up_no_other(server, source_for, monkeypatch):
-    monkeypatch.setattr(ssh, "_can_prompt", lambda: True)
-    monkeypatch.setattr(ssh, "_ANSWER_SECONDS", 0.3)
+    ask_through(monkeypatch, "false")  # somebody could be asked, so the logins are waited for
     server.add_host("dead", ConnectTimeout=600).freeze()
     server.add_host("gpu1")
     dead, live = source_for("dead", "", connect=False), source_for("gpu1", "", connect=False)
@@ -129,12 +102,9 @@ def test_a_dead_host_holds_up_no_other(server, source_for, monkeypatch):
     assert dead.changes(0) == ({}, {}, True)
 
 
-def test_retries_back_off(server, source_for, monkeypatch):
-    pauses = []
-    server.add_host("gpu1", Port=free_port())
-    source = source_for("gpu1", connect=False)
-    monkeypatch.setattr(ssh, "_RETRY_SECONDS", (1, 2, 4))
-    monkeypatch.setattr(source._retry, "wait", lambda seconds: (pauses.append(seconds), time.sleep(0.01)))
-    source.connect()
-    wait_until(lambda: len(pauses) >= 4)
-    assert pauses[:4] == [1, 2, 4, 4]
+def test_retries_back_off(server, source_for):
+    relay = server.add_host("gpu1", IdentityFile=server.new_key("other"))
+    source_for("gpu1", backoff=Backoff(refused=(0, 0, 600)))
+    wait_for(lambda: relay.connections == 3)
+    after_failure, _ = Backoff(failed=(1, 2, 4)).pauses()
+    assert list(islice(after_failure, 4)) == [1, 2, 4, 4]

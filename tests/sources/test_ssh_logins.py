@@ -7,16 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.cli import TSMON
-from tests.support.dialogue import in_terminal
+from tests.support.cli import TSMON, wait_for
 from tests.support.files import write_checkpoint
-from tests.support.ssh_sources import assert_serves, failure, listing
+from tests.support.ssh_sources import ask_through, assert_serves, failure, listing
 from tests.support.ssh_sources import server as server
 from tests.support.ssh_sources import source_for as source_for
-from tests.support.sshd import Server, needs_sshd, public, wait_until, write_script
+from tests.support.sshd import Server, needs_sshd, public, write_script
 from tsmon.sources.base import Unreachable
-from tsmon.sources.ssh import command, link
-from tsmon.sources.ssh import source as ssh
+from tsmon.sources.ssh import command
+from tsmon.sources.ssh.source import Backoff
 
 pytestmark = needs_sshd
 
@@ -76,15 +75,14 @@ def test_runs_are_read_through_a_jump_host(server, gate, source_for):
     [{"ProxyJump": "gate"}, {"ProxyJump": "first,gate"}, {"ProxyCommand": "ssh -W %h:%p gate"}],
     ids=str,
 )
-def test_no_password_is_sent_to_a_jump_host_unasked(server, gate, source_for, monkeypatch, way):
-    monkeypatch.setattr(ssh, "_REFUSED_RETRY_SECONDS", (0.01, 600))
+def test_no_password_is_sent_to_a_jump_host_unasked(server, gate, source_for, way):
     add_gate(server, gate, User="nobody-at-all")
     server.add_host("first")
     server.add_host("gpu1", **way)
-    assert failure(source_for("gpu1")) == (
+    assert failure(source_for("gpu1", backoff=Backoff(refused=(0.01, 600)))) == (
         "gpu1: the jump host asks a question (nobody-at-all@gate's password)"
     )
-    wait_until(lambda: gate.log.count("Connection closed by invalid user") == 2)
+    wait_for(lambda: gate.log.count("Connection closed by invalid user") == 2)
     assert passwords_sent(gate) == 0
 
 
@@ -95,7 +93,7 @@ def test_no_code_is_sent_to_a_jump_host_unasked(server, source_for, tmp_path):
         add_gate(server, gate, User="nobody-at-all", HostKeyAlias="new", StrictHostKeyChecking="accept-new")
         server.add_host("gpu1", ProxyJump="gate")
         assert "the jump host asks a question" in failure(source_for("gpu1"))
-        wait_until(lambda: "Connection closed by invalid user" in gate.log)
+        wait_for(lambda: "Connection closed by invalid user" in gate.log)
         assert "Postponed keyboard-interactive" in gate.log
         assert "Failed keyboard-interactive" not in gate.log
 
@@ -108,20 +106,20 @@ def test_no_password_is_sent_where_the_users_askpass_cannot_run(server, gate, re
     assert passwords_sent(gate) == 0
 
 
-def test_no_jump_host_is_tried_without_our_askpass(server, gate, source_for, monkeypatch, tmp_path):
-    monkeypatch.setattr(command, "_ASKPASS", tmp_path / "absent")
+def test_no_jump_host_is_tried_without_our_askpass(server, gate, source_for, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # as if an installer had dropped its permissions
     add_gate(server, gate, User="nobody-at-all")
     server.add_host("gpu1", ProxyJump="gate")
     assert "to be executable" in failure(source_for("gpu1"))
     assert "Connection from" not in gate.log
 
 
-def test_a_jump_host_gets_only_the_password_that_was_typed(server, gate):
+def test_a_jump_host_gets_only_the_password_that_was_typed(server, gate, tty):
     add_gate(server, gate, User="nobody-at-all", NumberOfPasswordPrompts=1)
     server.add_host("gpu1", ProxyJump="gate")
-    with in_terminal("ls", "gpu1:") as terminal:
-        terminal.expect("password: ", "wrong\n")
-        assert terminal.end() == 2
+    terminal = tty("ls", "gpu1:", size=(160, 40))
+    terminal.expect("password: ", "wrong\n")
+    assert terminal.wait() == 2
     assert passwords_sent(gate) == 1
 
 
@@ -140,13 +138,14 @@ def test_the_key_of_a_jump_host_is_checked(server, gate, source_for):
 
 
 def test_a_person_may_take_their_time_at_a_jump_host(server, gate, source_for, monkeypatch, tmp_path):
-    monkeypatch.setattr(command, "_CONNECT_SECONDS", 1)
-    monkeypatch.setattr(ssh, "_can_prompt", lambda: True)
-    monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
-    monkeypatch.setenv("SSH_ASKPASS", str(write_script(tmp_path / "person", "sleep 1.5; echo open sesame")))
+    ask_through(monkeypatch, write_script(tmp_path / "person", "echo open sesame"))
     add_gate(server, gate, IdentityFile=locked_key(server, gate))
     server.add_host("gpu1", ProxyJump="gate")
     assert_serves(source_for, server)
+    options = {
+        host: str(command.invocation(host, prompt=True, timeout=300).arguments) for host in ("gate", "gpu1")
+    }
+    assert "ConnectTimeout" in options["gate"] and "ConnectTimeout" not in options["gpu1"]
 
 
 def add_host_with_login_url(server, gate, signed_in):
@@ -156,18 +155,17 @@ def add_host_with_login_url(server, gate, signed_in):
     return server.add_host("gpu1", ProxyCommand=f"{write_script(signed_in.with_name('sso'), script)} %h:%p")
 
 
-def test_a_login_url_is_shown_before_the_runs(server, gate, tmp_path):
+def test_a_login_url_is_shown_before_the_runs(server, gate, tmp_path, tty):
     add_host_with_login_url(server, gate, tmp_path / "signed-in")
     write_checkpoint(server.home("gpu1") / "alpha", 100)
-    with in_terminal("ls", "gpu1:") as terminal:
-        terminal.expect(f"tsmon: gpu1: {URL}")
-        (tmp_path / "signed-in").touch()
-        terminal.expect("alpha")
-        assert terminal.end() == 0
+    terminal = tty("ls", "gpu1:", size=(160, 40))
+    terminal.expect(f"tsmon: gpu1: {URL}")
+    (tmp_path / "signed-in").touch()
+    terminal.expect("alpha")
+    assert terminal.wait() == 0
 
 
-def test_a_login_url_after_a_drop_is_a_notice(server, gate, source_for, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(link, "_URL_SECONDS", 0.5)
+def test_a_login_url_after_a_drop_is_a_notice(server, gate, source_for, tmp_path, capsys):
     signed_in = tmp_path / "signed-in"
     signed_in.touch()
     relay = add_host_with_login_url(server, gate, signed_in)
@@ -183,7 +181,7 @@ def test_a_login_url_after_a_drop_is_a_notice(server, gate, source_for, tmp_path
         except Unreachable as error:
             return str(error) == f"gpu1: disconnected ({URL})"
 
-    wait_until(shows_url)
+    wait_for(shows_url)
     assert capsys.readouterr().err == ""  # the screen may be open
     signed_in.touch()
     listing(source)
@@ -200,7 +198,7 @@ def test_a_url_is_not_shown_if_the_login_does_not_wait(server, gate, tmp_path):
 @pytest.mark.skipif(not SECURITY_KEY.exists(), reason="needs the package openssh-tests")
 @pytest.mark.parametrize("passphrase", ["", "open sesame"])
 @pytest.mark.parametrize("at_gate", [False, True])
-def test_a_security_key_says_that_it_waits(server, gate, tmp_path, monkeypatch, passphrase, at_gate):
+def test_a_security_key_says_that_it_waits(server, gate, tmp_path, monkeypatch, passphrase, at_gate, tty):
     key = tmp_path / "token"
     keygen = ["ssh-keygen", "-t", "ed25519-sk", "-w", SECURITY_KEY, "-N", passphrase, "-f", key]
     subprocess.run(keygen, check=True, capture_output=True)
@@ -211,12 +209,12 @@ def test_a_security_key_says_that_it_waits(server, gate, tmp_path, monkeypatch, 
     add_gate(server, gate, **options)
     server.add_host("gpu1", **({"ProxyJump": "gate"} if at_gate else options))
     write_checkpoint(server.home("gpu1") / "alpha", 100)
-    with in_terminal("ls", "gpu1:") as terminal:
-        if passphrase:
-            terminal.expect("Enter passphrase")
-            terminal.expect("': ", f"{passphrase}\n")
-        terminal.expect("Confirm user presence")
-        assert terminal.end() == 0
+    terminal = tty("ls", "gpu1:", size=(160, 40))
+    if passphrase:
+        terminal.expect("Enter passphrase")
+        terminal.expect("': ", f"{passphrase}\n")
+    terminal.expect("Confirm user presence")
+    assert terminal.wait() == 0
 
 
 def test_a_shared_connection_is_used_but_neither_started_nor_ended(server, source_for, tmp_path_factory):
@@ -230,7 +228,7 @@ def test_a_shared_connection_is_used_but_neither_started_nor_ended(server, sourc
         source = source_for("gpu1", "run")
         assert listing(source)[1]
         source.close()
-        wait_until(lambda: not server.probes())
+        wait_for(lambda: not server.probes())
         assert relay.connections == 2
         assert subprocess.run(["ssh", "-O", "check", "gpu1"], capture_output=True).returncode == 0
     finally:
@@ -245,7 +243,7 @@ def test_a_jump_hosts_shared_connection_is_started_and_outlives_ours(
     server.add_host("gpu1", ProxyJump="gate")
     try:
         assert_serves(source_for, server).close()
-        wait_until(lambda: not server.probes())
+        wait_for(lambda: not server.probes())
         assert listing(source_for("gpu1", "run"))[1]
         assert gate.log.count("Accepted publickey") == 1
     finally:

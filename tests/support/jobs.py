@@ -6,13 +6,16 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
-from tests.support.sshd import wait_until
+from tests.support.cli import wait_for
+from tsmon.jobs.processes import ProcessTable
 
 TRAIN = f"{sys.executable} {Path(__file__).with_name('trainer.py')}"
+needs_titles = pytest.mark.skipif(not find_spec("setproctitle"), reason="needs setproctitle")
 needs_proc = pytest.mark.skipif(not os.path.isdir("/proc/self/fd"), reason="needs Linux's /proc")
 
 
@@ -34,7 +37,7 @@ def shell(tmp_path):
 
 
 def saved(directory):
-    wait_until(lambda: any(directory.glob("checkpoint-*/trainer_state.json")))
+    wait_for(lambda: any(directory.glob("checkpoint-*/trainer_state.json")))
     return directory
 
 
@@ -44,6 +47,13 @@ def job_of(live, condition=lambda job: job.pid):
         lambda now: len(now.runs) == 1 and any(map(condition, now.jobs.values()))
     ).jobs.values()
     return job
+
+
+def listed(pid):
+    """The process as a sampler first sees it."""
+    table = ProcessTable()
+    table.scan()
+    return next(one for one in table.listing([pid]) if one.pid == pid)
 
 
 def statuses(live):

@@ -11,13 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.sshd import free_port, wait_until
+from tests.support.cli import wait_for
+from tests.support.sshd import free_port
 
 _PATH = f"{os.environ.get('PATH', '')}:/usr/sbin"
 _PROGRAMS = {name: shutil.which(name, path=_PATH) for name in ("munged", "slurmctld", "slurmd", "sbatch")}
 
-needs_slurm = pytest.mark.skipif(
-    not all(_PROGRAMS.values()), reason="needs Slurm: Debian's munge, slurmctld, slurmd and slurm-client"
+needs_slurm = pytest.mark.servers(
+    available=all(_PROGRAMS.values()),
+    reason="needs Slurm: Debian's munge, slurmctld, slurmd and slurm-client",
 )
 
 
@@ -59,10 +61,10 @@ class Cluster:
         self.configuration.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         files = (f"--{name}-file={here}/{name}" for name in ("key", "pid", "seed"))
         self._spawn("munged", "--foreground", "--force", f"--socket={here}/socket", *files)
-        wait_until((here / "socket").exists)
+        wait_for((here / "socket").exists)
         self._spawn("slurmctld", "-D")
         self._spawn("slurmd", "-D")
-        wait_until(lambda: self.run("sinfo", "-h", "-o", "%T", check=False) == "idle")
+        wait_for(lambda: self.run("sinfo", "-h", "-o", "%T", check=False) == "idle")
 
     @property
     def controller(self):
@@ -77,8 +79,14 @@ class Cluster:
         return self.run("sbatch", "--parsable", *options, "--wrap", line, cwd=directory)
 
     def cancel_all(self):
-        self.run("scancel", "--partition=all")
-        wait_until(lambda: not self.run("squeue", "-h"))
+        """By a signal where it can, as Slurm takes seconds over cancelling a running job."""
+
+        def is_empty():
+            self.run("scancel", "--partition=all", "--state=PENDING")
+            self.run("scancel", "--partition=all", "--state=RUNNING", "--full", "--signal=TERM", check=False)
+            return not self.run("squeue", "-h")
+
+        wait_for(is_empty)
 
     def stop(self):
         for daemon in self._daemons.values():

@@ -4,14 +4,20 @@ import contextlib
 
 import pytest
 
+from tests.support.cli import wait_for
 from tests.support.files import write_checkpoint
 from tests.support.sshd import (
     serving,
-    wait_until,
 )
 from tsmon.sources.base import Span, Unreachable
-from tsmon.sources.ssh import source as ssh
-from tsmon.sources.ssh.source import SshSource
+from tsmon.sources.ssh.source import Backoff, SshSource
+
+QUICK = Backoff(failed=(0.05, 0.2))
+
+
+def ask_through(monkeypatch, program):
+    monkeypatch.setenv("SSH_ASKPASS_REQUIRE", "force")
+    monkeypatch.setenv("SSH_ASKPASS", str(program))
 
 
 @pytest.fixture
@@ -24,12 +30,11 @@ def server(tmp_path):
 
 @pytest.fixture
 def source_for(monkeypatch):
-    monkeypatch.setattr(ssh, "_RETRY_SECONDS", (0.05, 0.2))
-    monkeypatch.setattr(ssh, "_can_prompt", lambda: False)  # not on the terminal of whoever runs the tests
+    ask_through(monkeypatch, "/absent")  # never on the terminal of whoever runs the tests
     with contextlib.ExitStack() as stack:
 
-        def make(host, *roots, connect=True):
-            source = stack.enter_context(contextlib.closing(SshSource(host, poll=0.05)))
+        def make(host, *roots, connect=True, backoff=QUICK):
+            source = stack.enter_context(contextlib.closing(SshSource(host, poll=0.05, backoff=backoff)))
             source.follow(roots)
             if connect:
                 source.connect()
@@ -49,13 +54,13 @@ def listing(source, until=lambda files: True):
             files.update(changes.files)
             return not changes.scanning and until(files)
 
-    wait_until(settled)
+    wait_for(settled)
     return roots, files
 
 
 def failure(source):
     with pytest.raises(Unreachable) as caught:
-        wait_until(lambda: not source.changes(0.2))
+        wait_for(lambda: not source.changes(0.2))
     assert str(caught.value).isprintable()
     return str(caught.value)
 

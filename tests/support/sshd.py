@@ -8,12 +8,12 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support.cli import wait_for
 from tests.support.relay import Relay
 
 SSH = shutil.which("ssh")
@@ -26,8 +26,8 @@ try:
 except KeyError:  # a container's bare user id
     _CAN_LOG_IN = False
 
-needs_sshd = pytest.mark.skipif(
-    not (SSH and SSHD and _CAN_LOG_IN),
+needs_sshd = pytest.mark.servers(
+    available=bool(SSH and SSHD and _CAN_LOG_IN),
     reason="needs OpenSSH's server and client, and a user with a login shell",
 )
 
@@ -124,9 +124,7 @@ class Server:
 
     def _start(self, settings):
         if os.geteuid() == 0 and sys.platform == "linux":
-            os.makedirs(
-                "/run/sshd", exist_ok=True
-            )  # root's sshd needs it; the system's service would make it
+            os.makedirs("/run/sshd", exist_ok=True)  # root's sshd needs it, and only its service makes it
         config, log = self.directory / "sshd_config", self.directory / "sshd.log"
         for _ in range(5):  # someone else may take the port first
             self.port = free_port()
@@ -138,7 +136,7 @@ class Server:
             )
             log.write_text("")
             self._process = subprocess.Popen([SSHD, "-D", "-f", config, "-E", log], stdin=subprocess.DEVNULL)
-            wait_until(lambda: "Server listening" in log.read_text() or self._process.poll() is not None)
+            wait_for(lambda: "Server listening" in log.read_text() or self._process.poll() is not None)
             if self._process.poll() is None:
                 return
         raise RuntimeError(f"sshd did not start: {log.read_text()}")
@@ -166,11 +164,3 @@ def write_script(path, text):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def wait_until(condition, seconds=60):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
-    return result

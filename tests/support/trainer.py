@@ -53,7 +53,12 @@ def main():
     parser.add_argument("--resume", action="store_true")
     parser.add_argument("--events", nargs="?", const=socket.gethostname(), help="the host that they name")
     parser.add_argument("--token")
+    parser.add_argument("--title")
     args = parser.parse_args()
+    if args.title:
+        import setproctitle
+
+        setproctitle.setproctitle(args.title)
     out, step, finishing = Path(args.output_dir), 0, []
     signal.signal(signal.SIGUSR1, survive)
     signal.signal(signal.SIGUSR2, crash)
@@ -66,7 +71,7 @@ def main():
         events.parent.mkdir(parents=True, exist_ok=True)
     began = time.time()
     while not finishing:
-        time.sleep(0.1)
+        time.sleep(0.1 if step >= 50 else 0.02)  # most tests begin by waiting for the first save
         step += 10
         row = rows_until(step)[-1]
         elapsed = int(time.time() - began)

@@ -34,6 +34,7 @@ class Tty:
         self.answers, self.unanswered = answers, 0
         self.screen.write_process_input = self._answer
         self.output = b""
+        self._expected_up_to = 0
         self.resize(size)
         self.modes_before = self.modes
         inherited = {name: value for name, value in environment().items() if name not in _AMBIENT}
@@ -85,6 +86,12 @@ class Tty:
     def shows(self, *words):
         self.until(lambda: all(word in self.text for word in words))
         return self
+
+    def expect(self, words, answer=""):
+        """Waits for the words to be sent, after those that were last expected, and types the answer."""
+        self.until(lambda: words.encode() in self.output[self._expected_up_to :])
+        self._expected_up_to = self.output.index(words.encode(), self._expected_up_to) + len(words.encode())
+        self.send(answer)
 
     def ready(self):
         """The first frame comes before the app is up; an answer to a key shows that it is."""

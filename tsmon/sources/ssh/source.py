@@ -8,8 +8,9 @@ import shutil
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import chain, repeat
+from typing import NamedTuple, TypeVar
 
 from tsmon.sources.base import Span, Unreachable
 from tsmon.sources.calls import Calls
@@ -30,8 +31,6 @@ AT_ONCE = 50  # requests share the link without waiting for each other, so their
 _POLL_SECONDS = 0.5  # no file events help here, and reading a change takes several round trips
 _SAME_CLOCK_SECONDS = 2  # less may be the link's delay, and correcting it would only add error
 _MAX_SKEW_SECONDS = 200 * 365 * 86400  # a clock that was never set says 1970
-_RETRY_SECONDS = (0.5, 1, 2, 4, 8, 15)  # the last is repeated
-_REFUSED_RETRY_SECONDS = (5.0, 60.0, 600.0)  # under fail2ban's default of five failed logins in ten minutes
 _STEADY_SECONDS = 10  # a link that dies sooner does not start the back-off afresh
 _ANSWER_SECONDS = 3  # a live host sends its banner within a few round trips
 _LOGIN_SECONDS = 10  # and accepts or rejects our keys within this, as does a jump host
@@ -40,15 +39,26 @@ _MIN_WAIT_SECONDS = 0.02  # too short to notice; keeps a caller that asks again 
 Answer = TypeVar("Answer")
 
 
+class Backoff(NamedTuple):
+    """The seconds to wait after each failed attempt in a row. The last is repeated."""
+
+    failed: Sequence[float] = (0.5, 1, 2, 4, 8, 15)
+    refused: Sequence[float] = (5, 60, 600)  # under fail2ban's default of five failed logins in ten minutes
+
+    def pauses(self) -> tuple[Iterator[float], Iterator[float]]:
+        return chain(self.failed, repeat(self.failed[-1])), chain(self.refused, repeat(self.refused[-1]))
+
+
 class SshSource:
     """A `Source`. Nothing happens until `connect`, `connect_all` or `changes` is called."""
 
-    def __init__(self, host: str, poll: float | None = None) -> None:
+    def __init__(self, host: str, poll: float | None = None, backoff: Backoff | None = None) -> None:
         self.host = host
         self.prefix = f"{host}:"
         self.skew = 0.0
         self.calls = Calls(AT_ONCE, remote=True)
         self._poll = poll or _POLL_SECONDS
+        self._backoff = backoff or Backoff()
         self._connector: threading.Thread | None = None
         self._retry = threading.Event()
         self._state = threading.Condition()  # guards all that follows
@@ -215,7 +225,7 @@ class SshSource:
                 self._connector.start()
 
     def _keep_connected(self) -> None:
-        failures = refusals = 0
+        after_failure, after_refusal = self._backoff.pauses()
         while link := self._new_link():
             opened = None
             failure: LinkError
@@ -232,14 +242,8 @@ class SshSource:
             finally:
                 link.release()
             if opened and time.monotonic() - opened > _STEADY_SECONDS:
-                failures = refusals = 0
-            if isinstance(failure, Refused):
-                pause = _REFUSED_RETRY_SECONDS[min(refusals, len(_REFUSED_RETRY_SECONDS) - 1)]
-                refusals += 1
-            else:
-                pause = _RETRY_SECONDS[min(failures, len(_RETRY_SECONDS) - 1)]
-                failures += 1
-            self._retry.wait(pause)
+                after_failure, after_refusal = self._backoff.pauses()
+            self._retry.wait(next(after_refusal if isinstance(failure, Refused) else after_failure))
 
     def _new_link(self) -> Link | None:
         with self._state:
