@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from typing import NamedTuple
 
+from tsmon.formats.log_formats import format_by_name, neighbour_folders
 from tsmon.sources.calls import AT_ONCE, Calls
 from tsmon.sources.clock import Clock
 from tsmon.sources.listing import (
@@ -148,10 +149,12 @@ class Tree:
     def _report_neighbour_logs(self) -> None:
         """A job's console log usually lies beside its output directory, and so outside that root."""
         saves, self._root_saves = self._root_saves, {}
-        parents = {os.path.dirname(run) for run in saves}.difference(self._folders)
-        logs = self.calls.map(lambda parent: console_logs_in(self.calls, parent), parents)
+        folders = {folder for run in saves for folder in neighbour_folders(run)}.difference(self._folders)
+        logs = self.calls.map(lambda folder: console_logs_in(self.calls, folder), folders)
         for run, saved in saves.items():
-            beside = logs.get(os.path.dirname(run), {})
+            beside = {
+                path: its for folder in neighbour_folders(run) for path, its in logs.get(folder, {}).items()
+            }
             nearest = sorted((abs(its.mtime - saved), path) for path, its in beside.items())
             for _, path in nearest[:_NEIGHBOUR_LOGS]:
                 self._report(path, beside[path])
@@ -309,14 +312,10 @@ class Tree:
         if listing.of_run:
             run = checkpoint_owner(path) or path
             self._note_run(run)
-            state = os.path.join(path, "trainer_state.json")
-            if (
-                state in files
-                and state not in self._files
-                and run in self._folders
-                and not self._folders[run].depth
-            ):
-                self._root_saves[run] = max(files[state].mtime, self._root_saves.get(run, 0.0))
+            for file in files.keys() - self._files.keys():
+                owner = _run_written_by(file)
+                if owner and owner in self._folders and not self._folders[owner].depth:
+                    self._root_saves[owner] = max(files[file].mtime, self._root_saves.get(owner, 0.0))
         for file in sorted({*folder.files, *files}):  # so that logs come in the same order every time
             self._report(file, files.get(file))
         for gone in set(folder.children).difference(children):
@@ -392,6 +391,14 @@ class Tree:
 
 def _is_directory(info: os.stat_result | OSError | None) -> bool:
     return isinstance(info, os.stat_result) and stat.S_ISDIR(info.st_mode)
+
+
+def _run_written_by(file: str) -> str | None:
+    """The run of a state file, or of a log that only trainings write."""
+    folder, name = os.path.split(file)
+    if log_format := format_by_name(name):
+        return log_format.run_directory(folder)
+    return (checkpoint_owner(folder) or folder) if name == "trainer_state.json" else None
 
 
 def _is_in_run(path: str) -> bool:
