@@ -1,6 +1,7 @@
 from tests.support.files import history
 from tests.support.in_memory import console_log, rows_after, saved_state
 from tsmon.collect.logs.assignment import Candidate, RunLogs, assign
+from tsmon.collect.logs.run_index import RunIndex
 
 SWEEP = {"/a": Candidate(saved_state(100)), "/b": Candidate(saved_state(200, scale=2))}
 
@@ -41,3 +42,16 @@ def test_a_proven_match_holds_after_the_run_is_restarted():
 def test_a_log_with_only_an_error_goes_with_the_log_of_the_same_name():
     out, err = console_log(history(120)), console_log(path="/job.err", ending="Killed")
     assert assign([out, err], SWEEP, {}).by_run == {"/a": RunLogs(out.launches, [out.info, err.info])}
+
+
+def test_runs_that_begin_alike_are_narrowed_down_by_later_rows():
+    def rows(last, scale):
+        return [*history(50), *rows_after(50, last, scale=scale)]
+
+    def saved(scale):
+        return saved_state(300)._replace(history=console_log(rows(300, scale)).launches[0].history)
+
+    sweep = {f"/{scale}": (saved(scale), None) for scale in range(1, 9)}
+    sweep["/too-short-to-tell"] = saved_state(50), None
+    (launch,) = console_log(rows(320, 4)).launches
+    assert RunIndex(sweep).likely_runs(launch) == ["/4", "/too-short-to-tell"]

@@ -90,3 +90,9 @@ def test_a_training_bar_that_never_moves_is_a_run(project, label, total):
     write_log(project / "job.log", f"\r{label}  0%|   | 0/{total} [00:00<?, ?it/s]", NOW - 86400)
     run = read_runs(project)["job.log"]
     assert (run.status, run.step, run.max_steps) == ("stale", 0, total)
+
+
+def test_a_new_job_that_only_wandb_logs_is_a_run_before_its_first_save(project):
+    write_log(project / "wandb/run-1-ab/files/output.log", with_bar(history(30, scale=2)), LAST_WEEK - 900)
+    write_log(project / "wandb/run-2-cd/files/output.log", with_bar(history(30, scale=3)) + died("a.py"))
+    assert statuses(project) == {"out": "finished", "run-2-cd": "failed"}

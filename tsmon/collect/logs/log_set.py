@@ -14,6 +14,7 @@ from tsmon.collect.logs.launches import Launch
 from tsmon.collect.logs.log_file import LogFile
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import has_earlier_rows
+from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.sources.scanner import FileStat
 
 
@@ -25,7 +26,8 @@ class LogSet:
         self._homes: dict[str, str | None] = {}
         self._proven: dict[Launch, str] = {}
         self._settled: dict[str, object] = {}  # the outlines of logs whose runs more rows cannot change
-        self._holding_runs: set[str] = set()  # directories
+        self._holding_runs: dict[str, float] = {}  # directories, each with the time of the last save below it
+        self._new_attempts: set[str] = set()  # W&B's logs that began after the last save beside them
         self._projects: dict[str, str | None] = {}  # of W&B's logs
         self._owners_by_end: dict[str, set[str]] = {}  # of each long log, as its end showed
 
@@ -77,9 +79,9 @@ class LogSet:
     def find_homes(self) -> None:
         """To be called when runs or logs have come or gone."""
         self._holding_runs = {
-            above
-            for parent in {run.rpartition("/")[0] or "/" for run in self._layout.states}
-            for above in upwards(parent)
+            above: saved
+            for saved, run in sorted((self._layout.last_saved(run), run) for run in self._layout.states)
+            for above in upwards(run.rpartition("/")[0] or "/")
         }
         self._projects = {path: self._layout.wandb_project(path) for path in self.files}
         self._homes.update({path: self._layout.home_of(path) for path in self._layout.logs})
@@ -113,9 +115,8 @@ class LogSet:
             home = self._homes.get(path)
             folder = os.path.dirname(path)
             default = home
-            # W&B keeps a log of every attempt ever made. Beside saved runs, those only add to them.
             is_copy = projects.get(path) and log.launches and _opening(log.launches[0]) in outside_wandb
-            if not home and not is_copy and projects.get(path) not in holding_runs:
+            if not home and not is_copy and not self._is_old_attempt(log.info):
                 alone = bool(log.launches) and with_rows[folder] == 1 and folder not in holding_runs
                 default = self._own_run(log.info, alone)
             located.append(
@@ -134,6 +135,13 @@ class LogSet:
             self._proven = proven
         self._note_settled(runs)
         return by_run
+
+    def _is_old_attempt(self, log: LogInfo) -> bool:
+        """W&B keeps a log of every attempt ever made. Those before the last save only add to saved runs."""
+        saved = self._holding_runs.get(self._projects.get(log.path) or "")
+        if saved is not None and log.complete and log.began > saved + SAME_TIME:
+            self._new_attempts.add(log.path)  # it stays a run when another one saves
+        return saved is not None and log.path not in self._new_attempts
 
     def _note_settled(self, runs: Collection[str]) -> None:
         parents = {run.rpartition("/")[0] for run in runs}
@@ -201,6 +209,7 @@ class LogSet:
             self._proven.pop(launch, None)
         self._homes.pop(path, None)
         self._busy.pop(path, None)
+        self._new_attempts.discard(path)
         self._owners_by_end.pop(path, None)
 
     def _own_run(self, log: LogInfo, alone: bool) -> str | None:
