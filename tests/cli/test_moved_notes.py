@@ -168,7 +168,16 @@ def test_a_run_that_started_from_a_deleted_one_gets_none(tsmon, runs):
     time.sleep(0.02)
     shell("mkdir runs/b && cp -a runs/a/checkpoint-50 runs/b && rm -r runs/a")
     write_checkpoint(runs / "b", 100, history(50) + history(100, scale=0.9)[6:], max_steps=100)
-    assert notes(tsmon) == {"b": NOTHING}
+    assert notes(tsmon) == {"b": NOTHING} and "mine" in applied()["b"].said
+
+
+def test_two_machines_with_one_home_and_other_runs_at_one_path_keep_their_own(tsmon, runs):
+    shell("mv runs first")
+    finished(runs / "a", scale=2)
+    tsmon("note", "runs/a", "second")
+    for this, other, note in (("first", "second", "mine"), ("second", "first", "second")):
+        shell(f"mv runs {other} && mv {this} runs")
+        assert applied(follows=True)["a"].note == note
 
 
 def test_they_stay_when_state_files_take_over_from_a_rounded_log(tsmon, runs):

@@ -72,25 +72,25 @@ def is_outdated(known: RunIdentity, run: Run) -> bool:
 
 
 def likeness(known: RunIdentity, run: Run, in_place: bool) -> Likeness:
-    """`in_place`: the run is where the known one was. There it may have been taken back to a checkpoint."""
+    """`in_place`: the run is where the known one was."""
     if (own := identify(run)) == known and in_place:
         return Likeness.SAME
     held = [_holds(run, point) for point in known.points]
-    if False in (held[:1] if in_place else held):
+    if held[:1] == [False]:
         return Likeness.OTHER
     times = {(step, time) for step, mtime, *_ in known.files for time in (mtime, mtime // 1)}  # tar cuts them
     if (shared := [file for file in own.files if file[:2] in times]) and all(held[:1]):
+        if False in held and not in_place:  # it went back to a checkpoint, or another run started from that
+            return Likeness.RELATED
         return Likeness.COPY if set(shared).isdisjoint(known.files) else Likeness.SAME
-    if (same_clock := _has_same_clock(known, own)) is False:
+    same_clock = _has_same_clock(known, own)
+    if same_clock is False or not (in_place or all(held)):
         return Likeness.OTHER
-    has_rows = all(held)
-    if not (in_place or (has_rows and held)):
-        return Likeness.OTHER if held else Likeness.RELATED
-    directories = {known.output_dir, own.output_dir} - {""}  # two, for a run that started from the known one
-    if same_clock and (in_place or len(directories) < 2):
+    if not in_place and (not held or len({known.output_dir, own.output_dir} - {""}) > 1):
+        return Likeness.RELATED
+    if same_clock:
         return Likeness.COPY
-    is_older = own.updated < known.updated and own.step > known.step
-    if not has_rows or is_older or (len(directories) > 1 and not in_place):
+    if not all(held) or (own.updated < known.updated and own.step > known.step):
         return Likeness.RELATED
     if known.saved:
         again = min(own.saved, default=math.inf) <= max(known.saved) or (known.has_ended and not in_place)
@@ -132,6 +132,17 @@ class KnownRuns:
                 self._ends[metric, step].append((value, key))
         for ends in self._ends.values():
             ends.sort()
+
+    def with_places(self, places: Mapping[str, Place]) -> KnownRuns:
+        """With some places new or changed. The comparisons with the others are kept."""
+        changed = KnownRuns({key: place for key, place in places.items() if place != self.places.get(key)})
+        if not changed.places:
+            return self
+        known = KnownRuns(places)
+        for one, keys in self._compared.items():
+            kept = {key: like for key, like in keys.items() if key not in changed.places}
+            known._compared[one] = kept | changed._compare(*one)
+        return known
 
     def find(self, runs: Mapping[str, Run]) -> dict[str, dict[str, Likeness]]:
         """For each key, the paths of the runs that are anything like it."""

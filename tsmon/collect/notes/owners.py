@@ -28,8 +28,7 @@ class Owners:
     def find(self, notes: Notes, snapshot: Snapshot) -> tuple[dict[str, Keys], Notes]:
         """The keys of each run by its real path, and the changes that bring the notes up to date."""
         places = {key: entry.place.value for key, entry in notes.items() if entry.place}
-        if places != self._known.places:
-            self._known = KnownRuns(places)
+        self._known = self._known.with_places(places)
         is_whole = not snapshot.loading and all(notice.kind != "unreachable" for notice in snapshot.notices)
         self._searched = {self._real_paths.known.get(root, root) for root in snapshot.roots if is_whole}
         runs = self._by_real_path(snapshot.runs)
