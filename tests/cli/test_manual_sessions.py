@@ -15,6 +15,7 @@ from tests.support.files import PROJECT, restore_real
 from tests.support.jobs import TRAIN, saved
 from tests.support.manual import DOCS, PAGES, RECIPE_PLACES, blocks, recipe, session, shows
 from tests.support.slurm import needs_slurm, running_cluster
+from tests.support.weights import with_weights
 from tsmon.cli.arguments import parse
 from tsmon.cli.commands.demo import LOG, LiveRun, Schedule
 
@@ -70,7 +71,8 @@ def test_each_command_without_output_works(tsmon, tmp_path, real, line):
         return  # these wait, or reach beyond the test's own files, so it is enough that they parse
     if "--output" in words:
         pytest.importorskip("matplotlib")
-    for name, target in {"runs": real / "sweep", "out": real / "plain", "demo_runs": DEMO}.items():
+    sweep = with_weights(restore_real(tmp_path / "real", "sweep"))
+    for name, target in {"runs": sweep, "out": real / "plain", "demo_runs": DEMO}.items():
         (tmp_path / name).symlink_to(target)
     result = tsmon(*words)
     assert result.code == (1 if args.command == "check" else 0), result.err

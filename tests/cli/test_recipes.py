@@ -12,6 +12,7 @@ from tests.support.cli import environment
 from tests.support.files import history, write_checkpoint
 from tests.support.manual import RECIPE_PLACES, recipe
 from tests.support.watching import gone_nan
+from tests.support.weights import safetensors, write_files
 
 RECIPES = {name: recipe(*place) for name, place in RECIPE_PLACES.items()}
 
@@ -99,6 +100,7 @@ def test_the_best_checkpoint_is_evaluated_after_a_good_end(background, tmp_path,
     script.says("watching")
     write_checkpoint(tmp_path / "out", 100, max_steps=200)
     script.says("started")
+    write_files(tmp_path / "out/checkpoint-200", {"model.safetensors": safetensors()})
     write_checkpoint(tmp_path / "out", 200, history(200) if healthy else gone_nan(200), max_steps=200)
     assert script.wait() == (0 if healthy else 1)
     calls = [path.read_text() for path in tmp_path.glob("called")]

@@ -29,4 +29,13 @@ CORRECTIONS = [
         )
         for field in (("step",), ("best", "step"))
     ),
+    *(
+        Correction(
+            version, case, (field,), now, "These checkpoints hold no weights, so none can be deployed."
+        )
+        for version in ("0.1.0", "0.2.0")
+        for case in ("best of a sweep", "best before a NaN", "best of some", "best on disk", "best highest")
+        for field, now in (("exit", 1), ("stdout", ""))
+        if (version, case) != ("0.1.0", "best of some")
+    ),
 ]

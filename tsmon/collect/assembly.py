@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tsmon.analysis.best import find_best
+from tsmon.analysis.best import find_best, located
 from tsmon.analysis.liveness import status
 from tsmon.collect import file_findings
 from tsmon.collect.completion import has_final_model, ran_every_epoch, with_final_evaluation
@@ -105,6 +105,8 @@ def assemble(
         ending = run.log_ending if activity.ending_is_own else None
         has_model = has_final_model(merged, saved, activity.written)
         run = replace(run, state=end, stop_reason=reason, log_ending=ending, has_final_model=has_model)
+        if has_model and run.best:
+            run = replace(run, best=located(run, run.best))
     numbered = any(launch.numbered for launch in merged.current) and merged.estimated_from is not None
     remarks = file_findings.remarks(run, timing, activity.has_live_log)
     run = replace(run, remarks=(*remarks, file_findings.NUMBERED) if numbered else remarks)

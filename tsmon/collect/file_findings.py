@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 
+from tsmon.analysis.best import wrong_direction
 from tsmon.analysis.metrics import is_timing
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import Merged
@@ -95,6 +96,8 @@ def remarks(run: Run, timing: Timing | None = None, has_live_log: bool = False) 
         lines.append("Evaluation logged no loss or score, only timings: does the evaluation set have labels?")
     if evaluations and len(evaluations) == len(run.metrics) and run.step:
         lines.append("No training loss was logged: no step so far was a multiple of logging_steps.")
+    if reason := wrong_direction(run.best):
+        lines.append(f"No checkpoint is named as the best: {reason}. Check greater_is_better.")
     if timing and is_live and not has_live_log:
         rhythm = f" (every {duration(timing.gap)})" if timing.gap else ""
         lines.append(f"Updates only at saves{rhythm}; for every row, add the console log as a PATH.")

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tsmon.analysis.best import best_checkpoint
+from tsmon.analysis.best import located
 from tsmon.analysis.findings.diagnosis import Diagnosis
 from tsmon.analysis.liveness import status
 from tsmon.analysis.liveness.evidence import PATIENCE, Evidence, liveness
@@ -136,8 +136,7 @@ class Tracker:
             run = replace(assembled.run, updated=write.time, ahead=write.ahead, partial=partial)
             run = replace(run, findings=(*self._curve_findings(run), *run.findings))
             if run.best and run.findings:  # a finding can rule out the checkpoints that follow it
-                on_disk = best_checkpoint(run, run.best.metric, run.best.goal)
-                run = replace(run, best=run.best._replace(on_disk=on_disk))
+                run = replace(run, best=located(run, run.best))
             self._rhythm = self._rhythm_of(run, assembled)
             assembled = assembled._replace(run=replace(run, write_gap=self._rhythm.gap))
         self._assembled = assembled

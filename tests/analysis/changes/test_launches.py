@@ -89,3 +89,11 @@ def test_a_best_between_saves_is_told_and_so_is_the_next_best_checkpoint():
     watch = Watch(evaluated(110, best=100, saved=100))
     assert bests(watch, evaluated(251, best=250, saved=100)) == [(250, None)]
     assert bests(watch, evaluated(251, best=250, saved=200)) == [(200, "/a/checkpoint-200")]
+
+
+def test_a_resume_that_the_bar_shows_before_the_rows_is_one_event():
+    def at(step, seconds, resumes=()):
+        return run_at(step, logs=("/a/train.log",), updated=START + seconds, resumes=resumes)
+
+    watch = Watch(at(44, 0))
+    assert [watch.see(run) for run in (at(40, 20), at(41, 21), at(45, 22, (45,)))] == [["resumed"], [], []]

@@ -31,6 +31,7 @@ class WatchedRun(NamedTuple):
     best: _Point | None = None  # the latest best reported
     best_saved: _Point | None = None  # the same among checkpoints
     resumed_at: int | None = None  # the step at which `resumed` was reported, until the run passes it
+    awaits_rows: bool = False  # only its bar has shown the new launch so far
     missing_since: float | None = None
     gone: bool = False  # missing for so long that it was reported as stale
     provisional: bool = False  # read during loading, so a log that is still unread may change it
@@ -90,10 +91,8 @@ def _changes(watched: WatchedRun, launch: str | None, run: Run, now: float) -> t
     if (launch or died or state != watched.state) and state in ("stale", "finished", "stopped"):
         events.append(end_event(run, now))
     saved = max(watched.saved, _last_saved(run))
-    return (
-        WatchedRun(run, trained, incidents, saved, watched.best, watched.best_saved, watched.resumed_at),
-        events,
-    )
+    still_there = watched._replace(missing_since=None, gone=False, provisional=False, unreachable_at=None)
+    return still_there._replace(run=run, trained=trained, incidents=incidents, saved=saved), events
 
 
 def _state_of(run: Run, trained: bool) -> State:
@@ -140,7 +139,10 @@ def _after_launch(watched: WatchedRun, run: Run) -> tuple[WatchedRun, str | None
     again = relaunch(before, run)
     went_back = bool(again and again.went_back)
     if again:
-        watched = _rewound(watched, run, again)
+        was_told = watched.awaits_rows and not went_back
+        watched = _rewound(watched, run, again)._replace(awaits_rows=not again.logged and bool(run.logs))
+        if was_told and watched.state == "running":
+            return watched, None
     progressed = went_back or (was_written(before, run) and step > (before.step or 0))
     if watched.state != "running" and (run.state == "running" or progressed):
         afresh = went_back and (watched.gone or watched.state == "finished")
