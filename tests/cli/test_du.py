@@ -133,6 +133,7 @@ def adapter(base):
             "runs/lora/checkpoint-9/adapter_config.json": adapter("runs/new est/checkpoint-100"),
         },
         {"deploy/serve.yaml": b"model: ./runs/a/checkpoint-100\n"},
+        {"src/serve.py": b'model = load("runs/a/checkpoint-100")  # or load("checkpoint-50")'},
         {"evaluate.sbatch": b"python evaluate.py --model=runs/a/checkpoint-100/ --batch 8\n"},
     ],
 )

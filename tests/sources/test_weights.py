@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tests.support.files import history, write_checkpoint
+from tests.support.files import REAL, history, write_checkpoint
 from tests.support.live import read_run
 from tests.support.sshd import needs_sshd, serving
 from tests.support.weights import LFS_POINTER, safetensors, sharded, torch_file, write_files
@@ -22,6 +22,7 @@ WHOLE = {
     "one file": {MODEL: safetensors()},
     "a long header": {MODEL: safetensors(tensors=300)},
     "torch": {"pytorch_model.bin": torch_file()},
+    "written by torch itself": {"pytorch_model.bin": (REAL / "plain/training_args.bin").read_bytes()},
     "shards": sharded(),
     "an old index beside one file": {INDEX: sharded()[INDEX], MODEL: safetensors()},
     "an adapter": {"adapter_model.safetensors": safetensors()},

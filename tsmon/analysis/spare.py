@@ -193,7 +193,8 @@ def _steps_in(text: str) -> set[float]:
 
 def _needs(run: Run, one: Contents, around: Surroundings) -> list[str]:
     folder, name = posixpath.split(one.path)
-    keys = [name, f"{posixpath.basename(folder)}/{name}", *(file.identity[1] for file in one.files)]
+    keys: list[int | str] = [name, f"{posixpath.basename(folder)}/{name}"]
+    keys += (file.identity[1] for file in one.files)
     needs = (need for key in keys for need in around.needs.get(key, ()))
     return sorted({need.reason for need in needs if need.run != run.path})[:_REASONS_SHOWN]
 

@@ -22,13 +22,13 @@ from tsmon.sources.spans import read_span
 
 _LEVELS_UP = 3  # from `project/runs/sweep/a` to the project
 _LEVELS_DOWN = 4  # from there to `deploy/models/v1/1`
-_MAX_DIRECTORIES = 3000  # outside those that were given, the nearest first: a file server is shared
+_MAX_OPENED = 3000  # directories and files at each level up, the nearest first: a file server is shared
 _MAX_NAMES = 2000  # of one such directory; more is a data set
 _TEXT_BYTES = 64 << 10
 _LONGEST_TEXT = 512
-_MAY_NAME_A_MODEL = re.compile(r"(?s).*\.(ya?ml|toml|env|sh|sbatch|slurm|service)|(Model|Docker|Make)file")
+_MAY_NAME_A_MODEL = re.compile(r"(?s).*\.(py|ya?ml|toml|env|sh|sbatch|slurm|service)|(Model|Docker|Make)file")
 _WORD = re.compile(r"""[^\s"'`=:,;()\[\]{}\0]+""")
-_CHECKPOINT_PATH = re.compile(r".*checkpoint-[0-9]+")
+_CHECKPOINT_PATH = re.compile(r"(?s).*checkpoint-[0-9]+")
 
 
 class Reference(NamedTuple):
@@ -44,10 +44,9 @@ def find_references(paths: Sequence[str]) -> list[Reference]:
     inside = list(paths)
     while inside:
         if (path := inside.pop()) not in seen:
-            seen.add(path)
-            inside += _search(path, None, found)
-    limit = len(seen) + _MAX_DIRECTORIES
+            inside += _search(path, None, seen, found)
     for level in range(_LEVELS_UP):
+        limit = len(seen) + _MAX_OPENED
         above = {os.path.dirname(path): path for path in paths}
         # A directory that users share is no project, but a link to a run may still lie beside the run.
         depths = {path: _LEVELS_DOWN if _is_own(path, child) else 0 for path, child in above.items()}
@@ -56,8 +55,7 @@ def find_references(paths: Sequence[str]) -> list[Reference]:
         while waiting and len(seen) < limit:
             path, depth = waiting.popleft()
             if path not in seen:
-                seen.add(path)
-                folders = _search(path, _MAX_NAMES, found)
+                folders = _search(path, _MAX_NAMES, seen, found)
                 waiting += ((folder, depth - 1) for folder in folders if depth)
     return found
 
@@ -71,8 +69,9 @@ def _is_own(path: str, child: str) -> bool:
         return False
 
 
-def _search(folder: str, most: int | None, found: list[Reference]) -> list[str]:
-    """Adds to `found`, and returns the directories in this one."""
+def _search(folder: str, most: int | None, seen: set[str], found: list[Reference]) -> list[str]:
+    """Adds to `seen` and `found`, and returns the directories in this one."""
+    seen.add(folder)
     folders = []
     with suppress(OSError), os.scandir(folder) as listing:
         for item in islice(listing, most):
@@ -82,6 +81,7 @@ def _search(folder: str, most: int | None, found: list[Reference]) -> list[str]:
                 elif is_searched(item):
                     folders.append(item.path)
                 if (item.name == ADAPTER_CONFIG or _MAY_NAME_A_MODEL.fullmatch(item.name)) and item.is_file():
+                    seen.add(item.path)
                     found += _named_in(item.path)
     return sorted(folders)
 
@@ -97,7 +97,7 @@ def _named_in(file: str) -> Iterator[Reference]:
         places = (
             os.path.join(folder, os.path.expanduser(named)) for folder in map(str, PurePath(file).parents)
         )
-        target = next(filter(os.path.isdir, places), None)
-        yield (
-            Reference(file, os.stat(target).st_ino) if target else Reference(file, 0, named[-_LONGEST_TEXT:])
-        )
+        if target := next(filter(os.path.isdir, places), None):
+            yield Reference(file, os.stat(target).st_ino)
+        elif not file.endswith(".py"):  # libraries are full of such paths as examples
+            yield Reference(file, 0, named[-_LONGEST_TEXT:])
