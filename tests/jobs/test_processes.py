@@ -176,6 +176,19 @@ def test_from_the_host_a_process_in_a_container_is_known_by_its_inner_pid(shell,
         live.until_run(lambda run: run.failure)
 
 
+@pytest.mark.skipif(not can("unshare", "--mount"), reason="needs the right to make a mount namespace")
+def test_the_paths_of_a_process_in_a_container_are_translated(shell, tmp_path):
+    out = tmp_path / "my data/out"
+    write_checkpoint(out, 7)
+    (tmp_path / "work").mkdir()
+    train = f"cd work; exec {TRAIN} --output_dir $PWD/out --token out/checkpoint-7 > train.log"
+    pid = shell(f"""exec unshare --mount sh -c 'mount --bind "my data" work; {train}'""").pid
+    wait_for((out / "checkpoint-50").exists)
+    process = listed(pid)
+    assert (process.output_dir, process.paths) == (str(out), (str(out / "checkpoint-7"),))
+    assert (process.cwd, process.logs) == (str(out.parent), (str(out.with_name("train.log")),))
+
+
 @pytest.mark.parametrize(("how", "seen"), [(signal.SIGSTOP, "stopped"), (signal.SIGALRM, "uses no CPU")])
 def test_a_process_that_makes_no_progress_is_hung_and_not_failed(shell, out, monkeypatch, how, seen):
     monkeypatch.setattr(sampler, "SAMPLE_SECONDS", 0.4)
@@ -253,6 +266,18 @@ def test_the_checkpoints_that_a_process_uses_are_reported(shell, out, tmp_path, 
     process = shell(f"exec {sys.executable} serve.py {arguments}")
     wait_for(up.exists)
     assert listed(process.pid).paths == tuple(str(out / f"checkpoint-{step}") for step in steps)
+
+
+def test_a_checkpoint_that_many_processes_use_is_reported_once(shell, out, tmp_path):
+    write_checkpoint(out, 1)
+    for name in "ab":
+        shell(
+            f'cd out/checkpoint-1; {sys.executable} -c \'import time; open("{name}", "w"); time.sleep(60)\''
+        )
+        wait_for((out / "checkpoint-1" / name).exists)
+    table = ProcessTable()
+    table.scan()
+    assert [path for one in table.listing(()) for path in one.paths].count(str(out / "checkpoint-1")) == 1
 
 
 def test_an_upload_is_listed_for_its_checkpoint_but_as_no_training(shell, out, tmp_path):

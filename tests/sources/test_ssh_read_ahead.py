@@ -3,8 +3,7 @@ import random
 import pytest
 
 from tsmon.sources.base import Span
-from tsmon.sources.ssh.read_ahead import ReadAhead, cut
-from tsmon.sources.ssh.requests import Request
+from tsmon.sources.ssh.requests import ReadAhead, Request, cut
 
 SLICE = 256 << 10
 DATA = random.Random(0).randbytes(30 * SLICE + 12_345)

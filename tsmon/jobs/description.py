@@ -25,7 +25,7 @@ _PIPES = 4  # in a row, as in `python train.py | ts | grep -v Warning | tee log`
 
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*[a-z]?( \(deleted\))?")
 _LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|accelerate([.-].*)?|deepspeed(\..*)?")
-# These name a run's directory or share its log, and may outlive its training.
+# Helpers that name a run's directory or share its log, but do not train and may outlive the training.
 _BYSTANDER = re.compile(
     r"tensorboard(\..*)?|wandb(\..*)?|multiprocessing\.(resource|fork).*|.*compile_worker.*"
 )
@@ -54,18 +54,19 @@ def describe(pid: int, earlier: Process | None, pipe_readers: PipeReaders) -> Pr
     if has_title:
         arguments = _wrapped_command(stat.parent)
     maps, cwd = proc.read(pid, "maps"), proc.link(pid, "cwd")
+    mounts = proc.Mounts(pid)
     uses_torch = earlier.uses_torch or "/libtorch" in maps
     is_launcher = earlier.role == "launcher" if has_title else _LAUNCHER.fullmatch(program)
     # Only likely arguments of other programs are looked up, as any may lead into a mount that hangs.
     values = list(_values(arguments[1:]))
     models = [one for name, one in values if uses_torch or is_launcher or _MODEL_WORD.search(name + one)]
-    paths = _checkpoints_in_use(pid, cwd, models, maps)
+    paths = _checkpoints_in_use(pid, cwd, mounts, models, maps)
     uids, inner = proc.status(pid, "Uid", "NSpid")
     is_own = uids[:1] == [str(os.getuid())]
     if not cwd or _BYSTANDER.fullmatch(program):  # another user's working directory is hidden
         return earlier._replace(role="other", is_own=is_own, paths=paths) if paths else None
     output_dir, directories = _named_directories(
-        pid, [pair for pair in values if uses_torch or _OUTPUT_DIR.fullmatch(pair[0])]
+        cwd, mounts, [pair for pair in values if uses_torch or _OUTPUT_DIR.fullmatch(pair[0])]
     )
     rank = _number(pid, "RANK")
     slurm_id = _number(pid, "SLURM_JOB_ID") or (_job_of_ancestors(stat) if has_title else None)
@@ -79,7 +80,7 @@ def describe(pid: int, earlier: Process | None, pipe_readers: PipeReaders) -> Pr
         script=_batch_script(stat) if slurm_id else None,
         uses_torch=uses_torch,
         resumes=earlier.resumes or any("resume" in argument.partition("=")[0] for argument in arguments[2:]),
-        cwd=cwd[:_LONGEST_PATH],
+        cwd=mounts.ours(cwd)[:_LONGEST_PATH],
         output_dir=output_dir,
         directories=directories,
         logs=earlier.logs or _console_logs(pid, earlier.started, pipe_readers),
@@ -134,7 +135,9 @@ def _is_python(pid: int) -> bool:
     return _PYTHON.fullmatch(os.path.basename(program)) is not None
 
 
-def _checkpoints_in_use(pid: int, cwd: str, arguments: Sequence[str], maps: str) -> tuple[str, ...]:
+def _checkpoints_in_use(
+    pid: int, cwd: str, mounts: proc.Mounts, arguments: Sequence[str], maps: str
+) -> tuple[str, ...]:
     """The checkpoint directories that it names, reads or works in. A name that leads nowhere is dropped."""
     pieces = [one for argument in arguments for one in _SEPARATORS.split(argument) if "checkpoint" in one]
     names = [name for name in dict.fromkeys([*arguments, *pieces]) if 0 < len(name) <= _LONGEST_PATH]
@@ -142,7 +145,9 @@ def _checkpoints_in_use(pid: int, cwd: str, arguments: Sequence[str], maps: str)
     bases = dict.fromkeys([cwd, proc.variables(pid, "PWD")[0] or cwd]) if names else ()
     named = [path for name in names for base in bases if os.path.isabs(path := os.path.join(base, name))]
     mapped = [line[line.find("/") :] for line in maps.split("\n") if "checkpoint" in line]
-    used = [*map(os.path.realpath, named), *named, cwd, *proc.open_files(pid).values(), *mapped]
+    held = [path for path in (cwd, *proc.open_files(pid).values(), *mapped) if path.startswith("/")]
+    named = list(filter(None, map(mounts.ours, named)))
+    used = [*map(os.path.realpath, named), *named, *map(mounts.ours, held)]
     folders = dict.fromkeys(filter(None, map(_enclosing_checkpoint, used)))
     found = dict.fromkeys(os.path.realpath(folder) for folder in folders if os.path.isdir(folder))
     return tuple(found)[:_MAX_CHECKPOINTS]
@@ -168,15 +173,13 @@ def _program(arguments: Sequence[str]) -> str:
     return ""
 
 
-def _named_directories(pid: int, values: Sequence[tuple[str, str]]) -> tuple[str | None, tuple[str, ...]]:
+def _named_directories(
+    cwd: str, mounts: proc.Mounts, values: Sequence[tuple[str, str]]
+) -> tuple[str | None, tuple[str, ...]]:
     """Its `output_dir`, and other directories. An argument that names none is dropped: it may be secret."""
-    cwd, output_dir, others = proc.link(pid, "cwd"), None, []
-    contained = proc.link(pid, "ns/mnt") != proc.link(os.getpid(), "ns/mnt")
+    output_dir, others = None, []
     for name, value in values:
-        if not cwd or not value or len(value) > _LONGEST_PATH:
-            continue
-        path = os.path.join(cwd, value)
-        if contained and not proc.is_same_file(f"/proc/{pid}/root{path}", path):
+        if not 0 < len(value) <= _LONGEST_PATH or not (path := mounts.ours(os.path.join(cwd, value))):
             continue
         if _OUTPUT_DIR.fullmatch(name):
             output_dir = os.path.realpath(path)
@@ -204,13 +207,16 @@ def _console_logs(pid: int, started: float, pipe_readers: PipeReaders) -> tuple[
 def _destinations(pid: int, name: str, readers: PipeReaders, pipes: int) -> Iterator[str]:
     target = proc.link(pid, name)
     if not target.startswith("pipe:"):
-        # A deleted file, or one in a container, is not what lies at that path for us.
-        if os.path.isfile(f"/proc/{pid}/{name}") and proc.is_same_file(f"/proc/{pid}/{name}", target):
-            yield target
+        descriptor = f"/proc/{pid}/{name}"
+        # The file may have been deleted, and another put at its path.
+        if os.path.isfile(descriptor) and proc.is_same_file(
+            descriptor, path := proc.Mounts(pid).ours(target)
+        ):
+            yield path
     elif pipes and (reader := readers().get(target)):
         arguments = proc.read(reader, "cmdline").split("\0")
         if os.path.basename(arguments[0]) == "tee":
-            # It may have inherited other files, such as a script's lock. Its own is among its arguments.
+            # tee may have inherited other open files, such as a lock. Its log is among its arguments.
             named = {os.path.realpath(os.path.join(proc.link(reader, "cwd"), one)) for one in arguments[1:]}
             for file in [name for name, path in proc.open_files(reader).items() if path in named][:1]:
                 yield from _destinations(reader, file, readers, 0)

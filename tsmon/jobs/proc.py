@@ -6,6 +6,7 @@ A process may end or refuse at any moment, so what cannot be read is empty.
 from __future__ import annotations
 
 import os
+import re
 import time
 from typing import NamedTuple
 
@@ -20,6 +21,54 @@ class Stat(NamedTuple):
     cpu_ticks: int
     start_ticks: int
     memory: int
+
+
+class _Mount(NamedTuple):
+    device: str
+    root: str  # the directory of that file system which is mounted. Both paths end in a slash
+    point: str
+
+
+class Mounts:
+    """Translates the paths of a process in a container, where `-v /data:/work` makes /work/a our /data/a."""
+
+    def __init__(self, pid: int) -> None:
+        is_contained = link(pid, "ns/mnt") != link(os.getpid(), "ns/mnt")
+        self._pid = pid if is_contained else None
+        self._tables: tuple[list[_Mount], list[_Mount]] | None = None
+
+    def ours(self, path: str) -> str:
+        """Empty if what it calls by this absolute path is not mounted here."""
+        if self._pid is None:
+            return path
+        theirs, ours = self._tables = self._tables or (_mounts(self._pid), _mounts(os.getpid()))
+        if (place := _place(path, theirs)) is None:
+            return ""
+        device, inner = place
+        candidates = [
+            mount.point + inner[len(mount.root) :]
+            for mount in ours
+            if mount.device == device and inner.startswith(mount.root)
+        ]
+        return next((os.path.normpath(one) for one in (path, *candidates) if _place(one, ours) == place), "")
+
+
+def _mounts(pid: int) -> list[_Mount]:
+    """The deepest first, and of those at one point the latest, as it hides the others."""
+
+    def directory(text: str) -> str:
+        return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), text).rstrip("/") + "/"
+
+    rows = [line.split(" ") for line in reversed(read(pid, "mountinfo").split("\n")) if line]
+    mounts = [_Mount(row[2], directory(row[3]), directory(row[4])) for row in rows]
+    return sorted(mounts, key=lambda mount: -len(mount.point))
+
+
+def _place(path: str, mounts: list[_Mount]) -> tuple[str, str] | None:
+    """The device that a path is on, and its path within that file system."""
+    path = os.path.normpath(path).rstrip("/") + "/"
+    mount = next((mount for mount in mounts if path.startswith(mount.point)), None)
+    return mount and (mount.device, mount.root + path[len(mount.point) :])
 
 
 def pids() -> set[int]:

@@ -36,16 +36,22 @@ class ProcessTable:
         self._readings: dict[tuple[int, int], _Reading] = {}
 
     def listing(self, wanted: Collection[int]) -> tuple[Process, ...]:
+        """A checkpoint is in the `paths` of only one of them, as hundreds of workers may share it."""
         ranked = sorted(
             self._known.values(), key=lambda one: (one.pid not in wanted, not one.paths, not one.may_train)
         )
-        return tuple(sorted(ranked[:_MAX_PROCESSES]))
+        listed = []
+        seen: set[str] = set()
+        for process in sorted(ranked[:_MAX_PROCESSES]):
+            listed.append(process._replace(paths=tuple(path for path in process.paths if path not in seen)))
+            seen.update(process.paths)
+        return tuple(listed)
 
     def is_listed(self, pid: int) -> bool:
         return pid in self._known
 
     def has_ended(self, pid: int) -> bool:
-        """Whether a listed process has."""
+        """False for a process that is not listed."""
         known = self._known.get(pid)
         if known is None:
             return False
@@ -56,7 +62,7 @@ class ProcessTable:
         """Take in the processes that are new, and drop those that have ended."""
         present = proc.pids()
         for pid in list(self._known):
-            # Only a closer look shows a zombie or a reused pid.
+            # A zombie and a reused pid are still in /proc, so those that matter are checked one by one.
             if (pid in wanted or pid not in present or self._known[pid].may_train) and self.has_ended(pid):
                 del self._known[pid]
         self._others &= present
@@ -86,7 +92,7 @@ class ProcessTable:
         return tuple(reading.usage for reading in self._readings.values())
 
     def _look_at(self, pids: Collection[int], afresh: bool) -> None:
-        """`afresh`: also look again at which process reads each pipe, which takes a look at them all."""
+        """`afresh`: also find out again which process reads each pipe, at the cost of a look at all."""
         self._readers = None if afresh else self._readers
         for pid in pids:
             process = describe(pid, self._known.get(pid), self._pipe_readers)

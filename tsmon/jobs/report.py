@@ -11,7 +11,7 @@ MAX_JOBS = 2000  # of the queue; a report must fit in one message
 
 
 class Wants(NamedTuple):
-    serial: int = 0
+    serial: int = 0  # counts the requests, so that a report can say which one it answers
     processes: bool = False
     search: int = 0  # when it changes, every process is looked at afresh
     paths: tuple[str, ...] = ()  # whose symbolic links to resolve
@@ -73,7 +73,7 @@ class Device(NamedTuple):
 
 class GpuReading(NamedTuple):
     taken: float = 0.0
-    devices: tuple[Device, ...] = ()  # those that the groups use, with those pids alone
+    devices: tuple[Device, ...] = ()  # those that the wanted processes use, listing only their pids
 
 
 class SlurmJob(NamedTuple):
@@ -104,13 +104,13 @@ class Space(NamedTuple):
 
 
 class Report(NamedTuple):
-    """It travels field by field, each when it changes. None: not yet reported."""
+    """Each field is sent by itself, when it changes. None means that it has not been reported yet."""
 
     serial: int = -1  # of the Wants that the processes and paths answer
     host: str = ""
-    pid_space: str = ""  # pids of different spaces have nothing to do with each other
+    pid_space: str = ""  # its pid namespace; a pid means nothing in another
     processes: tuple[Process, ...] = ()
-    resolved: tuple[tuple[str, str], ...] = ()  # those of the paths that lead through a link
+    resolved: tuple[tuple[str, str], ...] = ()  # each wanted path that has a link in it, and where it leads
     usage: tuple[Usage, ...] = ()
     gpus: GpuReading | None = None
     queue: Queue | None = None

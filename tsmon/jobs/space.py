@@ -38,7 +38,7 @@ class SpaceMeter:
 
 
 def _free(run: str, saved: float) -> int | None:
-    """With the room that a save under way has already taken. None if the file system does not tell."""
+    """Free bytes, counting as free what a save under way has taken. None if the file system does not tell."""
     disk = os.statvfs(run)
     if not disk.f_blocks:
         return None

@@ -17,9 +17,9 @@ NO_PYTHON = b"tsmon found no Python\n"
 NOTICE = "tsmon notice: "  # starts a line of askpass.sh
 START_SECONDS = 60  # start-up files that load conda and modules from a cold NFS take tens of seconds
 
-_QUESTION = "tsmon question: "  # likewise
+_QUESTION = "tsmon question: "  # starts its other kind of line
 _ASKPASS = Path(__file__).with_name("askpass.sh")
-_CONNECT_SECONDS = 10  # four tries of TCP; left alone, it waits two minutes
+_CONNECT_SECONDS = 10  # time for TCP to try four times; by default ssh waits two minutes
 _LONGEST_LINE = 200
 # Each comes after those that it imports.
 _PROBE_MODULES = (
@@ -51,8 +51,8 @@ _PROBE_MODULES = (
 _PYTHONS = ("python3", "python", "/usr/bin/python3", *(f"python3.{minor}" for minor in range(14, 7, -1)))
 
 # The same for every host and path, which travel as data. Any login shell passes it on to `sh` unchanged,
-# as it holds no single quote, backslash, `!` or line break. The two signals are split by quotes so that a
-# shell which echoes the command gives neither. Python runs isolated and writes no bytecode.
+# as it holds no single quote, backslash, `!` or line break. Quotes split the words of READY and NO_PYTHON, so
+# that a shell which echoes the command prints neither. Python runs isolated and writes no bytecode.
 _CHECK = "import sys,zlib;sys.exit(sys.version_info<(3,8))"
 _BOOT = (
     f"import signal,sys,zlib;signal.alarm({START_SECONDS});print(*sys.argv[1:],flush=True);"

@@ -21,7 +21,7 @@ from tsmon.sources.ssh.wire import CLIENT_BEAT_SECONDS, MAX_NOISE, Decoder, Enco
 from tsmon.text import printable
 
 SILENT_SECONDS = 8  # two of the probe's beats missed, and time for TCP to send one again
-TIMEOUT_SECONDS = 30  # the probe ends when three of our beats are missed
+TIMEOUT_SECONDS = 30  # the probe ends when it has missed three of our beats
 PROMPTED_TIMEOUT_SECONDS = 300  # a login that took a password cannot be repeated, so wait longer
 
 # Time is counted in waits that came up empty, not by the clock, so that a suspended tsmon or a
@@ -224,7 +224,7 @@ class Link:
         self._selector.unregister(self._process.stdout)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS)
-        for _ in range(3):  # a full pipe, what was behind it, and its end
+        for _ in range(3):  # enough reads for a full pipe, what ssh still had to write, and the end
             for key, _ in self._selector.select(0):
                 self._read_stderr(key.fd)
         return self._process.returncode

@@ -20,8 +20,7 @@ from tsmon.sources.scanner import Changes
 from tsmon.sources.ssh.command import LinkError, NeedsAnswer, Refused
 from tsmon.sources.ssh.link import Link
 from tsmon.sources.ssh.mirror import MAX_LISTING, Mirror, entries, file_size, references, seconds
-from tsmon.sources.ssh.read_ahead import ReadAhead, cut
-from tsmon.sources.ssh.requests import Request, Requests
+from tsmon.sources.ssh.requests import ReadAhead, Request, Requests, cut
 from tsmon.sources.ssh.wire import Message, ProtocolError
 from tsmon.sources.thinning import COUNT_BYTES
 from tsmon.text import printable
@@ -29,11 +28,11 @@ from tsmon.text import printable
 AT_ONCE = 50  # requests share the link without waiting for each other, so their round trips overlap
 
 _POLL_SECONDS = 0.5  # no file events help here, and reading a change takes several round trips
-_SAME_CLOCK_SECONDS = 2  # less may be the link's delay, and correcting it would only add error
+_SAME_CLOCK_SECONDS = 2  # a smaller difference between the clocks may be just the link's delay
 _MAX_SKEW_SECONDS = 200 * 365 * 86400  # a clock that was never set says 1970
 _STEADY_SECONDS = 10  # a link that dies sooner does not start the back-off afresh
 _ANSWER_SECONDS = 3  # a live host sends its banner within a few round trips
-_LOGIN_SECONDS = 10  # and accepts or rejects our keys within this, as does a jump host
+_LOGIN_SECONDS = 10  # a host or a jump host accepts or rejects our keys within this
 _MIN_WAIT_SECONDS = 0.02  # too short to notice; keeps a caller that asks again at once from spinning
 
 Answer = TypeVar("Answer")
@@ -362,7 +361,7 @@ def connect_all(sources: Sequence[SshSource], alone: bool = False) -> None:
         for source in list(undecided):
             if not source._may_yet_ask(time.monotonic() - started, alone):
                 undecided.remove(source)
-                source._may_print = False  # without a terminal there is no screen, and it stays set
+                source._may_print = False  # the screen may open now, and nothing may be printed over it
                 if source._needs_answer:
                     source._log_in_interactively()
 

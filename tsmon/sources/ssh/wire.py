@@ -14,7 +14,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-# With TCP's headers and acknowledgement a beat is about 160 bytes, so these two come to 70 a second.
+# With TCP's headers and acknowledgement a beat is about 160 bytes, so these two cost 70 bytes a second.
 PROBE_BEAT_SECONDS = 3
 CLIENT_BEAT_SECONDS = 9
 
