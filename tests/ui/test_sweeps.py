@@ -116,3 +116,10 @@ def test_the_screen_says_what_varied_together_and_what_was_overridden(tmp_path):
     assert "unused: max_steps overrides 7" in screen.press("enter").text
     assert screen.press("escape", "c").line_with("num_train_epochs").split()[1:] == ["unused", "7"]
     assert "cannot be told from num_train_epochs, max_steps" in screen.press("w").text
+
+
+def test_runs_that_cannot_be_compared_get_no_rank_and_no_gap(tmp_path):
+    for name, scale in (("a", 1), ("b", 2)):
+        write_state(tmp_path / name, history(1000, scale=scale), trial_params={"task_name": name})
+    screen = Screen(snapshot_of(tmp_path), (120, 40)).press("c")
+    assert "cannot compare" in screen.prose and "%" not in screen.text and "> 1" not in screen.text

@@ -32,6 +32,8 @@ def trained(name, samples, batch, epochs=3):
         ({"samples": 1043}, {"samples": 1066}, "evaluation sets (1043 samples: a; 1066 samples: b)"),
         ({"samples": 20}, {"samples": 24}, "evaluation sets"),
         ({"max_length": 512, "packing": False}, {"max_length": 99, "packing": False, "samples": 9}, "sets"),
+        ({"max_length": 512, "packing": False}, {"samples": 9}, "evaluation sets"),
+        ({"center_rewards_coefficient": None}, {}, "reward model: a"),
         ({"eval_dataset": ["x"]}, {"eval_dataset": ["y"]}, "eval_dataset=x: a"),
         ({"dataset": "x", "split_dataset_ratio": 0.1}, {"dataset": "y"}, "different data"),
         ({"label_smoothing_factor": 0.0}, {"label_smoothing_factor": 0.1}, "objectives"),
@@ -96,3 +98,6 @@ def test_a_training_loss_is_ranked_across_batch_sizes_and_epochs_but_not_across_
     same = [trained("a", 1000, 8), trained("b", 1000, 96), trained("c", 1000, 32, epochs=10)]
     assert why_incomparable(same, "loss") is None
     assert "training sets" in why_incomparable([*same, trained("d", 2700, 8)], "loss")
+    assert why_incomparable([trained("a", 1000, 8, epochs=1), trained("b", 2700, 8, epochs=1)], "loss")
+    # These may be 100 and 1,000 steps of one stream.
+    assert not why_incomparable([trained("a", 800, 8, epochs=1), trained("b", 8000, 8, epochs=1)], "loss")

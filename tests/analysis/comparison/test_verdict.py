@@ -212,7 +212,7 @@ def test_a_wide_gap_that_is_too_close_to_call_says_why():
         replace(make_run({"eval_loss": [*swings, end]}), name=name, path=f"/{name}")
         for name, end in (("a", 0.001), ("b", 0.006))
     ]
-    assert "their curves are so noisy that a gap of" in compare(runs).verdict
+    assert "noise or another seed could make a gap of" in compare(runs).verdict
 
 
 def test_runs_that_share_seeds_are_compared_in_pairs():
@@ -260,3 +260,11 @@ def test_a_rival_far_down_is_tested_if_one_of_its_runs_keeps_up():
     field = {f"c{number}x": [2 + number / 100, 2.001 + number / 100] for number in range(70)}
     assert compare(seeded(a=[1, 1.001], **field)).outcome.winner == "a"
     assert compare(seeded(a=[1, 1.001], z=[0.9, 9], **field)).outcome.winner is None
+
+
+def test_one_seed_of_reinforcement_learning_proves_only_a_wide_gap():
+    def winner(*rewards):
+        runs = [make_run({"reward": [one] * 40}, f"r{one}", "finished") for one in rewards]
+        return compare(runs).outcome.winner
+
+    assert (winner(0.8, 0.7), winner(0.8, 0.4)) == (None, "r0.8")

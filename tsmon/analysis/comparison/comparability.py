@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from tsmon.model.params import Param, format_param
 from tsmon.model.run import Run
 from tsmon.text import listing
 
+_SUPERVISED, _REWARD_MODEL = "supervised", "reward model"
 # A trainer is recognised by metrics that only it logs. The first match decides.
 _OBJECTIVES = (
     ("ORPO", ("log_odds_ratio",)),
@@ -23,9 +24,8 @@ _OBJECTIVES = (
     ("preference and NLL", ("rewards/margins", "nll_loss")),
     ("DPO", ("rewards/margins",)),
     ("DPO", ("rewards/chosen",)),
-    ("reward model", ("mean_reward", "margin")),
+    (_REWARD_MODEL, ("mean_reward", "margin")),
 )
-_SUPERVISED = "supervised"
 # These are part of the loss's formula, so they move it whatever the model has learnt.
 _LOSS_PARAMS = (
     "loss_type",
@@ -141,6 +141,12 @@ def _sentence(runs: Sequence[Run], metric: str, what: str, kinds: Kinds, labels:
     return f"cannot compare {metric} across different {what} ({listed}): {hint}"
 
 
+def _logged(run: Run) -> _Logged:
+    logged = _from_names(tuple(run.metrics))
+    # An older RewardTrainer logs no metric of its own, but it alone has this parameter.
+    return logged._replace(objective=_REWARD_MODEL) if "center_rewards_coefficient" in run.params else logged
+
+
 @lru_cache(256)
 def _from_names(names: tuple[str, ...]) -> _Logged:
     plain = {name.removeprefix("eval_") for name in names}
@@ -185,16 +191,20 @@ def _by_packing(runs: Sequence[Run], sizes: Sequence[_Size | None], setup: Setup
         return
     # Where the repeats of one configuration differ in size, each seed or fold splits the data its own way.
     resplit = any(len({kinds[i] for i in group} - {None}) > 1 for group in setup.grouping(None).values())
-    unpacked = all(run.params.get("packing") is False for run in runs)
-    keys = [key for key in _PACKING_PARAMS if key in setup.params[0] and not unpacked]
     alike: dict[Hashable, set[int]] = defaultdict(set)
     for index, run in enumerate(runs):
-        named = () if unpacked else _PACKING_IN_NAME.findall(run.name.lower())
-        packing = (*named, *(_setting(run, key) for key in keys))
-        alike[packing, setup.draws[index] if resplit else None].add(index)
+        alike[_packing(run, setup.params[0]), setup.draws[index] if resplit else None].add(index)
     for indices in alike.values():
         if len(indices) > 1:
             yield _by_size([size if index in indices else None for index, size in enumerate(sizes)])
+
+
+def _packing(run: Run, differing: Container[str]) -> tuple[str, ...]:
+    """What its parameters or its name say of how it packs texts into samples."""
+    if run.params.get("packing") is False:
+        return ()
+    settings = filter(None, (_setting(run, key) for key in _PACKING_PARAMS if key in differing))
+    return (*settings, *_PACKING_IN_NAME.findall(run.name.lower()))
 
 
 def _by_size(sizes: Sequence[_Size | None], unit: str = "samples") -> Kinds:
@@ -238,8 +248,10 @@ def _training_size(run: Run) -> _Size | None:
         size, error = batch * steps, 0
     else:
         return None
-    if abs(steps - run.max_steps) < 0.01 * steps and run.params.get("max_steps") != -1:
-        return None  # it may be a stream, whose one "epoch" is as long as the training
+    # A stream has one "epoch", as long as the steps that were asked for, which are mostly a round number.
+    asked = run.params["max_steps"] != -1 if "max_steps" in run.params else run.max_steps % 10 == 0
+    if asked and abs(steps - run.max_steps) < 0.01 * steps:
+        return None
     # An epoch's last batch may be short or dropped, and old versions log epochs to two places.
     return _Size(size, error + size * (1 / steps + 0.005 / epoch)) if size < 1e15 else None
 
@@ -252,6 +264,6 @@ def _product(seconds: float, rate: float) -> _Size | None:
     return _Size(size, 0.5 + size * (_PRINTED_ERROR + 0.00005 / seconds + 0.0005 / rate))
 
 
-_logged_by = PerRun(lambda run: _from_names(tuple(run.metrics)))
+_logged_by = PerRun(_logged)
 _evaluation_sizes = PerRun(_evaluation_size)
 _training_sizes = PerRun(_training_size)

@@ -22,6 +22,7 @@ from tsmon.text import figure, listing, natural_key
 _FEWEST_BINNED = 6  # runs of a random search, from which neighbouring values are pooled
 _LONGEST_NUMBER = 10  # characters; a longer value is rounded for display
 _LOG_RATIO = 8  # a log axis is considered once the highest value is this many times the lowest
+_MOST_SENTENCES = 3
 _IN_STEP = 0.95  # the rank correlation from which two parameters of a search count as varied together
 # Each of these is one setting under several names, so it is no news that they vary together.
 _ONE_SETTING = (
@@ -79,13 +80,13 @@ def effects(comparison: Comparison, runs: Sequence[Run]) -> list[Effect]:
 
 
 def confounding(found: Sequence[Effect]) -> list[str]:
-    """A sentence for each set of parameters whose effects cannot be told apart."""
+    """A sentence for each set of parameters whose effects cannot be told apart, the weightiest first."""
     sets = {frozenset((one.key, *one.confounded_with)): one for one in reversed(found) if one.confounded_with}
     return [
         f"{one.key} varied together with {listing(one.confounded_with)}: their effects cannot be told apart"
         for one in found
         if one in sets.values()
-    ]
+    ][:_MOST_SENTENCES]
 
 
 def _confounders(factor: Factor, factors: Sequence[Factor], scored: Sequence[int]) -> tuple[str, ...]:

@@ -13,14 +13,16 @@ from tsmon.analysis.comparison.axes import SAME_POINT, position
 from tsmon.analysis.comparison.result import Group, RankedRun
 from tsmon.analysis.comparison.sweep.setup import Setup
 from tsmon.analysis.level import level
+from tsmon.analysis.metrics import reward_metric
 from tsmon.analysis.statistics import NORMAL_SD, mean, sd
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.series import Series, per_series
 
 NEARLY_ALL = 0.9  # a run that has done this share of the steps counts as having done them all
 _NOISE_POINTS = 200
-# Another seed moves a score by about this share, which no single curve can show.
-_SEED_NOISE = 0.005
+# Another seed moves a score by about this share, which no single curve can show. Both are typical of the
+# repeats in real sweeps: reinforcement learning varies far more than supervised training.
+_SEED_NOISE, _SEED_NOISE_OF_REWARD = 0.005, 0.08
 # Errors that say nothing of the configuration: the node failed, or a file is damaged.
 _MISFORTUNES = ("died", "unreadable")
 
@@ -106,7 +108,8 @@ def score_noise(run: Run, score: float, rules: Rules) -> float:
     noise = level_noise(series, stop) if rules.by_level else row_noise(series, stop)
     # A share such as an accuracy varies less as it nears 1.
     size = 2 * math.sqrt(score * (1 - score)) if rules.goal == "max" and 0 < score < 1 else abs(score)
-    return math.hypot(noise, _SEED_NOISE * size)
+    is_reward = reward_metric((rules.metric.removeprefix("eval_"),))
+    return math.hypot(noise, size * (_SEED_NOISE_OF_REWARD if is_reward else _SEED_NOISE))
 
 
 @per_series

@@ -118,7 +118,7 @@ def _why_close(leader: Scores, rival: Scores) -> str:
     (best, *repeats), (other, *more) = leader.values, rival.values
     if repeats or more or other - best <= _WIDE_GAP * abs(best):
         return ""
-    return f"; their curves are so noisy that a gap of {figure(noise_margin(leader, rival), 2)} could be luck"
+    return f"; noise or another seed could make a gap of {figure(noise_margin(leader, rival), 2)}"
 
 
 def _sampler(contest: Contest) -> Callable[[Entrant], Scores]:

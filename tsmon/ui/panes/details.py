@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+from tsmon.analysis.best import wrong_direction
 from tsmon.analysis.metrics import ordered
 from tsmon.charts.spec import Line
 from tsmon.model.disk import DiskUse
@@ -134,7 +135,8 @@ def _best(run: Run) -> Line:
         return ()
     words = f"{best.metric} {figure(best.value)}" + ("" if best.step is None else f" at step {best.step}")
     way = "lowest" if best.goal == "min" else "highest"
-    remarks = [way, *["inferred"] * (best.origin == "inferred"), *["not on disk"] * (not best.checkpoint)]
+    doubt = "against its name" if wrong_direction(best) else None if best.checkpoint else "not on disk"
+    remarks = [way, *["inferred"] * (best.origin == "inferred"), *filter(None, [doubt])]
     return text(words) + dim(f" ({', '.join(remarks)})")
 
 

@@ -107,9 +107,13 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
     return Block(lines, [Zone(0, y, width, 1, "row", row.key) for y, row in enumerate(rows, 1)])
 
 
+def _rank(selection: Selection, row: RankRow) -> int | None:
+    return None if selection.comparison.outcome.kind == "incomparable" else row.rank
+
+
 def _lead(selection: Selection, row: RankRow, selected: bool, rank_width: int) -> Line:
     """The pointer, the rank, the curve's symbol and, for a group, whether it is open."""
-    rank = "–" if isinstance(row.item, Excluded) else str(row.rank or "")
+    rank = "–" if isinstance(row.item, Excluded) else str(_rank(selection, row) or "")
     swatch = (
         ()
         if isinstance(row.item, Excluded)
@@ -210,7 +214,7 @@ def _readings(selection: Selection, rows: Sequence[RankRow]) -> list[_Column]:
 def _difference(selection: Selection, row: RankRow) -> Line:
     """From the baseline: for groups, from the one that holds it."""
     comparison, baseline = selection.comparison, baseline_of(selection)
-    if row.rank is None or baseline is None or isinstance(row.item, Excluded):
+    if _rank(selection, row) is None or baseline is None or isinstance(row.item, Excluded):
         return ()
     base: Group | RankedRun = next((group for group in comparison.groups if baseline in group.runs), baseline)
     value, other = (item.mean if isinstance(item, Group) else item.score for item in (row.item, base))
