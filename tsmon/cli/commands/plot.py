@@ -116,7 +116,7 @@ def _write_figure(
     args: argparse.Namespace, format: str, runs: Sequence[Run], subjects: Sequence[_Subject]
 ) -> None:
     from tsmon.charts import figure
-    from tsmon.cli.report.slide import of_sweep, title_of
+    from tsmon.cli.report.pictures import of_sweep, title_of
 
     if len(subjects) > _MOST_PANELS:
         raise UsageError(
