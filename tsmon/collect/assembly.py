@@ -89,6 +89,7 @@ def assemble(
         estimated_from=merged.estimated_from,
         checkpoints=checkpoints,
         weightless=frozenset(one.step for one in checkpoints if one.path in weightless),
+        model_delay=saved.model_written and saved.model_written - activity.written,
         overwritten=assigned.overwritten,
         params=combine_params(_param_layers(saved, merged, checkpoints)),
         findings=file_findings.mixed(run_id.directory, saved, merged)

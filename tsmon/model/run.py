@@ -133,6 +133,7 @@ class Run:
     checkpoints: tuple[Checkpoint, ...] = ()  # by step
     weightless: frozenset[int] = frozenset()  # the steps of those checkpoints that hold no model weights
     has_final_model: bool = False  # its own directory holds whole weights, written when this training ended
+    model_delay: float | None = None  # seconds from its last write to that of whole weights in its directory
     overwritten: bool = False  # only its log is left, as a later training took its directory
     patience: Patience | None = None
     params: Mapping[str, Param] = field(default_factory=dict)  # flat, with secrets removed

@@ -169,6 +169,21 @@ def test_a_process_that_may_have_finished_without_a_sign_is_no_death(fields):
     assert status(run_with(**fields), 30, process="gone") == "quiet"
 
 
+@pytest.mark.parametrize(
+    ("delay", "silence", "evidence", "wanted"),
+    [
+        (300, 310, {"process": "gone"}, "finished"),
+        (300, 700, {}, "finished"),
+        (300, 700, {"process": "alive"}, "quiet"),
+        (5, 700, {}, "stale"),
+        (-900, 700, {}, "stale"),
+    ],
+)
+def test_a_run_that_saves_only_its_best_is_finished_by_its_final_model(delay, silence, evidence, wanted):
+    run = run_with(logs=(), params={"save_strategy": "best"}, model_delay=delay)
+    assert status(run, silence, **evidence) == wanted
+
+
 def test_evaluations_and_saves_explain_silence():
     assert quiet_after(run_with(), 3, 0) == 60
     assert quiet_after(run_with(metrics={"eval_runtime": Series.of([50], [200])}), 3, 100) == 606

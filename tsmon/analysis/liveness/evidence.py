@@ -25,6 +25,7 @@ _UNKNOWN_RHYTHM_SECONDS = 120.0  # of silence after a traceback, for a run with 
 _ANSWER_SECONDS = 90.0  # for which the scheduler's word is awaited, or holds: three of its turns
 _FILE_LAG_SECONDS = 60.0  # NFS may show a finished job's last files this late
 _LAST_SAVE_SECONDS = 600.0  # after the end of training; later, a batch script is busy with something else
+_COPY_SECONDS = 60.0
 _INTERRUPTIONS = ("timeout", "preempted", "node_failure", "cancelled")
 _VAGUE_CAUSES = ("unknown", "killed", "cancelled")
 _NEARLY = 0.8  # the speed is only an estimate
@@ -95,7 +96,12 @@ def _during_training(signs: _Signs) -> Liveness:
     elif failure := _failure(signs):
         return Liveness("stale", failure)
     writer: Writer | None = "alive" if signs.process_lives or signs.job_runs else None
-    if signs.silence > signs.allowed_silence:
+    is_silent = signs.silence > signs.allowed_silence
+    if signs.left_final_model and (
+        signs.process_is_gone or signs.job_has_ended or (is_silent and not writer)
+    ):
+        return Liveness("finished")
+    if is_silent:
         return Liveness("stale", writer=writer)
     is_quiet = signs.silence > rhythm.quiet_after or signs.process_is_gone
     return Liveness("running", waiting="quiet" if is_quiet else None, writer=writer)
@@ -257,6 +263,12 @@ class _Signs(NamedTuple):
         run = self.run
         is_saved = any(one.step == run.step and one.step not in run.weightless for one in run.checkpoints)
         return None if is_saved else self.failure_soon_after
+
+    @property
+    def left_final_model(self) -> bool:
+        """For a run whose files show no end. A copy of a checkpoint's weights, as for the Hub, comes sooner."""
+        delay = self.run.model_delay or 0.0
+        return delay > _COPY_SECONDS and _may_have_finished(self.run, self.written + delay)
 
     @property
     def stop_is_unexplained(self) -> bool:
