@@ -120,6 +120,10 @@ def test_a_url_that_is_a_credential_however_it_is_printed(host, path):
         f"machine api.wandb.ai login user password {SECRET}",
         f"aws configure set aws_secret_access_key {SECRET}",
         f"Incorrect API key provided: {SECRET}",
+        rf"https:\/\/hooks.slack.com\/services\/T000\/B000\/{SECRET}",
+        f"to=https%3A%2F%2Fdiscord.com%2Fapi%2Fwebhooks%2F1%2F{SECRET}",
+        f"ntfy publish {SECRET}",
+        f"wandb  login\t{SECRET}",
         f"tgram://123456789:{SECRET}/42",
         f"ntfys://lab.example/{SECRET}",
         f"Bot('123456789:AA{SECRET}')",
@@ -162,6 +166,7 @@ def test_a_login_as_a_line_and_as_a_list(command):
         "Bearer authentication failed. 'Basic usage' is in the manual; run wandb login --relogin first",
         "target_modules=('query', 'key', 'value'), ('key', 'value')",
         "srun -u -p gpu python train.py; docker run -u 1000:1000 -p 80:80",
+        "fim_prefix_token ......... <fim_prefix>",
         "Checking the token ... done",
     ],
 )

@@ -18,6 +18,7 @@ _ALWAYS = re.compile(
 _PLAIN_TOKENS = frozenset(
     {"pad", "eos", "bos", "unk", "sep", "cls", "mask", "stop", "start", "end", "eot", "eod", "special"}
     | {"image", "video", "audio", "patch", "per", "first", "last", "next", "truncate"}
+    | {"prefix", "middle", "suffix"}
 )
 _PLAIN_KEYS = frozenset(
     {"text", "prompt", "input", "output", "label", "target", "answer", "response", "chosen", "rejected"}
@@ -41,7 +42,7 @@ _LONGEST_NAME = 100  # characters; a name's end says what it is
 # Lines of a log can be long and repetitive. To keep the time linear, every repeat below is bounded,
 # or cannot fail, or can begin only once in a word.
 _QUOTE = r"""\\?["']"""
-_BETWEEN = rf"(?: +|{_QUOTE}, ?{_QUOTE})"  # two arguments, on a command line or in a Python list
+_BETWEEN = rf"(?:[ \t]+|{_QUOTE}, ?{_QUOTE})"  # two arguments, on a command line or in a Python list
 _ARGUMENT = r"""[^\s"'\\]"""
 _OPEN = rf"(?:{_QUOTE})?"
 _OPTION = rf"--?\w[\w-]{{0,20}}(?:(?:=|{_BETWEEN})http{_ARGUMENT}{{1,200}})?"  # a switch, or a server's URL
@@ -78,12 +79,15 @@ _SHAPES = [
     *_shape(rf"({_HOOK_HOST}(?::\d+)?/|(?<![\w-]){_HOOK_SCHEME}){_PATH}", "/"),
     *_shape(rf"(/(?:services|workflows|triggers)/)[TE][A-Z0-9]{{2,15}}/[A-Z0-9]{{3,20}}/{_PATH}", "/T", "/E"),
     *_shape(rf"(/api/(?:v\d+/)?webhooks/(?=\d)|/webhookb2/|/webhook/(?=[\w-]{{36}}@)){_PATH}", "/webhook"),
-    *_shape(r"(/bot|\b(?=\d{6,12}:AA))\d{5,12}(?::|%3A)[\w-]{20,}", "/bot", ":AA"),
+    *_shape(r"(/bot|\b(?=\d{6,12}:AA))\d{1,12}(?::|%3A)[\w-]{20,}", "/bot", ":AA"),
     *_shape(rf"([?&]code=){_RANDOM}", "code="),
     *_shape(r"(/(?:web)?hooks?/)(?=[A-Za-z-]{0,40}[0-9])[A-Za-z0-9-]{20,200}(?![\w-]|\.\w)[\w/-]*", "hook"),
+    # The same with its slashes escaped, as in JSON or in another URL.
+    *_shape(r"""((?:\\/|%2F)(?:services|webhooks|webhookb2)(?:\\/|%2F))[^\s"'&]+""", "\\/", "%2F"),
     # Commands that take a credential without naming it.
     *_shape(rf"((?<![\w./-])login(?:{_BETWEEN}(?:{_OPTION}{_BETWEEN}){{0,4}}|\(){_OPEN}){_RANDOM}", "login"),
     *_shape(rf"(wandb{_BETWEEN}login{_BETWEEN}(?:{_OPTION}{_BETWEEN}){{0,4}})\w[\w-]{{19,}}", "login"),
+    *_shape(rf"(ntfy{_BETWEEN}(?:publish|pub|send){_BETWEEN})\w{_ARGUMENT}*", "ntfy"),
     *_shape(rf"(\becho +{_OPEN}){_ARGUMENT}{{1,200}}(?={_OPEN} ?\|[\w ./-]{{1,60}} login\b)", "login"),
     *_shape(
         rf"(\b(?:(?:docker|podman|registry|swanlab|az){_BETWEEN}login|sshpass)\b[^|;&]{{0,200}}?"
