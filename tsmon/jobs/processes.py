@@ -37,15 +37,13 @@ class ProcessTable:
 
     def listing(self, wanted: Collection[int]) -> tuple[Process, ...]:
         """A checkpoint is in the `paths` of only one of them, as hundreds of workers may share it."""
-        ranked = sorted(
-            self._known.values(), key=lambda one: (one.pid not in wanted, not one.paths, not one.may_train)
-        )
         listed = []
         seen: set[str] = set()
-        for process in sorted(ranked[:_MAX_PROCESSES]):
+        for process in sorted(self._known.values()):
             listed.append(process._replace(paths=tuple(path for path in process.paths if path not in seen)))
             seen.update(process.paths)
-        return tuple(listed)
+        listed.sort(key=lambda one: (one.pid not in wanted, not one.paths, not one.may_train))
+        return tuple(sorted(listed[:_MAX_PROCESSES]))
 
     def is_listed(self, pid: int) -> bool:
         return pid in self._known
