@@ -266,7 +266,7 @@ class _Signs(NamedTuple):
 
     @property
     def left_final_model(self) -> bool:
-        """For a run whose files show no end. A copy of a checkpoint's weights, as for the Hub, comes sooner."""
+        """For a run whose files show no end. A checkpoint that is copied for the Hub comes sooner."""
         delay = self.run.model_delay or 0.0
         return delay > _COPY_SECONDS and _may_have_finished(self.run, self.written + delay)
 
