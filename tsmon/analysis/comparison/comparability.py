@@ -101,7 +101,8 @@ def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[
         yield "objectives", [one.objective for one in logged]
         if "model.architectures" in differing or "adapter.task_type" in differing:
             yield "tasks", [_head(run.params) for run in runs]
-        yield "tasks", _by_shared_scores([one.scores for one in logged])
+        if logged.count(logged[0]) < len(logged):
+            yield "tasks", _by_shared_scores([one.scores for one in logged])
         yield from by_params("objectives", _LOSS_PARAMS)
         if logged[0].objective != _SUPERVISED:
             yield from by_params("objectives", _PREFERENCE_PARAMS)
@@ -112,13 +113,14 @@ def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[
         yield from by_params("rewards", ["reward_weights"])
     yield from by_params("tasks", _TASK_PARAMS)
 
-    # Other training data is a fair experiment, if all are evaluated on one set.
+    # Other training data is a fair experiment, if all are evaluated on one set that is no part of it.
     evaluated = is_evaluation(metric)
     sizes = _evaluation_sizes(runs, metric) if evaluated else []
     if evaluated:
         yield from by_params("evaluation sets", _EVALUATION_DATA)
-    if not evaluated or any(run.params.get("split_dataset_ratio") for run in runs):
-        yield from by_params("data", _TRAINING_DATA)
+    for what, kinds in by_params("data", _TRAINING_DATA):
+        if not evaluated or any(run.params.get("split_dataset_ratio") for run in runs):
+            yield what, kinds
     if any(sizes):
         yield from (("evaluation sets", kinds) for kinds in _by_packing(runs, sizes, setup))
     else:
@@ -186,9 +188,9 @@ def _by_shared_scores(scores: Sequence[frozenset[str]]) -> Kinds:
 
 def _by_packing(runs: Sequence[Run], sizes: Sequence[_Size | None], setup: Setup) -> Iterator[Kinds]:
     """The sizes, for each set of runs that would have counted the same data alike."""
-    kinds = _by_size(sizes)
-    if len(set(kinds) - {None}) < 2:
+    if len(set(_by_size(list(set(sizes)))) - {None}) < 2:
         return
+    kinds = _by_size(sizes)
     # Where the repeats of one configuration differ in size, each seed or fold splits the data its own way.
     resplit = any(len({kinds[i] for i in group} - {None}) > 1 for group in setup.grouping(None).values())
     alike: dict[Hashable, set[int]] = defaultdict(set)

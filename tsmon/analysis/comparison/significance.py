@@ -46,7 +46,7 @@ def beats(leader: Scores, rival: Scores) -> bool:
         return False
     if len(gaps) < 2:
         return beats_unpaired(leader, rival, _ALPHA)
-    return beats_unpaired(leader, rival) or _paired_p(gaps, leader, rival) < _ALPHA_PAIRED
+    return _paired_p(gaps, leader, rival) < _ALPHA_PAIRED or beats_unpaired(leader, rival)
 
 
 def beats_unpaired(leader: Scores, rival: Scores, alpha: float = _ALPHA_BESIDE_PAIRED) -> bool:

@@ -30,9 +30,10 @@ def _extent(selection: Selection, viewport: Viewport) -> Extent:
 def _draw(selection: Selection, viewport: Viewport) -> Block:
     found, (width, height, top) = selection.effects, viewport
     if not found:
-        return message(
-            [dim("No parameter varies between the ranked runs, in their files or their names")], width, height
-        )
+        why = "No parameter varies between the ranked runs, in their files or their names"
+        if selection.comparison.outcome.kind == "incomparable":
+            why = "These runs cannot be ranked, so no parameter can be judged"
+        return message([dim(why)], width, height)
     extent = _extent(selection, viewport)
     rows = extent.in_view(top)
     more = len(found) - len(found[rows.start * extent.across : rows.stop * extent.across])
