@@ -5,6 +5,7 @@ import pytest
 from tests.support.cli import tsmon  # noqa: F401
 from tests.support.files import restore_real
 from tests.support.watching import background  # noqa: F401
+from tests.support.weights import with_weights
 
 
 @pytest.fixture(autouse=True)
@@ -24,4 +25,6 @@ def interruptible_children():
 @pytest.fixture(scope="session")
 def real(tmp_path_factory):
     """The real runs with their times restored. Shared, so not to be changed."""
-    return restore_real(tmp_path_factory.mktemp("real"))
+    runs = restore_real(tmp_path_factory.mktemp("real"))
+    with_weights(runs / "sweep")
+    return runs

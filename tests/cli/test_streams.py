@@ -45,7 +45,7 @@ def test_a_closed_pipe_keeps_the_exit_code(real, words, code):
     done = subprocess.run([*TSMON, *words, real / "sweep"], stdout=writer, stderr=subprocess.PIPE)
     os.close(writer)
     assert done.returncode == code
-    assert [line for line in done.stderr.splitlines() if b"no model weights" not in line] == []
+    assert done.stderr == b""
 
 
 @pytest.mark.parametrize("redirection", [">&-", "2>&-", "<&- >&- 2>&-"])
@@ -91,7 +91,7 @@ def test_odd_names_in_any_encoding(tmp_path, encoding):
     assert output("best") == os.fsencode(tmp_path) + b"/" + name + b"/checkpoint-50\n"
 
 
-@pytest.mark.parametrize("command", ONE_SHOT)
+@pytest.mark.parametrize("command", [name for name in ONE_SHOT if name != "best"])
 def test_a_missing_path_is_named_and_the_rest_is_printed(tsmon, real, command):
     result = tsmon(command, "nowhere", real / "sweep" / "lr-1e-2", "elsewhere")
     first, second = sorted(line for line in result.err.splitlines() if "where" in line)

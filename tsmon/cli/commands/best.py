@@ -19,7 +19,7 @@ from tsmon.text import figure, listing, printable
 
 
 def run(args: argparse.Namespace) -> int:
-    runs = load(args)
+    runs = [one for one in load(args) if not one.overwritten]
     report_unreadable(runs)
     if args.incomplete:
         raise UsageError("no path is printed, as the best may be on the PATH that was not read")
