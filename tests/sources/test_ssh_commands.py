@@ -10,6 +10,7 @@ import pytest
 from tests.support.cli import TSMON, wait_for
 from tests.support.files import history, restore_real, write_checkpoint
 from tests.support.sshd import free_port, needs_sshd, public, serving
+from tests.support.weights import with_weights
 from tsmon.collect.monitor import Monitor, read_once
 
 pytestmark = needs_sshd
@@ -49,6 +50,7 @@ def test_two_hosts_are_compared_and_the_best_checkpoint_can_be_copied(server):
     for host, scale in (("gpu1", 2.0), ("gpu2", 1.0)):
         server.add_host(host)
         write_checkpoint(server.home(host) / "runs" / "a", 100, history(100, scale=scale))
+        with_weights(server.home(host))
     ranking = json.loads(tsmon("compare", "--json", "gpu1:runs", "gpu2:~/runs").stdout)["ranking"]
     assert [run["path"] for run in ranking] == [f"{h}:{server.home(h)}/runs/a" for h in ("gpu2", "gpu1")]
     best = tsmon("best", "gpu1:runs", "gpu2:").stdout.strip()
