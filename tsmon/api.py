@@ -55,6 +55,7 @@ class Run:
     note: str
     hidden: bool
     params: dict[str, Any]
+    overridden_params: dict[str, str]
     _history: InitVar[model.Run]  # no field, so that `asdict` and pandas see only those above
 
     def __post_init__(self, history: model.Run) -> None:
