@@ -299,6 +299,12 @@ def test_a_process_with_a_title_is_known_by_the_command_that_started_it(shell, o
 
 
 @needs_titles
+def test_a_process_with_a_title_and_nothing_else_is_known_by_its_working_directory(shell, out):
+    process = shell(f"exec {TRAIN} --output_dir out --title worker")
+    assert read_once([str(saved(out))]).jobs[str(out)].pid == process.pid
+
+
+@needs_titles
 def test_a_title_that_is_set_later_erases_nothing_that_was_known(shell, out, tmp_path):
     write_checkpoint(out, 1)
     code = (

@@ -89,6 +89,7 @@ def describe(pid: int, earlier: Process | None, pipe_readers: PipeReaders) -> Pr
     if not has_title:
         return process
     return process._replace(
+        has_title=True,
         output_dir=earlier.output_dir or output_dir,
         directories=earlier.directories or directories,
         paths=tuple(dict.fromkeys([*paths, *earlier.paths]))[:_MAX_CHECKPOINTS],

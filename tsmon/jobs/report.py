@@ -41,6 +41,7 @@ class Process(NamedTuple):
     directories: tuple[str, ...] = ()  # that its other arguments name
     logs: tuple[str, ...] = ()  # where its console output goes
     paths: tuple[str, ...] = ()  # the checkpoint directories that its arguments, open files or cwd are in
+    has_title: bool = False  # it has overwritten its command line
 
     @property
     def key(self) -> tuple[int, int]:

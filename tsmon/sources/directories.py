@@ -22,7 +22,6 @@ class Entry(NamedTuple):
     device: int
     inode: int
     links: int  # hard links
-    target_inode: int  # of what a symbolic link leads to, else 0
 
 
 def list_directory(path: str) -> list[Entry]:
@@ -34,13 +33,6 @@ def list_directory(path: str) -> list[Entry]:
                 info = item.stat(follow_symlinks=False)
                 kind = stat.S_ISDIR(info.st_mode), stat.S_ISLNK(info.st_mode)
                 sizes = info.st_size, info.st_blocks * _BLOCK
-                identity = info.st_dev, info.st_ino, info.st_nlink, _target_inode(item)
+                identity = info.st_dev, info.st_ino, info.st_nlink
                 entries.append(Entry(item.name, *kind, *sizes, info.st_mtime, *identity))
     return sorted(entries)
-
-
-def _target_inode(item: os.DirEntry[str]) -> int:
-    try:
-        return item.stat().st_ino if item.is_symlink() else 0
-    except OSError:  # it leads nowhere
-        return 0

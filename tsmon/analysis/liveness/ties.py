@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -43,6 +44,7 @@ class ProcessIndex:
         self._by_inner_pid: defaultdict[int, list[Process]] = defaultdict(list)
         self._by_parent: defaultdict[int, list[Process]] = defaultdict(list)
         self._by_path: defaultdict[str | None, list[Process]] = defaultdict(list)
+        self._titled = [one for one in self.by_pid.values() if one.has_title and not one.output_dir]
         for process in self.by_pid.values():
             if process.role == "python":
                 self._by_inner_pid[process.inner_pid].append(process)
@@ -75,7 +77,17 @@ class ProcessIndex:
             if found:
                 certain = certain or any(_began_it(process, traces) for process in found)
                 return ProcessTie(self._with_ranks(found), len(signs) - weakness, certain)
-        return None
+        return self._by_working_directory(traces)
+
+    def _by_working_directory(self, traces: Traces) -> ProcessTie | None:
+        """For a process whose title hides its arguments, if no other such process could be meant."""
+        found = [
+            process
+            for process in self._titled
+            if process.started <= traces.written
+            and (process.cwd == os.path.dirname(traces.directory) or _leads_to(process, traces))
+        ]
+        return ProcessTie(found, 0, False) if len(found) == 1 else None
 
     def _writers(self, traces: Traces) -> list[Process]:
         if not (writer := traces.writer):

@@ -123,7 +123,7 @@ def entries(value: object) -> list[Entry]:
 
 def _entry(fields: Any) -> Entry:
     match fields:
-        case [name, bool(), bool(), size, used, mtime, int(), int(), int(), int()]:
+        case [name, bool(), bool(), size, used, mtime, int(), int(), int()]:
             figures = file_size(size), file_size(used), seconds(mtime)
             return Entry._make([_text(name), *fields[1:3], *figures, *fields[6:]])
     raise ProtocolError("a malformed listing")
