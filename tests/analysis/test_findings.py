@@ -66,6 +66,21 @@ def test_an_abrupt_and_lasting_zero_is_a_collapse():
     assert ever({"loss": having(healthy(), at50=0, at51=0)}) == []
 
 
+MEMORISED = [2.3, 1.6, 1, 0.6, 0.3, 0.17, 0.08, 0.04, 0.02, 0.01, 0.0051, 0.0034] + [0] * 8
+FADING_NORMS = [2.2 * value for value in MEMORISED[:12]]
+
+
+def test_data_that_is_learnt_by_heart_is_no_collapse():
+    assert ever({"loss": MEMORISED, "grad_norm": FADING_NORMS + [0.003] * 8}) == []
+    assert found({"loss": MEMORISED, "eval_loss": {50: 0.3, 100: 0.01, 150: 3e-4}}) == []
+
+
+def test_zeros_after_a_tiny_loss_are_an_error_only_on_evidence():
+    assert found({"loss": MEMORISED}) == [("collapsed", "warning", "loss", 130)]
+    assert found({"loss": MEMORISED, "grad_norm": FADING_NORMS + [0] * 8})[0][:2] == ("collapsed", "error")
+    assert found({"loss": MEMORISED, "eval_loss": {100: 0.01, 150: NAN}})[0][:2] == ("nonfinite", "error")
+
+
 def test_a_loss_that_fades_to_zero_is_none():
     assert ever({"loss": [round(2 * 0.7**row, 4) for row in range(60)]}) == []
     assert ever({"loss": [0.69, 0.16, 0, 0, 0], "grad_norm": [900, 0.01, 1e-8, 1e-8, 1e-8]}) == []
@@ -75,7 +90,8 @@ def test_a_loss_that_fades_to_zero_is_none():
 @pytest.mark.parametrize("every", [1, 10, 500])
 def test_rules_hold_at_any_scale_and_logging_interval(scale, every):
     def kinds(loss):
-        return [f[::3] for f in ever({"loss": [value * scale for value in loss]}, every=every)]
+        said = ever({"loss": [value * scale for value in loss]}, every=every)
+        return list(dict.fromkeys(f[::3] for f in said))
 
     assert kinds(healthy()) == []
     assert kinds(having(healthy(), at100=4)) == [("spike", 101 * every)]
@@ -84,11 +100,11 @@ def test_rules_hold_at_any_scale_and_logging_interval(scale, every):
     assert kinds([2.0, 2.02] * 100) == [("not_learning", every)]
 
 
-def test_a_slow_climb_is_a_divergence():
+def test_a_slow_climb_is_a_warning_and_then_an_error():
     loss = healthy() + [value * 1.01**row for row, value in enumerate(healthy(2000)[-200:])]
-    ((kind, _, _, step),) = ever({"loss": loss})
-    assert kind == "diverged"
-    assert 2000 < step < 2700
+    said = ever({"loss": loss})
+    assert list(dict.fromkeys(f[:2] for f in said)) == [("diverged", "warning"), ("diverged", "error")]
+    assert all(2000 < f[3] < 2700 for f in said)
 
 
 def test_a_divergence_that_ends_in_nan_is_one_finding_with_a_checkpoint_from_before_both():
@@ -205,6 +221,37 @@ def test_overfit_is_a_note_while_the_runs_own_metric_improves(peak, severity):
 def test_a_noisy_plateau_or_one_bad_evaluation_is_no_overfit():
     assert found({"loss": healthy(), "eval_loss": healthy(2000, noise=0.05)[-200:]}) == []
     assert ever({"loss": healthy(60), "eval_loss": {100: 2, 200: 1.5, 300: 2.5, 400: 1.4}}) == []
+
+
+@pytest.mark.parametrize(
+    "evaluations",
+    [
+        [0.6, 0.45, 0.4, 0.52, 0.43, 0.58, 0.47, 0.63, 0.54],
+        [1 + abs(row - 10) / 60 + (0.12 if row % 2 else -0.12) for row in range(41)],
+    ],
+)
+def test_an_overfit_shows_through_noisy_evaluations(evaluations):
+    metrics = {"loss": healthy(len(evaluations)), "eval_loss": evaluations}
+    assert [f[:2] for f in found(metrics)] == [("overfit", "warning")]
+
+
+@pytest.mark.parametrize(
+    "loss", [{}, {"loss": {600: 0.4}}, {"loss": {10: 2, 50: 0.01, 150: 0.01, 400: 0.011, 600: 0.012}}]
+)
+def test_an_overfit_needs_no_training_loss_that_still_falls(loss):
+    (finding,) = diagnose({**loss, "eval_loss": OVERFIT["eval_loss"]}, every=100)
+    assert finding.message == "eval_loss rose from 1.500 at step 200 to 1.900 at step 600."
+
+
+def test_a_last_evaluation_that_is_still_near_zero_is_no_overfit():
+    metrics = {"loss": healthy(5), "eval_loss": [0.47, 0.08, 0.07, 0.043, 0.054]}
+    assert found(metrics, state="finished") == []
+
+
+def test_a_small_rise_is_an_overfit_only_late_in_a_run():
+    metrics = {"loss": healthy(5), "eval_loss": [2, 1.5, 1.55, 1.58, 1.61]}
+    assert found(metrics, max_steps=500) == []
+    assert found(metrics, max_steps=60) == [("overfit", "warning", "eval_loss", 20)]
 
 
 def test_one_high_evaluation_does_not_exceed_the_noise():

@@ -98,6 +98,72 @@ def test_a_preference_loss_that_hovers_at_ln_2():
     assert "that is ln 2" in said({"loss": flat(0.693, noise=0.005), "rewards/margins": flat(0)})
 
 
+def test_a_flat_loss_of_a_few_rows_is_told_late_in_the_run():
+    metrics = {"loss": [2.31, 2.33, 2.3, 2.32]}
+    assert "has not fallen from step 500 to 2000" in said(metrics, every=500, max_steps=2100)
+    assert found(metrics, every=500, max_steps=10_000) == []
+
+
+@pytest.mark.parametrize(
+    ("metrics", "every"),
+    [
+        ({"loss": [2.31, 2.25, 2.22]}, 500),
+        ({"loss": [2.31, 2.33, 2.3], "eval_loss": [2.4, 2.3, 2.2]}, 500),
+        ({"loss": [2.31, 2.33, 2.3], "eval_f1": [0.4, 0.5, 0.6]}, 500),
+        ({"loss": [2.3, 1.7, 2.9, 2.2]}, 20),
+        ({"loss": [2.31, 2.33, 2.3]}, 1),
+    ],
+)
+def test_a_few_rows_that_show_progress_or_could_hide_it(metrics, every):
+    assert found(metrics, every=every, state="finished") == []
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"eval_loss": [0.75, 0.7, 0.692, 0.694], "eval_accuracy": [0.48, 0.5, 0.52, 0.51]},
+        {"eval_loss": [1.8, 1.65, 1.61, 1.608], "eval_accuracy": [0.17, 0.2, 0.19, 0.21]},
+        {"eval_loss": [0.7, 0.64, 0.62, 0.61], "eval_matthews_correlation": [0.05, -0.03, 0, 0.01]},
+        {"eval_roc_auc": [0.45, 0.53, 0.49, 0.51]},
+    ],
+)
+@pytest.mark.parametrize("loss", [{}, {"loss": [2.5, 2, 1.8, 1.7]}])
+def test_a_classifier_at_chance(scores, loss):
+    assert "hardly better than a guess" in said(loss | scores, every=100)
+    assert found(loss | scores, every=100, max_steps=1000) == []
+
+
+@pytest.mark.parametrize(
+    "scores",
+    [
+        {"eval_loss": [1.1, 0.8, 0.694, 0.693], "eval_accuracy": [0.4, 0.6, 0.71, 0.72]},
+        {"eval_loss": [1.5, 1.3, 1.25, 1.24], "eval_accuracy": [0.4, 0.45, 0.5, 0.51]},
+        {"eval_loss": [0.7, 0.693, 0.693, 0.4], "eval_accuracy": [0.5, 0.51, 0.5, 0.8]},
+    ],
+)
+def test_a_loss_of_ln_k_or_an_accuracy_of_one_in_k_is_not_enough(scores):
+    assert found(scores, every=100, state="finished") == []
+
+
+def test_a_loss_that_settles_on_that_of_a_guess():
+    assert "which is ln 3" in said({"loss": [1.4, 1.25, 1.15, *flat(1.0986, 27, 0.005)]})
+    assert found({"loss": [6, 4, 3, 2, 1.5, *flat(1.0986, 25, 0.005)]}) == []
+
+
+def test_a_preference_margin_that_stays_below_zero():
+    metrics = {"loss": healthy(40), "rewards/margins": flat(0.3, 18) + flat(-0.35, 22)}
+    message = said(metrics, saved=(100, 300))
+    assert message.startswith("rewards/margins has been below 0 since step 190")
+    assert message.endswith("is checkpoint-100.")
+
+
+@pytest.mark.parametrize(
+    "margin", [[row / 100 - 0.5 for row in range(40)], flat(0.3, 30) + [-0.3] * 3 + flat(0.3, 7), flat(0, 40)]
+)
+def test_a_margin_that_rises_dips_or_is_only_noise(margin):
+    assert ever({"loss": healthy(40), "rewards/margins": margin}) == []
+
+
 @pytest.mark.parametrize(
     ("metrics", "max_steps", "expected"),
     [

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tsmon.analysis.findings.not_learning import ENOUGH_ROWS, can_tell_flat
+from tsmon.analysis.findings.curve import LOSS
+from tsmon.analysis.findings.progress import ENOUGH_ROWS, can_tell_flat
 from tsmon.analysis.metrics import CLIPPED, DIVERGENCES, ENTROPIES, LENGTHS, is_evaluation_loss, reward_metric
 from tsmon.model.run import Run
 from tsmon.text import count
@@ -19,14 +20,14 @@ class Coverage(NamedTuple):
 
 def coverage(run: Run) -> Coverage:
     """For a run with no findings: what was checked, or why little could be."""
-    lead = reward_metric(run.metrics) or "loss"
+    lead = reward_metric(run.metrics) or LOSS
     if lead not in run.metrics:
         why = "it logs no training loss or reward" if run.metrics else "it has logged no rows"
         return Coverage(False, f"not judged: {why}")
     rows = len(run.metrics[lead])
     if rows < ENOUGH_ROWS:
         return Coverage(False, f"too short to judge: {count(rows, 'row')} of {lead}")
-    if lead == "loss":
+    if lead == LOSS:
         checked = ["NaN", "spikes", "divergence"]
         checked += ["overfitting"] * any(map(is_evaluation_loss, run.metrics))
     else:

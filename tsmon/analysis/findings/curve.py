@@ -9,6 +9,13 @@ from operator import sub
 from tsmon.model.run import Run
 from tsmon.model.series import Series
 
+# The curves that the rules ask for by their meaning, under the Trainer's names.
+LOSS = "loss"
+VALIDATION_LOSS = "eval_loss"
+LEARNING_RATE = "learning_rate"
+GRAD_NORM = "grad_norm"
+MARGIN = "rewards/margins"  # of preference training
+
 
 class RowMask:
     """A byte for each row, 1 where its value passes a test, so that rows are found by a fast byte search."""
@@ -67,6 +74,16 @@ def deviation(values: Sequence[float]) -> float:
 def noise(values: Sequence[float], most: int = 500) -> float:
     """The standard deviation of a row, from its moves to the next, which a trend hardly affects."""
     return deviation(list(map(sub, thinned(values[1:], most), thinned(values[:-1], most)))) / math.sqrt(2)
+
+
+def jitter(values: Sequence[float], most: int = 500) -> float:
+    """Like `noise`, but from the median move, which a few large jumps do not affect either."""
+    return median(list(map(abs, map(sub, thinned(values[1:], most), thinned(values[:-1], most)))))
+
+
+def opening(values: Sequence[float]) -> float:
+    """Where a curve began: the mean of its first fiftieth."""
+    return mean(thinned(values[: len(values) // 50 or 1]))
 
 
 def step_text(run: Run, step: float) -> str:

@@ -9,7 +9,8 @@ from functools import partial
 
 from tsmon.analysis.findings import spikes
 from tsmon.analysis.findings.best_missing import best_missing
-from tsmon.analysis.findings.curve import RowMask
+from tsmon.analysis.findings.chance import at_chance
+from tsmon.analysis.findings.curve import GRAD_NORM, LOSS, RowMask
 from tsmon.analysis.findings.degenerate import degenerate
 from tsmon.analysis.findings.divergence import diverged
 from tsmon.analysis.findings.jumps import JumpFinder
@@ -17,8 +18,10 @@ from tsmon.analysis.findings.memory import MemoryRule
 from tsmon.analysis.findings.nonfinite import nonfinite
 from tsmon.analysis.findings.not_learning import not_learning
 from tsmon.analysis.findings.overfit import overfit
+from tsmon.analysis.findings.params_ignored import params_ignored
 from tsmon.analysis.findings.resume_jump import resume_jump
 from tsmon.analysis.findings.reward_collapse import reward_collapse
+from tsmon.analysis.findings.setback import setback
 from tsmon.analysis.findings.shifts import Levels
 from tsmon.analysis.findings.slowdown import slowdown
 from tsmon.analysis.findings.spikes import Spike
@@ -39,12 +42,12 @@ class Diagnosis:
         self._finite: dict[str, RowMask] = {}
         self._nonzero: defaultdict[str, RowMask] = defaultdict(lambda: RowMask(bool))
         self._levels: defaultdict[str, Levels] = defaultdict(Levels)
-        self._finders = {"loss": JumpFinder(spikes.LOSS), "grad_norm": JumpFinder(spikes.GRAD_NORM)}
+        self._finders = {LOSS: JumpFinder(spikes.LOSS_RULE), GRAD_NORM: JumpFinder(spikes.GRAD_NORM_RULE)}
         self._memory = MemoryRule()
 
     def update(self, run: Run) -> tuple[Finding, ...]:
         self._read_new_rows(run)
-        others = (slowdown(run), self._memory.update(run), best_missing(run))
+        others = (params_ignored(run), slowdown(run), self._memory.update(run), best_missing(run))
         return (*self._curve_findings(run), *filter(None, others))
 
     def _read_new_rows(self, run: Run) -> None:
@@ -69,39 +72,43 @@ class Diagnosis:
     def _curve_findings(self, run: Run) -> list[Finding]:
         # A policy loss may be zero, negative or rising while the reward improves.
         reward = reward_metric(run.metrics)
-        judge_loss = "loss" in run.metrics and reward is None
-        ends_in_zero = judge_loss and run.metrics["loss"].values[-1] == 0
-        invalid = nonfinite(run, self._finite, self._nonzero_rows(run, "loss") if ends_in_zero else None)
+        judge_loss = LOSS in run.metrics and reward is None
+        ends_in_zero = judge_loss and run.metrics[LOSS].values[-1] == 0
+        invalid = nonfinite(run, self._finite, self._nonzero_rows(run, LOSS) if ends_in_zero else None)
         error = invalid if invalid and invalid.severity == "error" else None
         findings = [invalid] if invalid and not error else []
         onset = math.inf if error is None or error.step is None else error.step
         causes: list[Finding | None] = []  # these may explain an error, so it does not silence them
         in_loss: list[Spike] = []
         if judge_loss:
-            finder, jump = self._finders["loss"], resume_jump(run, onset)
+            finder, jump = self._finders[LOSS], resume_jump(run, onset)
+            # A far rise stands in for an error here, also while it is still only a warning.
             error, onset = diverged(run, finder, error) or (error, onset)
             in_loss = _before(onset, finder, spikes.until_back(run, finder, spikes.find_spikes(run, finder)))
-            apart = [one for one in in_loss if not jump or finder.series.steps[one.start] != jump.step]
-            findings += spikes.loss_spikes(run, apart)
-            overfits = (overfit(run, name, onset) for name in run.metrics if is_evaluation_loss(name))
-            findings += list(filter(None, overfits))[:LISTED_OVERFITS]
-            causes.append(jump)
+            lasting = jump or (None if error else setback(run, in_loss))
+            findings += spikes.loss_spikes(run, _apart_from(lasting, finder.series, in_loss))
+            causes.append(lasting)
         elif reward and not error:
             error = reward_collapse(run, reward, self._levels_of(run, reward))
             onset = math.inf if error is None or error.step is None else error.step
             causes.append(degenerate(run, reward, partial(self._levels_of, run)))
+        if not reward:
+            overfits = (overfit(run, name, onset) for name in run.metrics if is_evaluation_loss(name))
+            findings += list(filter(None, overfits))[:LISTED_OVERFITS]
         if (judge_loss or reward) and not error:
-            findings += filter(None, [not_learning(run, reward or "loss", partial(self._nonzero_rows, run))])
-        if "grad_norm" in run.metrics:
+            findings += filter(None, [not_learning(run, reward or LOSS, partial(self._nonzero_rows, run))])
+        elif not error:  # a run shorter than its logging interval has only evaluations
+            findings += filter(None, [at_chance(run)])
+        if GRAD_NORM in run.metrics:
             findings += spikes.listed_spikes(
-                run, "grad_norm", "note", self._gradient_spikes(run, onset, in_loss)
+                run, GRAD_NORM, "note", self._gradient_spikes(run, onset, in_loss)
             )
         earlier = [finding for finding in findings if (finding.step or 0) < onset]
         return [*filter(None, [error, *causes]), *earlier]
 
     def _gradient_spikes(self, run: Run, onset: float, loss_spikes: list[Spike]) -> list[Spike]:
         """Those that are not part of a spike of the loss."""
-        finder, loss_steps = self._finders["grad_norm"], self._finders["loss"].series.steps
+        finder, loss_steps = self._finders[GRAD_NORM], self._finders[LOSS].series.steps
         ends = [spike.stop for spike in loss_spikes]
 
         def is_apart(spike: Spike) -> bool:
@@ -112,6 +119,14 @@ class Diagnosis:
             return nearest == len(ends) or loss_spikes[nearest].start > stop + 1
 
         return list(filter(is_apart, _before(onset, finder, spikes.gradient_spikes(run, finder))))
+
+
+def _apart_from(lasting: Finding | None, loss: Series, found: list[Spike]) -> list[Spike]:
+    """Without the spike with which a lasting rise began: the loss never came back from that one."""
+    if lasting is None:
+        return found
+    row = bisect_left(loss.steps, lasting.step or 0)
+    return [spike for spike in found if not spike.start <= row < spike.stop]
 
 
 def _before(onset: float, finder: JumpFinder, found: list[Spike]) -> list[Spike]:

@@ -6,9 +6,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
-from tsmon.analysis.findings.curve import finite, has_ended, median, step_text, thinned
+from tsmon.analysis.findings.curve import LOSS, finite, has_ended, median, step_text, thinned
 from tsmon.analysis.findings.jumps import BLOCK_ROWS, EARLY_RATIO, EARLY_ROWS, LEVEL_ROWS, JumpFinder
 from tsmon.analysis.findings.last_good import checkpoint_clause
+from tsmon.analysis.findings.recovery import evaluation_held, is_falling_back, may_fall_back
 from tsmon.model.run import Finding, Run
 from tsmon.text import figure
 
@@ -34,14 +35,19 @@ def diverged(run: Run, finder: JumpFinder, error: Finding | None) -> tuple[Findi
     if found is None:
         return None
     floor, onset = found
+    if not error and (is_falling_back(run, series, onset, floor) or evaluation_held(run, series, onset)):
+        return None
     step, advice = int(steps[onset]), checkpoint_clause(run, series, onset)
     rise = f"risen from about {figure(floor)} to {figure(values[stop - 1])} since step {step_text(run, step)}"
     if error:
         end = "it fell to exactly 0" if error.kind == "collapsed" else "NaN or infinity set in"
         message = f"loss had diverged, having {rise}, when {end} at step {step_text(run, error.step or 0)}"
         return error._replace(message=f"{message}{advice}."), step
+    if may_fall_back(run, series, onset, floor):
+        message = f"loss has {rise}, and it is not yet clear whether it is falling back{advice}."
+        return Finding("diverged", "warning", LOSS, step, message), step
     message = f"loss has {rise} and stayed high, often a sign of too high a learning rate{advice}."
-    return Finding("diverged", "error", "loss", step, message), step
+    return Finding("diverged", "error", LOSS, step, message), step
 
 
 def _from_a_level(run: Run, finder: JumpFinder, stop: int, to_the_end: bool) -> tuple[float, int] | None:

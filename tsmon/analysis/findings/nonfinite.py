@@ -7,7 +7,16 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tsmon.analysis.findings.curve import RowMask, has_ended, median, step_text
+from tsmon.analysis.findings.curve import (
+    GRAD_NORM,
+    LOSS,
+    VALIDATION_LOSS,
+    RowMask,
+    has_ended,
+    median,
+    opening,
+    step_text,
+)
 from tsmon.analysis.findings.last_good import checkpoint_clause
 from tsmon.analysis.metrics import is_evaluation
 from tsmon.model.run import Finding, Run
@@ -21,6 +30,7 @@ ZERO_STEPS = 10  # a margin loss can truly be 0 for a few batches in a row
 RECENT_ROWS = 20  # a loss that is fading away has come close to zero within so many rows
 ABRUPT = 20  # times the smallest loss that the log can show: nearer to zero, rounding explains it
 VANISHED = 1e-3  # of the usual grad_norm; a model that gets everything right has next to no gradient
+LEARNT = 0.01  # of the first loss; from below this, a model that has learnt its data by heart can reach 0
 _FOUR_PLACES = 1e-4  # how transformers 4 rounds the loss
 _FLOAT32 = 1e-7  # below this a cross-entropy becomes exactly zero
 
@@ -54,27 +64,27 @@ def nonfinite(run: Run, finite: Mapping[str, RowMask], nonzero: RowMask | None) 
         if stretches or near_drop:
             return _error(run, min(stretches + near_drop, key=_precedence), drop)
         rows, steps = len(loss) - drop, loss.steps[-1] - loss.steps[drop - 1]
-        if (
-            rows >= PERSISTENT_ROWS - has_ended(run)
-            and steps >= ZERO_STEPS
-            and not _solved(run, loss.steps[drop])
-        ):
+        if rows >= PERSISTENT_ROWS - has_ended(run) and steps >= ZERO_STEPS and not _solved(run, loss, drop):
             message = (
                 f"loss fell from {figure(loss.values[drop - 1])} to exactly 0 at step"
                 f" {step_text(run, loss.steps[drop])} and stayed there, a sign of a hidden NaN or of labels"
                 f" that are all masked{checkpoint_clause(run, loss, drop - 1)}."
             )
-            return Finding("collapsed", "error", "loss", int(loss.steps[drop]), message)
+            # With no gradient logged, data that was learnt by heart looks the same.
+            unsure = GRAD_NORM not in run.metrics and _was_learnt(loss, drop)
+            return Finding(
+                "collapsed", "warning" if unsure else "error", LOSS, int(loss.steps[drop]), message
+            )
     if any(stretch.certain for stretch in stretches):
         return _error(run, min(stretches, key=_precedence), None)
     # A new bad stretch may still recover, so it is not reported until more rows arrive.
     undecided = {} if has_ended(run) else {stretch.metric: stretch.row for stretch in stretches}
     notes = [_note(run, name, mask, undecided.get(name, len(mask.passed))) for name, mask in affected.items()]
-    return min(filter(None, notes), key=lambda note: (note.step, note.metric != "loss"), default=None)
+    return min(filter(None, notes), key=lambda note: (note.step, note.metric != LOSS), default=None)
 
 
 def _precedence(stretch: _BadStretch) -> tuple[int, bool, bool]:
-    return stretch.step, stretch.metric != "loss", stretch.metric != "grad_norm"
+    return stretch.step, stretch.metric != LOSS, stretch.metric != GRAD_NORM
 
 
 def _bad_stretch(run: Run, name: str, mask: RowMask) -> _BadStretch | None:
@@ -88,7 +98,7 @@ def _bad_stretch(run: Run, name: str, mask: RowMask) -> _BadStretch | None:
         return None
     streak = len(passed) - 1 - passed.rfind(1)
     certain = intermittent or streak >= PERSISTENT_ROWS - has_ended(run)
-    if name == "grad_norm":
+    if name == GRAD_NORM:
         certain = certain and (row > 0 or steps[-1] > SCALER_STEPS or has_ended(run))
     else:  # one bad loss is an error, unless the loss has recovered from NaN before
         certain = certain or has_ended(run) or passed.find(0) == len(passed) - streak
@@ -112,12 +122,18 @@ def _drop_to_zero(nonzero: RowMask) -> int | None:
     return row if due >= ABRUPT * (_FOUR_PLACES if rounded else _FLOAT32) else None
 
 
-def _solved(run: Run, step: float) -> bool:
-    """Whether the gradient had nearly vanished by then too. A fault leaves it unchanged, or exactly 0."""
-    norms = run.metrics.get("grad_norm", Series())
-    row = bisect_left(norms.steps, step)
+def _was_learnt(loss: Series, drop: int) -> bool:
+    return abs(loss.values[drop - 1]) < LEARNT * opening(loss.values[:drop])
+
+
+def _solved(run: Run, loss: Series, drop: int) -> bool:
+    """Whether the zeros are real. A fault leaves the gradient as it was or at 0, or evaluations NaN."""
+    norms, held_out = (run.metrics.get(name, Series()) for name in (GRAD_NORM, VALIDATION_LOSS))
+    row = bisect_left(norms.steps, loss.steps[drop])
     usual = median(norms.values[max(row - RECENT_ROWS, 0) : row])
-    return row < len(norms) and 0 < norms.values[row] < VANISHED * usual
+    left = norms.values[row] / usual if row < len(norms) and usual > 0 else math.nan
+    evaluated = bool(held_out) and held_out.steps[-1] >= loss.steps[drop]
+    return 0 < left < VANISHED or (_was_learnt(loss, drop) and (0 < left < 1 or evaluated))
 
 
 def _name_of(value: float) -> str:
@@ -135,7 +151,7 @@ def _error(run: Run, stretch: _BadStretch, drop: int | None) -> Finding:
             message = f"{what}{checkpoint_clause(run, series, row)}."
         return Finding("nonfinite", "error", name, step, message)
 
-    loss = run.metrics["loss"]
+    loss = run.metrics[LOSS]
     zero = int(loss.steps[drop])
     zeros = f"loss has read 0 since step {step_text(run, zero)}"
     reason = "which is how the Trainer hides a NaN"
@@ -155,5 +171,5 @@ def _note(run: Run, name: str, mask: RowMask, stop: int) -> Finding | None:
     message = f"{name} was {_name_of(mask.series.values[row])} at step {step_text(run, step)}"
     message += f" and in {count(later, 'later row')}" if later else ""
     message += ", and training went on" if mask.passed[stop - 1] else ", at the very end"
-    message += "; a skipped step is normal under fp16." if name == "grad_norm" else "."
+    message += "; a skipped step is normal under fp16." if name == GRAD_NORM else "."
     return Finding("nonfinite", "note", name, step, message)

@@ -9,9 +9,26 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 
 from tsmon.analysis.best import extreme
-from tsmon.analysis.findings.curve import RowMask, finite, has_ended, mean, median, noise, step_text, thinned
+from tsmon.analysis.findings.chance import at_chance, prefers_rejected
+from tsmon.analysis.findings.curve import (
+    GRAD_NORM,
+    LEARNING_RATE,
+    LOSS,
+    MARGIN,
+    VALIDATION_LOSS,
+    RowMask,
+    finite,
+    has_ended,
+    mean,
+    median,
+    noise,
+    opening,
+    step_text,
+    thinned,
+)
 from tsmon.analysis.findings.last_good import checkpoint_clause
 from tsmon.analysis.findings.nonfinite import SCALER_STEPS
+from tsmon.analysis.findings.progress import ENOUGH_ROWS, ENOUGH_STEPS, can_tell_flat, is_late, is_warming_up
 from tsmon.analysis.metrics import goal_of, is_constant, is_evaluation, is_evaluation_loss, is_loss, is_score
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
@@ -29,10 +46,9 @@ FALL = 0.01  # a loss that lost less than this share has not fallen
 HIDDEN_FALL = 0.2  # where the noise could hide a fall of this share, nothing can be said
 NEAR_CEILING = 0.75  # a reward at this share of its maximum has little room to rise
 
-ENOUGH_ROWS = 10  # two in each fifth
-ENOUGH_STEPS = 50  # a shorter run is a trial of the script
-ENOUGH_PROGRESS = {"loss": 0.3, "reward": 0.5}  # past any usual slow start, which is longer for a policy
-ENOUGH_STEPS_UNPLANNED = 1000  # where `max_steps` is unknown, and at most for a policy
+FEW_ROWS = 3  # the fewest that show a trend; each is a mean over many steps
+STEADY = 0.1  # a few rows that vary by more than this share may be hiding a fall
+
 _SAMPLE = 500  # rows that `thinned` leaves
 _LN_2 = math.log(2)
 _BY_CONFIDENCE = re.compile("auc|auroc|auprc|perplexity|ppl|brier", re.IGNORECASE)
@@ -42,35 +58,17 @@ NonzeroRows = Callable[[str], RowMask]
 
 def not_learning(run: Run, lead: str, nonzero: NonzeroRows) -> Finding | None:
     """`lead` is the reward's name or `loss`."""
-    if lead == "loss":
+    if lead == LOSS:
         return (
             _zero_loss(run, nonzero)
             or _no_update(run, lead, nonzero)
             or _same_as_reference(run)
             or _same_score(run)
+            or prefers_rejected(run)
             or _flat_loss(run)
+            or at_chance(run)
         )
     return _no_variance(run, lead, nonzero) or _no_update(run, lead, nonzero) or _flat_reward(run, lead)
-
-
-def can_tell_flat(run: Run, lead: str) -> bool:
-    """Whether the run is far enough along for a flat curve to mean something."""
-    series = run.metrics[lead]
-    step = series.steps[-1]
-    if len(series) < ENOUGH_ROWS or step - series.steps[0] < ENOUGH_STEPS:
-        return False
-    if run.state == "finished":
-        return True
-    share = ENOUGH_PROGRESS["loss" if lead == "loss" else "reward"]
-    due = share * run.max_steps if run.max_steps else ENOUGH_STEPS_UNPLANNED
-    if lead != "loss":
-        due = min(due, ENOUGH_STEPS_UNPLANNED)
-    return step >= due and not _is_warming_up(run)
-
-
-def _is_warming_up(run: Run) -> bool:
-    rate = run.metrics.get("learning_rate", Series()).values
-    return len(rate) > 1 and rate[-1] > rate[-2] and rate[-1] >= max(thinned(rate))
 
 
 def _finding(name: str, step: float, message: str) -> Finding:
@@ -85,11 +83,11 @@ def _span(run: Run, series: Series, row: int = 0) -> str:
 
 
 def _zero_loss(run: Run, nonzero: NonzeroRows) -> Finding | None:
-    loss = run.metrics["loss"]
-    if len(loss) < ZERO_ROWS or loss.values[-1] or 1 in nonzero("loss").passed:
+    loss = run.metrics[LOSS]
+    if len(loss) < ZERO_ROWS or loss.values[-1] or 1 in nonzero(LOSS).passed:
         return None
     message = f"loss has been exactly 0 {_span(run, loss)}; check that the labels are not all masked."
-    return _finding("loss", loss.steps[0], message)
+    return _finding(LOSS, loss.steps[0], message)
 
 
 def _zero_from(run: Run, name: str, nonzero: NonzeroRows) -> int | None:
@@ -107,19 +105,19 @@ def _zero_from(run: Run, name: str, nonzero: NonzeroRows) -> int | None:
 def _no_update(run: Run, lead: str, nonzero: NonzeroRows) -> Finding | None:
     curve = run.metrics[lead]
     for name, advice in (
-        ("learning_rate", "so no weight changes; check the rate and its schedule"),
+        (LEARNING_RATE, "so no weight changes; check the rate and its schedule"),
         ("lr", "so no weight changes; check the rate and its schedule"),
-        ("grad_norm", "so there is no gradient; check that some weights are trainable"),
+        (GRAD_NORM, "so there is no gradient; check that some weights are trainable"),
     ):
         row = _zero_from(run, name, nonzero)
         if row is None:
             continue
         series = run.metrics[name]
         since = curve.values[bisect_left(curve.steps, series.steps[row]) :]
-        if name == "grad_norm" and _needs_no_gradient(run, lead, row, since):
+        if name == GRAD_NORM and _needs_no_gradient(run, lead, row, since):
             continue
         # Some optimisers and DeepSpeed versions log a 0 that is not true.
-        if _gain(since, 1 if lead != "loss" else -1) > CLEAR or (not row and _evaluation_fell(run, FALL)):
+        if _gain(since, 1 if lead != LOSS else -1) > CLEAR or (not row and _evaluation_fell(run, FALL)):
             continue
         saved = checkpoint_clause(run, series, row) if row else ""
         return _finding(
@@ -130,7 +128,7 @@ def _no_update(run: Run, lead: str, nonzero: NonzeroRows) -> Finding | None:
 
 def _needs_no_gradient(run: Run, lead: str, row: int, since: Sequence[float]) -> bool:
     """Whether a solved task explains that `grad_norm` is 0 from `row` on. `since` is the lead's rows."""
-    if lead == "loss":
+    if lead == LOSS:
         return row > 0 and not abs(median(thinned(since))) > FALL
     # The norm is of one step, and is 0 whenever all completions of its prompts had the same reward.
     same = mean(thinned(run.metrics.get("frac_reward_zero_std", Series()).values))
@@ -155,29 +153,29 @@ def _no_variance(run: Run, reward: str, nonzero: NonzeroRows) -> Finding | None:
 
 
 def _is_preference(run: Run) -> bool:
-    return "rewards/margins" in run.metrics
+    return MARGIN in run.metrics
 
 
 def _same_as_reference(run: Run) -> Finding | None:
     """A preference loss is exactly ln 2 for as long as the policy equals its reference."""
-    loss = run.metrics["loss"]
+    loss = run.metrics[LOSS]
     if not _is_preference(run) or len(loss) < ZERO_ROWS or loss.steps[-1] < SCALER_STEPS:
         return None
     if abs(loss.values[-1] - _LN_2) > FALL * _LN_2 or not is_constant(loss):
         return None
-    if _is_warming_up(run) and run.metrics["rewards/margins"].values[-1]:
+    if is_warming_up(run) and run.metrics[MARGIN].values[-1]:
         return None
     message = (
         f"loss has been ln 2 ({figure(loss.values[-1])}) {_span(run, loss)}, so the policy does not move from"
         " its reference; check that they are two models, and that chosen and rejected differ."
     )
-    return _finding("loss", loss.steps[0], message)
+    return _finding(LOSS, loss.steps[0], message)
 
 
 def _same_score(run: Run) -> Finding | None:
     """Every score is the same in every evaluation, as when a classifier always gives the commonest class."""
     scores = {name: series for name, series in run.metrics.items() if _is_score_of_answers(name)}
-    if not scores or not all(map(is_constant, scores.values())) or _is_warming_up(run):
+    if not scores or not all(map(is_constant, scores.values())) or is_warming_up(run):
         return None
     name, score = next(iter(scores.items()))
     if len(score) < EQUAL_EVALUATIONS:
@@ -201,7 +199,7 @@ def _is_score_of_answers(name: str) -> bool:
 
 
 def _losses_fell_since(run: Run, step: float) -> bool:
-    loss, held_out = run.metrics["loss"], run.metrics.get("eval_loss")
+    loss, held_out = run.metrics[LOSS], run.metrics.get(VALIDATION_LOSS)
     if held_out and held_out.values[-1] < (1 - FALL) * held_out.values[0]:
         return True
     since = loss.values[bisect_left(loss.steps, step) :]
@@ -268,29 +266,48 @@ def _is_near_ceiling(values: Sequence[float], level: float) -> bool:
 
 
 def _flat_loss(run: Run) -> Finding | None:
-    loss = run.metrics["loss"]
-    if not can_tell_flat(run, "loss"):
+    loss = run.metrics[LOSS]
+    few = len(loss) < ENOUGH_ROWS
+    if not (len(loss) >= FEW_ROWS and is_late(run) if few else can_tell_flat(run, LOSS)):
         return None
     # A run that is on course to lose FALL by its end is learning, if slowly, as DPO often is.
     due = FALL * (min(loss.steps[-1] / run.max_steps, 1) if run.max_steps else 1)
     # A finished run has no more time, and a preference loss is the only one that moves so little when sound.
     strict = run.state == "finished" and not _is_preference(run)
-    if _fell(loss.values, 2 * due if strict else due) or _evaluation_fell(run, due):
+    needed = 2 * due if strict else due
+    if _few_fell(run, loss, needed) if few else _fell(loss.values, needed):
         return None
-    lately = mean(thinned(loss.values[-(len(loss) // 5) :]))
+    if _evaluation_fell(run, due):
+        return None
+    lately = mean(thinned(loss.values[-(len(loss) // 5 or 1) :]))
     message = (
-        f"loss has not fallen {_span(run, loss)}: {figure(_opening(loss.values))} at first,"
+        f"loss has not fallen {_span(run, loss)}: {figure(opening(loss.values))} at first,"
         f" {figure(lately)} lately; "
     )
     if _is_preference(run) and abs(lately - _LN_2) < 2 * FALL * _LN_2:
         message += "that is ln 2, so the model does not tell chosen from rejected."
     else:
         message += "check the learning rate and the labels."
-    return _finding("loss", loss.steps[0], message)
+    return _finding(LOSS, loss.steps[0], message)
 
 
-def _opening(values: Sequence[float]) -> float:
-    return mean(thinned(values[: len(values) // 50 or 1]))
+def _few_fell(run: Run, loss: Series, due: float) -> bool:
+    """The same as `_fell` for rows too few to show their noise. True if they leave it unclear."""
+    first, *later = loss.values
+    if not math.isfinite(sum(loss.values)) or loss.steps[-1] < SCALER_STEPS or _score_rose(run):
+        return True
+    # Each row of a short run is of few batches, so only a loss that hardly moves at all is flat.
+    steady = STEADY if loss.steps[-1] >= ENOUGH_STEPS else FALL
+    is_steady = max(loss.values) - min(loss.values) <= steady * abs(first)
+    rose = loss.steps[-1] >= ENOUGH_STEPS and min(later) > first
+    return not (is_steady or rose) or mean(later[len(later) // 2 :]) < first - due * abs(first)
+
+
+def _score_rose(run: Run) -> bool:
+    scores = (
+        one for name, one in run.metrics.items() if _is_score_of_answers(name) and goal_of(name) == "max"
+    )
+    return any(one.values[-1] > (1 + SETTLED) * one.values[0] > 0 for one in scores)
 
 
 def _fell(values: Sequence[float], due: float) -> bool:
@@ -298,14 +315,14 @@ def _fell(values: Sequence[float], due: float) -> bool:
     fifth = len(values) // 5
     early = mean(thinned(values[:fifth]))
     late = min(mean(thinned(values[len(values) - n * fifth :][:fifth])) for n in (1, 2, 3, 4))
-    opening = _opening(values)
-    if not math.isfinite(early + late + opening) or min(early, opening) - late > HIDDEN_FALL * abs(early):
+    first = opening(values)
+    if not math.isfinite(early + late + first) or min(early, first) - late > HIDDEN_FALL * abs(early):
         return True
     scatter = median([abs(b - a) for a, b in pairwise(values[-_SAMPLE // 5 :])])  # about one deviation
     # The very first rows show what a fifth's mean hides: a quick fall, or a rise that was never undone.
     error = 3 * scatter / math.sqrt(min(len(values) // 50 or 1, _SAMPLE))
-    if abs(opening - late) > max(error, due * abs(opening)):
-        return opening > late
+    if abs(first - late) > max(error, due * abs(first)):
+        return first > late
     error = 2 * scatter / math.sqrt(min(fifth, _SAMPLE))
     could_be = early - late + math.sqrt(2) * error  # both means have this error
     return early - late > max(due * abs(early), error) or could_be > HIDDEN_FALL * abs(early)

@@ -1,4 +1,4 @@
-"""The finding `overfit`: an evaluation loss rose while the training loss fell."""
+"""The finding `overfit`: an evaluation loss rose while the training loss did not."""
 
 from __future__ import annotations
 
@@ -8,7 +8,18 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tsmon.analysis.best import best_checkpoint, extreme
-from tsmon.analysis.findings.curve import directory_name, finite, has_ended, mean, median, step_text
+from tsmon.analysis.findings.curve import (
+    LOSS,
+    directory_name,
+    finite,
+    has_ended,
+    mean,
+    median,
+    opening,
+    step_text,
+)
+from tsmon.analysis.findings.progress import is_late
+from tsmon.analysis.statistics import fit_line, spread
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series, per_series
 from tsmon.text import figure
@@ -16,7 +27,13 @@ from tsmon.text import figure
 CLEAR_RISE = 0.05  # of the minimum; a plateau drifts by a few per cent
 LONE_RISE = 0.15  # when the run ended one evaluation after the minimum, with none to confirm it
 VISIBLE_RISE = 0.01  # of the first evaluation: near zero, a large share of the minimum is still tiny
+LONE_VISIBLE_RISE = 0.05  # the same for a single evaluation
 NOISE_MULTIPLE = 3  # times the curve's usual move against its trend
+NOISY_RISE = 0.1  # between the means of two stretches of a noisy curve
+FAR_RISE = 0.2  # above the lowest stretch; two evaluations running seldom jitter this far
+CLEAR_TREND = 3  # standard errors of its slope
+STRETCH = 3  # evaluations, at least
+SURE_RISE = 0.1  # early in a run or with a flat training loss, where a rise is more often chance
 FALL = 0.01  # a loss that lost less than this share has not fallen
 LONE_SPIKE = 4  # times the usual move between evaluations
 _SAMPLE = 500  # rows enough for a mean
@@ -30,18 +47,24 @@ class _Rise(NamedTuple):
 
 def overfit(run: Run, name: str, before: float) -> Finding | None:
     """Judges an evaluation loss up to the step `before`, where an error began."""
-    series, loss = run.metrics[name], run.metrics.get("loss")
+    series, loss = run.metrics[name], run.metrics.get(LOSS, Series())
     rise = _rise_before(series, before)
-    if not loss or not rise or not (rise.confirmed or has_ended(run)):
+    if not rise or not (rise.confirmed or has_ended(run)):
         return None
     series = series.before(before)
     then, now = _levels(loss, rise.step, series.steps[-1])
-    if not now < then - FALL * abs(then) and not now == then == 0:
+    fell = now < then - FALL * abs(then) or now == then == 0
+    # A loss that is near 0 has no further to fall, and one that is seldom logged may have no row to show it.
+    if not fell and now - then > max(FALL * abs(then), CLEAR_RISE * (opening(loss.values) - then)):
+        return None
+    sure = min(series.values[-2:]) - rise.lowest > SURE_RISE * abs(rise.lowest) or not rise.confirmed
+    if not sure and not (fell and is_late(run)):
         return None
 
     message = (
         f"{name} rose from {figure(rise.lowest)} at step {step_text(run, rise.step)} to"
-        f" {figure(series.values[-1])} at step {step_text(run, series.steps[-1])} while training loss fell"
+        f" {figure(series.values[-1])} at step {step_text(run, series.steps[-1])}"
+        f"{' while training loss fell' if fell else ''}"
     )
     best = run.best
     if best and best.metric != name and best.step is not None and best.step > rise.step:
@@ -68,19 +91,48 @@ def _rise(series: Series) -> _Rise | None:
     lowest, step = found
     values = _without_spikes(finite(series.values))
     row = values.index(lowest)
-    later = values[row + 1 :]
-    needed = max((CLEAR_RISE if len(later) > 1 else LONE_RISE) * abs(lowest), VISIBLE_RISE * abs(values[0]))
+    if _rose_from(values, row) or _rose_through_noise(values) or _ended_far_up(values):
+        return _Rise(lowest, step, len(values) - row > 2)
+    return None
+
+
+def _rose_from(values: list[float], row: int) -> bool:
+    """Whether the last evaluations each stand clear of the lowest, which is at `row`."""
+    lowest, later = values[row], values[row + 1 :]
+    share, visible = (CLEAR_RISE, VISIBLE_RISE) if len(later) > 1 else (LONE_RISE, LONE_VISIBLE_RISE)
+    needed = max(share * abs(lowest), visible * abs(values[0]))
     if not later or later[-1] - lowest <= needed or min(later[-2:]) - lowest <= needed / 2:
-        return None
+        return False
     against = [b - a for a, b in pairwise(values[: row + 1]) if b > a]
     against += [a - b for a, b in pairwise(later) if b < a]
     # Among many noisy evaluations the lowest is low by chance, so stretches are compared, not points.
     stretch = len(later) // 4 + 1
     risen = median(later[-stretch:]) - median(values[row : row + stretch])
     held = min(risen, min(later[-2:]) - lowest)  # one high evaluation may itself be noise
-    if risen <= needed / 2 or (against and held <= NOISE_MULTIPLE * median(against)):
-        return None
-    return _Rise(lowest, step, len(later) > 1)
+    return risen > needed / 2 and not (against and held <= NOISE_MULTIPLE * median(against))
+
+
+def _rose_through_noise(values: list[float]) -> bool:
+    """Whether the trend from the lowest stretch on is up, where single evaluations are too noisy to say."""
+    width = max(len(values) // 6, STRETCH)
+    starts = range(0, len(values) - 2 * width + 1, width // 4 or 1)
+    if not starts:
+        return False
+    start = min(starts, key=lambda row: mean(values[row : row + width]))
+    since, rows = values[start:], range(len(values) - start)
+    slope, scatter = fit_line(rows, since)
+    low = mean(since[:width])
+    rise = min(mean(since[-width:]), median(since[-STRETCH:])) - low
+    visible = max(NOISY_RISE * abs(low), VISIBLE_RISE * abs(values[0]))
+    return rise > visible and slope > CLEAR_TREND * scatter / spread(rows)
+
+
+def _ended_far_up(values: list[float]) -> bool:
+    """Whether the last two are each far above the lowest stretch, however they zigzagged on the way."""
+    width = max(len(values) // 6, 2)
+    starts = range(0, len(values) - width - 1, width // 4 or 1)
+    low = min((mean(values[row : row + width]) for row in starts), default=math.inf)
+    return min(values[-2:]) - low > max(FAR_RISE * abs(low), LONE_VISIBLE_RISE * abs(values[0]))
 
 
 def _without_spikes(values: list[float]) -> list[float]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 
-from tsmon.analysis.findings.curve import median, noise, step_text
+from tsmon.analysis.findings.curve import LOSS, median, noise, step_text
 from tsmon.analysis.findings.last_good import checkpoint_clause
 from tsmon.model.run import Finding, Run
 from tsmon.text import figure
@@ -24,7 +24,7 @@ def resume_jump(run: Run, before: float) -> Finding | None:
 
 
 def _jump_at(run: Run, resume: int, rows: int) -> Finding | None:
-    loss = run.metrics["loss"]
+    loss = run.metrics[LOSS]
     row = bisect_left(loss.steps, resume)
     earlier, later = loss.values[max(row - rows, 0) : row], loss.values[row : row + rows]
     if min(len(earlier), len(later)) < FEWEST_ROWS:
@@ -43,4 +43,4 @@ def _jump_at(run: Run, resume: int, rows: int) -> Finding | None:
         f" and stayed higher, so check that the weights, optimiser and data were restored"
         f"{checkpoint_clause(run, loss, row)}."
     )
-    return Finding("resume_jump", "warning", "loss", step, message)
+    return Finding("resume_jump", "warning", LOSS, step, message)

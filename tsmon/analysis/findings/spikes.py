@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tsmon.analysis.findings.curve import has_ended, median, step_text, thinned
+from tsmon.analysis.findings.curve import LOSS, has_ended, median, step_text, thinned
 from tsmon.analysis.findings.jumps import (
     EARLY_ROWS,
     FAR_RATIO,
@@ -15,12 +15,13 @@ from tsmon.analysis.findings.jumps import (
     JumpRule,
 )
 from tsmon.analysis.findings.last_good import checkpoint_clause
+from tsmon.analysis.findings.recovery import is_falling_back
 from tsmon.model.run import Finding, Run, Severity
 from tsmon.text import count, figure
 
-LOSS = JumpRule(ratio=1.5, opening_share=0.25, deviations=4.5, block_share=5)
+LOSS_RULE = JumpRule(ratio=1.5, opening_share=0.25, deviations=4.5, block_share=5)
 # The norm is of one batch, not a mean, and so far noisier than a loss; but it has less of a trend.
-GRAD_NORM = JumpRule(ratio=10, opening_share=1, deviations=2.5, block_share=2)
+GRAD_NORM_RULE = JumpRule(ratio=10, opening_share=1, deviations=2.5, block_share=2)
 
 SAME_SPIKE_ROWS = 20  # training stays unstable for a while, so jumps this close are one spike
 LISTED_SPIKES = 3  # after these, a spike is listed only if it is WORSE times the highest so far
@@ -31,7 +32,7 @@ BRIEF_ROWS = 2
 SAWTOOTH = 3  # levels in height: the shortest and longest texts of a data set differ by less
 # Such a brief jump is a warning only at a height that no batch explains, by either measure.
 EXTREME_RATIO = 10  # times the level; tasks in one mixture differ by a few times
-EXTREME_DEVIATIONS = 3 * LOSS.deviations  # in a smooth curve, one batch cannot move a row this far
+EXTREME_DEVIATIONS = 3 * LOSS_RULE.deviations  # in a smooth curve, one batch cannot move a row this far
 
 
 class Spike(NamedTuple):
@@ -46,7 +47,7 @@ class Spike(NamedTuple):
 
 def find_spikes(run: Run, finder: JumpFinder) -> list[Spike]:
     values, jumps = finder.series.values, finder.jumps
-    if finder.jump and has_ended(run):
+    if finder.jump and _is_told(run, finder, finder.jump):
         jumps = [*jumps, finder.jump._replace(stop=len(values))]
     if len(jumps) >= max(ROUTINE[0], len(values) / ROUTINE[1]):
         usual = median([values[jump.peak] - jump.level for jump in jumps])
@@ -82,7 +83,7 @@ def gradient_spikes(run: Run, finder: JumpFinder) -> list[Spike]:
     if all(one.level for one in found):
         return found
     usual = median([value for value in thinned(values) if value])
-    return [one for one in found if one.level or values[one.peak] > GRAD_NORM.ratio * usual]
+    return [one for one in found if one.level or values[one.peak] > GRAD_NORM_RULE.ratio * usual]
 
 
 def until_back(run: Run, finder: JumpFinder, found: list[Spike]) -> list[Spike]:
@@ -99,7 +100,12 @@ def until_back(run: Run, finder: JumpFinder, found: list[Spike]) -> list[Spike]:
             whole.append(one._replace(stop=finder.first_below(one.stop, FAR_RATIO * one.level)))
         else:
             whole.append(one)
-    return [one for one in whole if one.stop < len(values) or has_ended(run)]
+    return [one for one in whole if one.stop < len(values) or _is_told(run, finder, one)]
+
+
+def _is_told(run: Run, finder: JumpFinder, rise: Jump | Spike) -> bool:
+    """Whether a rise that is not back yet is a spike. Until it turns, it may be the start of a divergence."""
+    return has_ended(run) or is_falling_back(run, finder.series, rise.start, rise.level)
 
 
 def _is_extreme(jump: Jump, height: float) -> bool:
@@ -110,12 +116,12 @@ def _is_extreme(jump: Jump, height: float) -> bool:
 
 def loss_spikes(run: Run, found: list[Spike]) -> list[Finding]:
     """Warnings for the serious spikes, and one note for all the rest."""
-    findings = listed_spikes(run, "loss", "warning", [one for one in found if one.serious])
+    findings = listed_spikes(run, LOSS, "warning", [one for one in found if one.serious])
     if mild := [one for one in found if not one.serious]:
-        words = f"{_describe(run, 'loss', mild[0])}; hard batches can do that"
-        steps = run.metrics["loss"].steps
+        words = f"{_describe(run, LOSS, mild[0])}; hard batches can do that"
+        steps = run.metrics[LOSS].steps
         more = _more(run, len(mild) - 1, steps[mild[-1].peak])
-        findings.append(Finding("spike", "note", "loss", int(steps[mild[0].peak]), f"{words}{more}."))
+        findings.append(Finding("spike", "note", LOSS, int(steps[mild[0].peak]), f"{words}{more}."))
     return findings
 
 
@@ -145,6 +151,8 @@ def _describe(run: Run, name: str, one: Spike) -> str:
     if one.stop < len(series):
         back = f"{figure(values[one.stop])} by step {step_text(run, steps[one.stop])}"
         return f"{name} jumped {jump} and was back to {back}"
+    if not has_ended(run):
+        return f"{name} jumped {jump} and is falling back, now at {figure(values[-1])}"
     advice = checkpoint_clause(run, series, one.start)
     return f"{name} jumped {jump} and was not back when the run ended{advice}"
 
