@@ -5,8 +5,8 @@ import time
 import pytest
 
 from tests.support.files import history, write_checkpoint
-from tests.support.live import read_run, read_runs
-from tests.support.printing import with_bar, write_log
+from tests.support.live import read_run, read_runs, watching
+from tests.support.printing import factory_lines, with_bar, write_log
 
 NOW = time.time()
 LAST_WEEK = NOW - 7 * 86400
@@ -96,3 +96,26 @@ def test_a_new_job_that_only_wandb_logs_is_a_run_before_its_first_save(project):
     write_log(project / "wandb/run-1-ab/files/output.log", with_bar(history(30, scale=2)), LAST_WEEK - 900)
     write_log(project / "wandb/run-2-cd/files/output.log", with_bar(history(30, scale=3)) + died("a.py"))
     assert statuses(project) == {"out": "finished", "run-2-cd": "failed"}
+
+
+@pytest.mark.parametrize("launcher", [True, False])
+@pytest.mark.parametrize("appends", [True, False])
+def test_two_deaths_in_one_log_are_told_apart(tmp_path, appends, launcher):
+    error = died("train.py") if launcher else died("train.py").partition("srun")[0]
+    log = write_log(tmp_path / "job.log", error, NOW - 900)
+    with watching(tmp_path) as live:
+        first = live.until_run(lambda run: run.ending).log_ending
+        write_log(tmp_path / "new", error * appends + "loading\n" + error, NOW - 600).replace(log)
+        second = live.until_run(lambda run: run.log_ending and run.log_ending != first).log_ending
+        assert second._replace(launch="") == first._replace(launch="")
+
+
+@pytest.mark.parametrize("path", [".", "out"])
+@pytest.mark.parametrize(("scale", "status"), [(1, "failed"), (2, "running")])
+def test_a_crash_before_the_first_save_is_found_by_the_rows_in_a_folder_of_logs(
+    tmp_path, path, scale, status
+):
+    write_log(tmp_path / "out/trainer_log.jsonl", factory_lines(history(40)))
+    write_log(tmp_path / "logs/job.log", with_bar(history(40, scale=scale)) + died("a.py"))
+    runs = statuses(tmp_path / path)
+    assert (runs["out"], len(runs)) == (status, 2 if (path, scale) == (".", 2) else 1)

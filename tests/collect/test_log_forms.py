@@ -247,6 +247,7 @@ def test_data_that_ran_out_stops_the_run_where_the_warning_says(tmp_path, out, e
     write_log(tmp_path / "job.err", err)
     run = read_run(tmp_path)
     assert (run.status, run.step, run.max_steps, steps_of(run)) == ("stopped", 405, 600, list(SOME))
+    assert ("stopped_short", "warning") in [finding[:2] for finding in run.findings]
 
 
 def test_a_trainer_that_prints_no_summary_ends_when_its_full_bar_is_closed(tmp_path):

@@ -29,6 +29,8 @@ def test_wandbs_log_stays_one_launch(tmp_path):
     write(5)
     with watching(tmp_path) as live:
         live.until_run(lambda run: run.step == 51)
+        write_log(tmp_path / "wandb/run-1-ab/files/output.log", "", EARLIER + 7)
+        assert live.until_run(lambda run: run.updated > EARLIER + 6).step == 51
         for count in (8, 12, 20):
             write(count)
             run = live.until_run(lambda run, count=count: run.step == count * 10 + 1)

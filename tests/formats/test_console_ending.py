@@ -121,11 +121,12 @@ def test_an_uncaught_error_is_final_once_the_bar_is_closed(tail):
     [
         traceback(MEMORY) + bar(11),
         IN_A_FUNCTION + CLOSED,
+        traceback(MEMORY) + "Retrying with a smaller batch\n" + CLOSED,
         "\nERROR:root:trying again\n" + traceback(MEMORY) + CLOSED,
         traceback("OSError: 1").replace("<module>", "_bootstrap") + CLOSED,
         traceback(MEMORY) + CLOSED + "\r  0%|   | 0/7 [00:00<?, ?it/s]\x1b[A",
     ],
-    ids=["open bar", "caught", "logged by the script", "a child process", "an evaluation begins"],
+    ids=["open bar", "caught", "retried", "logged by the script", "a child process", "an evaluation begins"],
 )
 def test_an_error_that_the_job_may_survive_is_not(tail):
     assert not final(tail)

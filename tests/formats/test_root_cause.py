@@ -212,7 +212,7 @@ def test_the_root_cause(name):
     [
         (
             "data-worker",
-            ("FileNotFoundError: [Errno 2] No such file or directory: 'clips/0412.wav'", None, False),
+            ("FileNotFoundError: [Errno 2] No such file or directory: 'clips/0412.wav'", None, True),
         ),
         ("rank-raised", ("ValueError: bad sample 4711 in shard-03.parquet", 1, True)),
         ("rank-killed", ("Signal 9 (SIGKILL) received by PID 30211", 1, True)),

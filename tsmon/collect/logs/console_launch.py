@@ -33,7 +33,9 @@ class ConsoleLaunch(Launch):
     @property
     def progress(self) -> int | None:
         bar = self.printed.bar or self.other_bar
-        return super().progress or (bar.latest.step if bar and not self.is_last else None) or self._end()
+        if bar and self.printed not in self.log.facts.printed[-1:]:  # an earlier one, or the file is new
+            return max(super().progress or 0, bar.latest.step) or self._end()
+        return super().progress or self._end()
 
     @property
     def history(self) -> History:

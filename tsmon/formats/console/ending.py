@@ -15,6 +15,7 @@ _HINT_BYTES = frozenset(b"".join(HINTS))
 _LONGEST = 400  # characters kept: enough for CUDA's account of its memory
 _LAST_WORDS = 60  # of those, from the end of a line that quotes a command and then says how it ended
 _QUOTES_COMMAND = re.compile(r"\]'? (?:exits with|died with|returned non-zero)")
+_GOES_ON = re.compile(rb"(?i)\b(?:retry|trying again|restarting|resuming|falling back)")
 _REQUEUE = re.compile(r"DUE TO JOB REQUEUE|^TERM_REQUEUE")
 
 
@@ -33,8 +34,7 @@ def ending_of(tail: bytes, bar_closed_at: int = -1, offset: int = 0) -> LogEndin
     if not (root := _root_cause(errors)):
         return None
     over = any(error.ends in (Ends.LAUNCH, Ends.JOB) for error in errors)
-    # Python closes the training bar as it exits.
-    over |= any(error.escaped and error.offset < bar_closed_at for error in errors)
+    over |= any(_ended_script(error, tail, bar_closed_at) for error in errors)
     requeued = any(error.ends is Ends.JOB and _REQUEUE.search(error.text) for error in errors)
     launch = str(offset + _first_of_process(errors).offset)
     return LogEnding(_message(root), root.cause, _rank(root, errors), over and not requeued, requeued, launch)
@@ -58,6 +58,17 @@ def _last_launch(errors: list[Error]) -> list[Error]:
             start, ended = index, Ends.NOTHING
         ended = max(ended, error.ends)
     return errors[start:]
+
+
+def _ended_script(error: Error, tail: bytes, bar_closed_at: int) -> bool:
+    """Python closes the training bar as it exits.
+
+    An exception that a script catches at its top level has the same traceback as an uncaught one,
+    so only the script's own words can tell that it goes on.
+    """
+    if not error.escaped or error.offset >= bar_closed_at:
+        return False
+    return not _GOES_ON.search(tail, tail.find(b"\n", error.offset))
 
 
 def _first_of_process(errors: list[Error]) -> Error:
