@@ -29,9 +29,6 @@ class ScatterPoint(NamedTuple):
     label: str = ""  # for its tick, in place of `x`
 
 
-Point = ScatterPoint
-
-
 def scatter(
     points: Sequence[ScatterPoint], width: int, height: int, log_x: bool = False, ascii: bool = False
 ) -> list[Line]:

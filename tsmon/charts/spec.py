@@ -71,6 +71,3 @@ class Chart(NamedTuple):
     y_range: tuple[float, float]
     clipped: bool = False  # some points lie beyond `y_range`, and are marked at the edge
     scale: Literal["linear", "log", "symlog"] = "linear"  # what `ChartOptions.log_y` gave for these values
-
-
-View, Outlook = ChartOptions, ExpectedRange

@@ -10,7 +10,6 @@ from tsmon.analysis.metrics import lead_metric
 from tsmon.model.run import Run
 from tsmon.views.column import Column, Table
 from tsmon.views.columns import COLUMNS, PARAM, STATE, TREND, VALUE, param_column
-from tsmon.views.lines import GAP as GAP
 from tsmon.views.lines import share_width
 from tsmon.views.memo import per_run
 
