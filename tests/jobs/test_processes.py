@@ -320,7 +320,7 @@ def test_a_title_that_is_set_later_erases_nothing_that_was_known(shell, out, tmp
     (tmp_path / "go").touch()
     wait_for(lambda: proc.read(pid, "cmdline").startswith("worker"))
     table.refresh_all()
-    assert before in table.listing([pid])
+    assert before._replace(has_title=True) in table.listing([pid])
     assert (before.output_dir, before.rank, before.slurm_id) == (str(out), 1, "77")
 
 
