@@ -133,6 +133,12 @@ def test_a_runs_own_value_overrules_its_name():
         assert (query.matches(run, NOW), query.problems([run])) == (holds, []), text
 
 
+def test_an_overridden_parameter_has_no_value():
+    run = Run("a", "/r/a", "finished", params={"num_train_epochs": 3, "max_steps": 100})
+    assert not parse_query("num_train_epochs=3").matches(run, NOW)
+    assert parse_query("params.num_train_epochs=3").matches(run, NOW)
+
+
 def test_a_word_stands_for_the_start_of_a_label_only_where_no_name_has_it():
     named = Run("overlap", "/r/e", "finished")
     assert selected("over") == "a"

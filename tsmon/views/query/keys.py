@@ -10,7 +10,7 @@ from typing import get_args
 from tsmon.analysis.attention import recent_value
 from tsmon.analysis.severity import worst_severity
 from tsmon.model.job import Cause
-from tsmon.model.params import Param
+from tsmon.model.params import Param, in_force
 from tsmon.model.run import SEVERITIES, Kind, Run, State, Status
 from tsmon.model.series import Series, per_series
 from tsmon.views.columns import COLUMNS
@@ -59,13 +59,14 @@ def labels_of(run: Run) -> list[str]:
 def value_of(run: Run, key: str, now: float) -> Param:
     """A field, else a parameter, else a metric as the table shows it. `last.KEY` is its last row.
 
-    So `learning_rate` is the one that was set.
+    So `learning_rate` is the one that was set. A parameter that another overrides has no value,
+    except as `params.KEY`.
     """
     if key in FIELDS:
         return FIELDS[key](run, now)
     params, metrics, name = run.params, run.metrics, _SHORT_KEYS.get(key, key)
     if key in params or name in params:
-        return params[key if key in params else name]
+        return in_force(params)[key if key in params else name]
     if key in metrics or name in metrics:
         return recent_value(run, key if key in metrics else name)[0]
     where, _, name = key.partition(".")
