@@ -11,6 +11,7 @@ from tests.support.cli import TSMON
 from tests.support.files import history, write_checkpoint
 from tests.support.sshd import needs_sshd, serving
 from tests.support.watching import gone_nan
+from tests.support.weights import with_weights
 
 OLD = time.time() - 86400
 
@@ -21,7 +22,7 @@ def runs(tmp_path):
     write_checkpoint(tmp_path / "runs" / "old" / "nan", 150, gone_nan(150), mtime=OLD, max_steps=150)
     write_checkpoint(tmp_path / "runs" / "old" / "stale", 100, history(100, scale=0.5), mtime=OLD)
     write_checkpoint(tmp_path / "runs" / "older", 100, history(100, scale=2), mtime=OLD, max_steps=100)
-    return tmp_path / "runs"
+    return with_weights(tmp_path / "runs")
 
 
 def listed(tsmon, *words, field="name"):
@@ -54,6 +55,12 @@ def test_every_path_of_a_run_leads_to_the_same_note(tsmon, tmp_path, path):
     (tmp_path / "link").symlink_to("runs")
     tsmon("note", path, "mine")
     assert listed(tsmon, field="note")[0] == listed(tsmon, "link", field="note")[0] == "mine"
+
+
+def test_a_note_on_a_checkpoint_says_which_one_du_must_keep(tsmon):
+    tsmon("note", "runs/good/checkpoint-100/", "in the paper")
+    (checkpoint,) = tsmon("du", "runs/good", "--json").json["runs"][0]["checkpoints"]
+    assert "named in your note" in checkpoint["keep"]
 
 
 def test_a_hidden_folder_is_left_out_everywhere_and_counted(tsmon):

@@ -29,6 +29,9 @@ def run(args: argparse.Namespace) -> int:
         _print(sorted(_stored(notebook), key=lambda one: one[0]))
     else:
         targets, runs = _targets(args.paths[0], notebook)
+        name = posixpath.basename(args.paths[0].rstrip("/"))
+        if is_checkpoint(name) and (edit.note or args.tag):  # so that `du` knows which one was meant
+            edit = Edit(args.text, (*args.tag, name), tuple(args.untag), args.hidden)
         if edit != Edit():
             _save(notebook, targets, edit, runs)
         _print([(path, _in_effect(notebook, path, runs)) for path in targets])
