@@ -149,6 +149,14 @@ def test_best_declines_where_compare_does(tsmon, tmp_path):
     assert result[:2] == (2, "") and "different objectives" in result.err
 
 
+def test_best_does_not_pick_the_easiest_fold(tsmon, tmp_path):
+    for name, loss in (("small-fold0", 2.0), ("small-fold1", 1.0), ("large-fold0", 1.5)):
+        scored(tmp_path / name, [loss], saved=[50])
+    result = tsmon("best")
+    assert result[:2] == (2, "") and "each fold" in result.err
+    assert tsmon("best", "--where", "fold0").out == f"{tmp_path}/large-fold0/checkpoint-50\n"
+
+
 def test_best_declines_when_a_path_is_missing(tsmon, tmp_path):
     scored(tmp_path / "a", [2.0], saved=[50])
     assert tsmon("best", "a", "not-mounted")[:2] == (2, "")

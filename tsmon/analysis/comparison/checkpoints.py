@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tsmon.analysis.best import best_model, best_point, own_best
+from tsmon.analysis.comparison.comparability import why_incomparable
+from tsmon.analysis.comparison.sweep.setup import setup_of
 from tsmon.model.run import Goal, Run, Saved
 
 
@@ -37,6 +39,14 @@ def by_own_metric(runs: Sequence[Run]) -> dict[str, list[Run]]:
 def own_goals(metric: str, runs: Sequence[Run]) -> set[Goal]:
     """The directions in which the runs themselves judged this metric."""
     return {run.best.goal for run in runs if run.best and run.best.metric == metric}
+
+
+def why_no_best(runs: Sequence[Run], metric: str) -> str | None:
+    """A sentence that says why no single model of these runs is the best, or None if one is."""
+    scored = [run for run in runs if metric in run.metrics]
+    if len(scored) > 1 and len({draw.fold for draw in setup_of(scored).draws} - {()}) > 1:
+        return "each fold is scored on other data, so none is the best: choose one by PATH or --where"
+    return why_incomparable(scored, metric)
 
 
 def choose_checkpoint(runs: Sequence[Run], metric: str, goal: Goal) -> Choice | None:

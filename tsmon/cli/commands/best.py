@@ -8,8 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from tsmon.analysis.best import goal_for, goes_by_level, wrong_direction
-from tsmon.analysis.comparison.checkpoints import by_own_metric, choose_checkpoint, own_goals
-from tsmon.analysis.comparison.comparability import why_incomparable
+from tsmon.analysis.comparison.checkpoints import by_own_metric, choose_checkpoint, own_goals, why_no_best
 from tsmon.analysis.metrics import goal_of
 from tsmon.cli.loading import load, one_metric, report_unreadable
 from tsmon.cli.output.messages import UsageError, emit, say
@@ -27,7 +26,7 @@ def run(args: argparse.Namespace) -> int:
     if metric is None:
         say("no run has a best metric or an eval_loss; name a metric with -m")
         return 1
-    if reason := why_incomparable(runs, metric):
+    if reason := why_no_best(runs, metric):
         raise UsageError(reason)
     goal = args.goal or _goal(metric, runs)
     choice = choose_checkpoint(runs, metric, goal)
