@@ -20,11 +20,11 @@ from rich.color import Color
 from tsmon.charts.chart import warm_up
 from tsmon.cli.commands.demo import Replay, recordings
 from tsmon.collect.monitor import read_once
+from tsmon.present.lines import cells_of
 from tsmon.ui.app import MonitorApp
 from tsmon.ui.choices import Choices
 from tsmon.ui.selection import Selection
 from tsmon.ui.terminal.painter import adapt
-from tsmon.views.lines import cells_of
 
 REPLAYED = 28  # seconds of the demo: past the NaN and the death
 FOLDERS = {"lr-": "sweep", "bad-": "data", "empty-": "data", "small-": "data", "grpo": "rl"}

@@ -12,7 +12,7 @@ import tsmon as library
 from tests.support.cli import tsmon  # noqa: F401
 from tests.support.files import restore_real, write_checkpoint
 from tests.support.sshd import free_port, needs_sshd, serving
-from tsmon.views.records import dumps
+from tsmon.present.records import dumps
 
 
 @pytest.fixture(scope="module")

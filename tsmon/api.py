@@ -12,11 +12,11 @@ from contextlib import contextmanager
 from dataclasses import InitVar, dataclass
 from typing import Any
 
-from tsmon.collect.notes.notebook import Notebook
 from tsmon.model import run as model
 from tsmon.model.snapshot import Snapshot
-from tsmon.views.query import parse_query
-from tsmon.views.records import Row, rows_of, run_record
+from tsmon.present.query import parse_query
+from tsmon.present.records import Row, rows_of, run_record
+from tsmon.userdata.notebook import Notebook
 
 _WAIT_SECONDS = 5.0  # for the notes, and for threads to end; only a hung mount takes that long
 

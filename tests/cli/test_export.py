@@ -12,7 +12,7 @@ import pytest
 from tests.support.cli import strict_json
 from tests.support.files import CORPUS, REAL, SAMPLES, needs_corpus, needs_samples, write_state
 from tsmon.cli.commands import export
-from tsmon.views.records import timestamp
+from tsmon.present.records import timestamp
 
 
 def rows_of(result):

@@ -13,8 +13,8 @@ from tests.support.files import history, restore_real, write_checkpoint
 from tests.support.sshd import needs_sshd, serving
 from tsmon.analysis.notes import IN_DOUBT
 from tsmon.collect.monitor import read_once
-from tsmon.collect.notes import store
-from tsmon.collect.notes.notebook import Notebook
+from tsmon.userdata import store
+from tsmon.userdata.notebook import Notebook
 
 OLD = time.time() - 86400
 MINE, NOTHING = ("mine", ["x"], True), ("", [], False)

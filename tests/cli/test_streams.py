@@ -152,5 +152,5 @@ def test_the_first_frame_waits_for_no_module_that_it_does_not_need():
     done = subprocess.run(
         [sys.executable, "-c", f"{program}; print(*sys.modules)"], capture_output=True, text=True, check=True
     )
-    later = {"textual", "rich", "plotext", "tsmon.analysis.comparison.result", "tsmon.views.query.terms"}
+    later = {"textual", "rich", "plotext", "tsmon.analysis.comparison.result", "tsmon.present.query.terms"}
     assert not later & set(done.stdout.split())

@@ -9,12 +9,12 @@ import pytest
 
 from tests.support.cli import wait_for
 from tests.support.files import PROJECT
-from tsmon.collect.notes import notebook as notebook_module
-from tsmon.collect.notes import store
-from tsmon.collect.notes.notebook import Notebook
 from tsmon.model.notes import Edit
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
+from tsmon.userdata import notebook as notebook_module
+from tsmon.userdata import store
+from tsmon.userdata.notebook import Notebook
 
 PATHS = ("/data/runs/a", "/data/runs/old/b", "/data/runs/old/c", "box:/runs/caf\udce9")
 SNAPSHOT = Snapshot(tuple(Run(path, path, "finished", updated=1.0) for path in PATHS))

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import wait_for
-from tsmon.jobs.processes import ProcessTable
+from tsmon.hosts.processes import ProcessTable
 
 TRAIN = f"{sys.executable} {Path(__file__).with_name('trainer.py')}"
 needs_titles = pytest.mark.skipif(not find_spec("setproctitle"), reason="needs setproctitle")

@@ -9,7 +9,6 @@ from textual.geometry import Size
 
 from tests.support.cli import DEADLINE
 from tsmon.collect.monitor import Monitor, read_once
-from tsmon.collect.notes.notebook import Notebook
 from tsmon.text import cells_of, printable
 from tsmon.ui.app import MonitorApp, SnapshotRead
 from tsmon.ui.feed import Feed
@@ -17,6 +16,7 @@ from tsmon.ui.private import parse_input
 from tsmon.ui.selection import Selection
 from tsmon.ui.terminal.delivery import deliver, searched
 from tsmon.ui.terminal.painter import adapt
+from tsmon.userdata.notebook import Notebook
 
 
 def snapshot_of(*paths):

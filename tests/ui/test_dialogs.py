@@ -7,12 +7,12 @@ from textual import events
 
 from tests.support.files import write_checkpoint
 from tests.support.screen import Screen, key_event, snapshot_of
+from tsmon.present.capabilities import Capabilities
+from tsmon.present.lines import plain
 from tsmon.ui import keys
 from tsmon.ui.panes.frame import first_frame
 from tsmon.ui.panes.views import VIEWS
 from tsmon.ui.terminal.decoder import Decoder
-from tsmon.views.capabilities import Capabilities
-from tsmon.views.lines import plain
 
 MARKUP = ("run[lr=3e-4]", "[@click=app.quit]x[a]")
 

@@ -9,13 +9,13 @@ import pytest
 from tests.support.files import CORPUS, history, needs_corpus, write_checkpoint, write_state
 from tests.support.screen import Screen, snapshot_of
 from tsmon.model.snapshot import Notice, Snapshot
+from tsmon.present.capabilities import Capabilities
+from tsmon.present.lines import width_of
 from tsmon.ui.choices import Choices
 from tsmon.ui.keys import ACTIONS
 from tsmon.ui.panes.frame import first_frame
 from tsmon.ui.panes.views import VIEWS
 from tsmon.ui.selection import Selection
-from tsmon.views.capabilities import Capabilities
-from tsmon.views.lines import width_of
 
 NAMED = [key for action in ACTIONS.values() if action.name != "quit" for key in action.keys.split(",")]
 KEYS = [*NAMED, *"hhll++jj]]", "escape", "escape", "enter", "backspace", "学", "<", "1", "!"]

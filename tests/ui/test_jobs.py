@@ -7,7 +7,7 @@ from tests.support.screen import Screen
 from tsmon.model.job import Failure, Gpu, Job, LogEnding
 from tsmon.model.run import Finding, Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.views.capabilities import Capabilities
+from tsmon.present.capabilities import Capabilities
 
 GPU = Gpu(0, 97, 71 << 30, 80 << 30, (0, 50, 97), (0, 40 << 30, 71 << 30))
 JOB = Job("gpu06", 4711, 350, 12 << 30, "slurm", "5512", "RUNNING", None, 5400, None, (GPU,))

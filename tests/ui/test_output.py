@@ -14,7 +14,7 @@ from tsmon.collect.files import Files
 from tsmon.collect.monitor import read_once
 from tsmon.formats.console.ending import ending_of
 from tsmon.model.job import Failure, Job
-from tsmon.views.capabilities import Capabilities
+from tsmon.present.capabilities import Capabilities
 
 DEATH = (PROJECT / "tests" / "fixtures" / "deaths" / "rank-raised.txt").read_bytes()
 

@@ -4,10 +4,10 @@ import pyte
 
 from tests.support.screen import Screen
 from tsmon.charts.palette import run_colour
+from tsmon.present.capabilities import Capabilities, detect
+from tsmon.present.lines import fit, plain, text, width_of, wrap
 from tsmon.ui.terminal.pacing import Pacer
 from tsmon.ui.terminal.painter import Painter, Pen, adapt, rows_of
-from tsmon.views.capabilities import Capabilities, detect
-from tsmon.views.lines import fit, plain, text, width_of, wrap
 
 
 def cells(screen):

@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.reading import COMPLETIONS, one_run, shows, until, write_samples
 from tests.support.screen import Screen
+from tsmon.present.capabilities import Capabilities
 from tsmon.ui.screens import samples
-from tsmon.views.capabilities import Capabilities
 
 
 @pytest.fixture(autouse=True)

@@ -15,9 +15,9 @@ from tsmon.analysis.level import is_noisy, level
 from tsmon.model.job import LogEnding
 from tsmon.model.run import Finding, Patience
 from tsmon.model.snapshot import Notice, Snapshot
+from tsmon.present.capabilities import Capabilities
 from tsmon.text import figure
 from tsmon.ui.prefetch import prefetch
-from tsmon.views.capabilities import Capabilities
 
 WIDE = (160, 45)
 
@@ -80,13 +80,14 @@ def test_what_a_run_tells_besides_its_curves(sweep):
         sweep,
         findings=(),
         log_ending=LogEnding("CUDA out of memory"),
+        writer="next",
         remarks=("A quiet remark.",),
         patience=Patience(2, 3),
         estimated_from=200,
     )
     screen = Screen(snapshot, WIDE)
     for wanted in (
-        "log ends: CUDA out of memory",
+        "ended with: CUDA out of memory",
         "A quiet remark.",
         "patience 2/3",
         "~300/300",

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 
 from tsmon.analysis.changes.events import Event
 from tsmon.cli.output.messages import say
+from tsmon.present.records import nonfinite_name
 from tsmon.text import duration, printable
-from tsmon.views.records import nonfinite_name
 
 AT_ONCE = 16  # copies of one command; a whole sweep going stale must not start hundreds of processes
 _KILL_AFTER = 2.0  # seconds between SIGTERM and SIGKILL

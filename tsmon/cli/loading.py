@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING
 from tsmon.analysis.metrics import near_names, ordered
 from tsmon.cli.output.messages import UsageError, say, write_stderr
 from tsmon.collect.monitor import Monitor, loaded
-from tsmon.collect.notes.notebook import Notebook
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.text import count, duration, listing
+from tsmon.userdata.notebook import Notebook
 
 if TYPE_CHECKING:
-    from tsmon.views.query import Query
+    from tsmon.present.query import Query
 
 NOTES_SECONDS = 5.0  # how long a command waits for the notes, as a home directory on NFS can hang
 _NEED_A_RUN = ("plot", "compare", "best")
@@ -87,7 +87,7 @@ def chosen_runs(args: argparse.Namespace, runs: Sequence[Run]) -> tuple[Run, ...
     """Those that `--where` and `--all` ask for. None is an answer only for the commands that list runs."""
     if not args.where and not any(run.hidden for run in runs):
         return tuple(runs)
-    from tsmon.views.query import parse_query  # on use, as it would add a twentieth to the start-up
+    from tsmon.present.query import parse_query  # on use, as it would add a twentieth to the start-up
 
     query = parse_query(*args.where)
     chosen, hidden = matches = query.select(runs, time.time(), args.all)
@@ -111,7 +111,7 @@ def report_hidden(hidden: int) -> None:
 
 def live_query(args: argparse.Namespace) -> Query:
     """The `--where` of a command that waits for runs, so that only its form can be checked beforehand."""
-    from tsmon.views.query import parse_query
+    from tsmon.present.query import parse_query
 
     query = parse_query(*args.where)
     for problem in query.problems(()):

@@ -10,13 +10,13 @@ from contextlib import suppress
 
 from tsmon.analysis.spare import Need, Surroundings, judge, needs_of_runs, path_ends
 from tsmon.collect.files import Entry, Files, Unreachable
-from tsmon.collect.notes.store import default_directory
 from tsmon.formats.checkpoint_files import file_kind, folder_kind, weights_in_optimizer
 from tsmon.model.disk import Contents, DiskUse, File
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.sources.scanner import is_checkpoint
 from tsmon.text import natural_key
+from tsmon.userdata.store import default_directory
 
 _AT_ONCE = 8  # listings under way on a host, as each is a round trip
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from tsmon.collect.files import Files
 from tsmon.collect.names import RunOrder
 from tsmon.collect.reader import Reader
-from tsmon.jobs.slurm import Slurm
+from tsmon.hosts.slurm import Slurm
 from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.sources.local import LocalSource
 from tsmon.sources.routing import Route, connect, route

@@ -10,7 +10,7 @@ from tsmon.collect.jobs.job_set import JobSet
 from tsmon.collect.layout import Layout
 from tsmon.collect.notices import clock_notices, path_notices, skipped_log_notices
 from tsmon.collect.run_set import RunSet
-from tsmon.jobs.slurm import Slurm
+from tsmon.hosts.slurm import Slurm
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.sources.base import Source, Unreachable

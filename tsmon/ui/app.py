@@ -18,6 +18,8 @@ from textual.worker import Worker
 from tsmon.analysis.changes.alerts import Alert, Alerts
 from tsmon.collect.files import Files
 from tsmon.model.snapshot import Snapshot
+from tsmon.present import labels
+from tsmon.present.lines import plain
 from tsmon.ui import keys
 from tsmon.ui.actions.notes import NotesEdited
 from tsmon.ui.dialogs.help import HelpScreen, help_of
@@ -38,8 +40,6 @@ from tsmon.ui.terminal.driver import driver_for
 from tsmon.ui.terminal.painter import Row
 from tsmon.ui.terminal.sender import FrameSender
 from tsmon.ui.terminal.tty import Terminal
-from tsmon.views import labels
-from tsmon.views.lines import plain
 
 _AGE_TICK = 15.0  # seconds; ages are shown by the minute, and a frame that is the same sends nothing
 _SAVE_EVERY = 5.0  # seconds, and on leaving; only when a choice changed

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tsmon.analysis.identity import Likeness, identify, is_outdated, likeness, moves
 from tsmon.model.identity import RunIdentity
 from tsmon.model.run import Axis, Run
-from tsmon.views.columns import LIVE_FIRST
+from tsmon.present.columns import LIVE_FIRST
 
 SMOOTHING = (0.0, 0.6, 0.9, 0.99)  # averages of about 1, 3, 10 and 100 points
 

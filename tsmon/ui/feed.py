@@ -9,9 +9,9 @@ import time
 from collections.abc import Callable
 
 from tsmon.collect.monitor import Monitor
-from tsmon.collect.notes.notebook import Notebook
 from tsmon.model.snapshot import Snapshot
-from tsmon.views.table import prepare_sorting
+from tsmon.present.table import prepare_sorting
+from tsmon.userdata.notebook import Notebook
 
 _LOADING_PAUSE = 0.1  # seconds between snapshots while runs are loading, so that drawing leaves time to read
 _PAUSE = 0.02  # seconds between others: fifty busy runs need no more frames than the eye can follow

@@ -18,21 +18,21 @@ from tsmon.model.disk import DiskUse
 from tsmon.model.job import Job
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.snapshot import Snapshot
+from tsmon.present.capabilities import Capabilities
+from tsmon.present.column import Column, Table, sample_of
+from tsmon.present.columns import VALUE, param_column
+from tsmon.present.labels import is_routine, key_params_first
+from tsmon.present.lines import Block
+from tsmon.present.memo import Memo, per_run
+from tsmon.present.query import Matches, matching_names, parse_query
+from tsmon.present.table import sorted_runs
+from tsmon.present.tree import Folder, TreeRow, tree_rows
 from tsmon.ui.choices import Choices
-from tsmon.views.capabilities import Capabilities
-from tsmon.views.column import Column, Table, sample_of
-from tsmon.views.columns import VALUE, param_column
-from tsmon.views.labels import is_routine, key_params_first
-from tsmon.views.lines import Block
-from tsmon.views.memo import Memo, per_run
-from tsmon.views.query import Matches, matching_names, parse_query
-from tsmon.views.table import sorted_runs
-from tsmon.views.tree import Folder, TreeRow, tree_rows
 
 if TYPE_CHECKING:  # the first frame waits for every import here, and compares nothing
     from tsmon.analysis.comparison.effects import Effect
     from tsmon.analysis.comparison.result import Comparison
-    from tsmon.views.ranking import RankRow
+    from tsmon.present.ranking import RankRow
 
 _DISTINCT = 6  # the first places in the palette, which differ even among 16 colours
 _RANKING_VIEWS = ("comparison", "sweep")
@@ -189,7 +189,7 @@ class Selection:
 
     @cached_property
     def rank_rows(self) -> list[RankRow]:
-        from tsmon.views.ranking import rank_rows
+        from tsmon.present.ranking import rank_rows
 
         inputs = (self.comparison, self.compared, self.choices.opened)
         return self.memo("rank rows", inputs, lambda: rank_rows(*inputs))

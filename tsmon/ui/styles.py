@@ -11,8 +11,8 @@ from rich.style import Style
 from textual.strip import Strip
 
 from tsmon.charts.spec import Line
+from tsmon.present.lines import clip, width_of
 from tsmon.ui.terminal.painter import Pen, Row
-from tsmon.views.lines import clip, width_of
 
 
 @lru_cache(256)  # a frame has about 100, and most stay the same or were drawn ahead

@@ -13,9 +13,9 @@ from tsmon.cli.output.messages import emit
 from tsmon.cli.output.table import Cell, align, cell_of, shown, styled, wrapped
 from tsmon.model.job import Job
 from tsmon.model.run import Run
+from tsmon.present.column import Table
+from tsmon.present.columns import PROGRESS, STATE
 from tsmon.text import count, duration
-from tsmon.views.column import Table
-from tsmon.views.columns import PROGRESS, STATE
 
 DEFAULT_FAIL_ON = ("error", "stale")
 _INDENT = " " * 8
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     fail_on = list(dict.fromkeys(args.fail_on or DEFAULT_FAIL_ON))
     failing = {one for one in runs if run_matches(one, fail_on)}
     if args.json:
-        from tsmon.views.records import runs_json
+        from tsmon.present.records import runs_json
 
         emit(runs_json(runs, snapshot.jobs))
     else:

@@ -15,13 +15,13 @@ from tsmon.cli.loading import chosen_runs, reading
 from tsmon.cli.output.messages import UsageError, emit, say
 from tsmon.cli.output.table import Cell, fitted, shown, styled, terminal_width, width_of_table, wrapped
 from tsmon.collect.disk_usage import measure
-from tsmon.collect.notes.store import default_directory
 from tsmon.model.disk import CheckpointUse, DiskUse, Sizes, sizes_of
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
+from tsmon.present.query import parse_query
+from tsmon.present.records import dumps
 from tsmon.text import byte_size, cells_of, count, listing, printable
-from tsmon.views.query import parse_query
-from tsmon.views.records import dumps
+from tsmon.userdata.store import default_directory
 
 _HEAD = ("run", "total", "weights", "optimiser", "could go", "kept because")
 _NAME_WIDTH = 20  # cells; fits a checkpoint's name

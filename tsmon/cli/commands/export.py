@@ -14,8 +14,8 @@ from tsmon.cli.loading import expand_metrics, load, report_unreadable
 from tsmon.cli.output.messages import emit
 from tsmon.model.run import Run
 from tsmon.model.series import Series
+from tsmon.present.records import dumps, nonfinite_name, timestamp
 from tsmon.text import printable
-from tsmon.views.records import dumps, nonfinite_name, timestamp
 
 _BATCH = 20_000  # lines a write: little memory, and a closed pipe is noticed soon
 _FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")  # Excel takes the full-width forms too

@@ -19,12 +19,12 @@ from tsmon.cli.output.table import (
     width_of_table,
 )
 from tsmon.model.run import Run
+from tsmon.present.column import Column, Table
+from tsmon.present.columns import COLUMNS, NAME, PROGRESS, UPDATED
+from tsmon.present.fields import Fields, UnknownKey
+from tsmon.present.records import dumps, runs_json
+from tsmon.present.table import fit_columns
 from tsmon.text import cells_of
-from tsmon.views.column import Column, Table
-from tsmon.views.columns import COLUMNS, NAME, PROGRESS, UPDATED
-from tsmon.views.fields import Fields, UnknownKey
-from tsmon.views.records import dumps, runs_json
-from tsmon.views.table import fit_columns
 
 _BAR = 6  # cells beyond the steps, from which the monitor draws a bar; a list needs them for names
 

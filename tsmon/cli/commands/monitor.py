@@ -11,8 +11,8 @@ from typing import NoReturn
 
 from tsmon.cli.output.messages import say, silence, write_stderr
 from tsmon.collect.monitor import Monitor
-from tsmon.collect.notes.notebook import Notebook
 from tsmon.ui.feed import Feed, has_first_screen
+from tsmon.userdata.notebook import Notebook
 
 _FIRST_RUNS = 0.2  # seconds to wait for the runs; less than importing Textual takes
 _NOTES_READ, _NOTES_SAVED = 0.1, 3.0  # seconds to wait for a home directory, which can hang
@@ -53,6 +53,7 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
     notebook = Notebook(_NOTES_READ, None if args.remember else os.path.join(args.paths[0], ".notes"))
     feed = Feed(monitor, notebook)
 
+    from tsmon.present.capabilities import detect, is_console
     from tsmon.ui.choices import Choices
     from tsmon.ui.panes.frame import first_frame
     from tsmon.ui.panes.overview import OVERVIEW
@@ -60,7 +61,6 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
     from tsmon.ui.selection import Selection
     from tsmon.ui.terminal.painter import rows_of
     from tsmon.ui.terminal.tty import Terminal
-    from tsmon.views.capabilities import detect, is_console
 
     saved = SavedView(args.paths) if args.remember else None
     choices = saved.load() if saved else Choices()

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from tsmon.cli.loading import NOTES_SECONDS, read_with_progress
 from tsmon.cli.output.messages import UsageError, emit, say
 from tsmon.cli.output.table import shown
-from tsmon.collect.notes.notebook import Notebook
 from tsmon.model.notes import Edit, Entry
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.sources.scanner import is_checkpoint
 from tsmon.text import count
+from tsmon.userdata.notebook import Notebook
 
 _SAVE_SECONDS = 20.0  # as long as a command waits for a PATH
 

@@ -28,9 +28,9 @@ from tsmon.cli.loading import expand_metrics, load, report_unreadable
 from tsmon.cli.output.messages import UsageError, emit, say
 from tsmon.cli.output.table import shown, terminal_size
 from tsmon.model.run import Run
+from tsmon.present.capabilities import Capabilities, detect
+from tsmon.present.lines import split, width_of, wrap
 from tsmon.text import count, listing
-from tsmon.views.capabilities import Capabilities, detect
-from tsmon.views.lines import split, width_of, wrap
 
 _PIPED_SIZE = (100, 24)  # fits a code block in a chat or a pull request
 _WIDEST, _TALLEST, _SHORTEST = 160, 24, 12  # limits of the default size

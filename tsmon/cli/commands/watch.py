@@ -16,11 +16,11 @@ from tsmon.cli.output.messages import UsageError, emit, say
 from tsmon.cli.output.table import shown, styled
 from tsmon.cli.values import hook_words, words
 from tsmon.collect.monitor import Monitor
-from tsmon.collect.notes.notebook import Notebook
 from tsmon.model.snapshot import Notice, Snapshot
+from tsmon.present.query.scope import Scope
+from tsmon.present.records import dumps, timestamp
 from tsmon.text import count
-from tsmon.views.query.scope import Scope
-from tsmon.views.records import dumps, timestamp
+from tsmon.userdata.notebook import Notebook
 
 _GRACE = 30.0  # seconds that a run may be missing: its directory may be replaced, or NFS briefly down
 _LOST_GRACE = 3600.0  # the same for a whole PATH, which is more often unmounted than deleted

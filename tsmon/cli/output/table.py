@@ -8,8 +8,8 @@ from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from tsmon.charts.spec import Line, Piece
+from tsmon.present.lines import GAP, GREEN, RED, YELLOW, plain, share_width, wrap
 from tsmon.text import cells_of, listing, printable, start_of
-from tsmon.views.lines import GAP, GREEN, RED, YELLOW, plain, share_width, wrap
 
 # Only the eight basic colours, which each terminal's theme makes readable on its own background.
 _STYLES = {"head": "1", "running": "32", "stale": "33", "warning": "33", "unreadable": "31", "error": "31"}

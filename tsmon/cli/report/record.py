@@ -7,7 +7,7 @@ from tsmon.analysis.comparison.result import Comparison, RankedRun
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.views.records import dumps
+from tsmon.present.records import dumps
 
 _RUN_FIELDS = ("name", "path", "best", "best_step", "last", "at_common", "score")
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterator, Mapping
 
-from tsmon.analysis.liveness import scheduler
 from tsmon.analysis.liveness.job_findings import death_finding
+from tsmon.collect.jobs import scheduler
 from tsmon.collect.jobs.host import Host
 from tsmon.collect.jobs.run_job import slurm_sample
 from tsmon.collect.layout import Layout, upwards
 from tsmon.collect.run_set import RunSet
-from tsmon.jobs.report import Process, SlurmJob
+from tsmon.hosts.report import Process, SlurmJob
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 

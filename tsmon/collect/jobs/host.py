@@ -6,10 +6,10 @@ import os
 import re
 from collections.abc import Iterable
 
-from tsmon.analysis.liveness.ties import EventWriter, JobIndex, ProcessIndex, Traces
+from tsmon.collect.jobs.ties import EventWriter, JobIndex, ProcessIndex, Traces
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.tracker import Tracker
-from tsmon.jobs.report import Report
+from tsmon.hosts.report import Report
 
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.([0-9]{1,12})\.(.+)\.([0-9]{1,9})\.[0-9]+(?:\.v2)?")
 

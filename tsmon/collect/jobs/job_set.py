@@ -6,19 +6,19 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
-from tsmon.analysis.liveness import scheduler
 from tsmon.analysis.liveness.evidence import PATIENCE, Evidence
-from tsmon.analysis.liveness.ties import Traces
+from tsmon.collect.jobs import scheduler
 from tsmon.collect.jobs.discovery import Discovery, active_batch_jobs, count_jobs
 from tsmon.collect.jobs.host import Host
 from tsmon.collect.jobs.job_logs import JobLogs
 from tsmon.collect.jobs.run_job import RunJob
+from tsmon.collect.jobs.ties import Traces
 from tsmon.collect.layout import Layout, upwards
 from tsmon.collect.run_set import RunSet
 from tsmon.collect.tracker import Tracker
-from tsmon.jobs.feed import JobFeed
-from tsmon.jobs.report import Wants
-from tsmon.jobs.slurm import Slurm
+from tsmon.hosts.feed import JobFeed
+from tsmon.hosts.report import Wants
+from tsmon.hosts.slurm import Slurm
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.sources.base import Source

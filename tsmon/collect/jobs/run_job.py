@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from tsmon.analysis.liveness import scheduler
 from tsmon.analysis.liveness.evidence import Evidence
-from tsmon.analysis.liveness.ties import CLOCK_SLACK, Traces
+from tsmon.collect.jobs import scheduler
 from tsmon.collect.jobs.host import Host
 from tsmon.collect.jobs.run_processes import RunProcesses
-from tsmon.jobs.report import MAX_JOBS, Device, GpuReading, SlurmJob, Usage
+from tsmon.collect.jobs.ties import CLOCK_SLACK, Traces
+from tsmon.hosts.report import MAX_JOBS, Device, GpuReading, SlurmJob, Usage
 from tsmon.model.job import Gpu, Job
 
 _GPU_READINGS = 60

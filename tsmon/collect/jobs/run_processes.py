@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tsmon.analysis.liveness.evidence import Evidence
-from tsmon.analysis.liveness.ties import CLOCK_SLACK, ProcessIndex, ProcessTie, Traces
 from tsmon.collect.jobs.host import Host
-from tsmon.jobs.report import Process, Usage
+from tsmon.collect.jobs.ties import CLOCK_SLACK, ProcessIndex, ProcessTie, Traces
+from tsmon.hosts.report import Process, Usage
 
 _LAST_WORDS_SECONDS = 0.2  # for `tee` to write what is in its pipe, and a shell to say "Killed"
 _RETRY_SECONDS = 60.0  # a batch script that outlives its training may try again, or requeue the job

@@ -8,11 +8,11 @@ from textual.widgets import Input
 
 from tsmon.analysis.best import best_model, wrong_direction
 from tsmon.model.run import Run
+from tsmon.present.columns import LIVE_FIRST, PARAM, VALUE
+from tsmon.present.lines import screen_text
+from tsmon.present.table import sort_orders
 from tsmon.text import figure
 from tsmon.ui.actions.moving import MovingActions, following
-from tsmon.views.columns import LIVE_FIRST, PARAM, VALUE
-from tsmon.views.lines import screen_text
-from tsmon.views.table import sort_orders
 
 
 class RunActions(MovingActions):

@@ -13,8 +13,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Label
 
 from tsmon.model.notes import Edit
+from tsmon.present.lines import screen_text
 from tsmon.ui.widgets.inputs import LineInput
-from tsmon.views.lines import screen_text
 
 
 class NoteScreen(ModalScreen[Edit | None]):

@@ -14,14 +14,8 @@ from tsmon.charts.legend import legend, legend_lines
 from tsmon.charts.names import shorten
 from tsmon.charts.series.reduce import x_at
 from tsmon.charts.spec import Chart, ChartOptions, Curve, Line
-from tsmon.text import cells_of, printable
-from tsmon.ui.choices import Cursor
-from tsmon.ui.cursor import x_extent
-from tsmon.ui.panes.curves import CROWD, curve_limit, curves_of, layered, shown_metrics
-from tsmon.ui.panes.pane import Pane, Viewport
-from tsmon.ui.selection import Selection
-from tsmon.views import labels
-from tsmon.views.lines import (
+from tsmon.present import labels
+from tsmon.present.lines import (
     ACCENT,
     RED,
     Block,
@@ -36,6 +30,12 @@ from tsmon.views.lines import (
     text,
     width_of,
 )
+from tsmon.text import cells_of, printable
+from tsmon.ui.choices import Cursor
+from tsmon.ui.cursor import x_extent
+from tsmon.ui.panes.curves import CROWD, curve_limit, curves_of, layered, shown_metrics
+from tsmon.ui.panes.pane import Pane, Viewport
+from tsmon.ui.selection import Selection
 
 _LEGEND_SHARE = 5  # the legend takes at most one row in this many
 _PLACE_WIDTH = 13  # "▲ step 100000"

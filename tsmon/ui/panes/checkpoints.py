@@ -8,10 +8,10 @@ from tsmon.analysis.metrics import is_evaluation, is_score, ordered
 from tsmon.charts.spec import Line
 from tsmon.model.disk import DiskUse, sizes_of
 from tsmon.model.run import Run
+from tsmon.present import labels
+from tsmon.present.lines import GREEN, dim, fit, gap, text, width_of
 from tsmon.text import byte_size
 from tsmon.ui.selection import Selection
-from tsmon.views import labels
-from tsmon.views.lines import GREEN, dim, fit, gap, text, width_of
 
 
 def checkpoint_table(selection: Selection, run: Run, width: int, latest: int | None = None) -> list[Line]:

@@ -11,7 +11,7 @@ from tsmon.text import printable
 from tsmon.ui.selection import Selection
 
 if TYPE_CHECKING:
-    from tsmon.views.ranking import RankRow
+    from tsmon.present.ranking import RankRow
 
 _MOST_CURVES = 64
 _FIRST_CURVES = 16  # of more, these and the selected one are drawn; the rest would only fill the chart

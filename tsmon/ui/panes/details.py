@@ -10,12 +10,8 @@ from tsmon.charts.spec import Line
 from tsmon.model.disk import DiskUse
 from tsmon.model.params import format_param, overridden
 from tsmon.model.run import Run
-from tsmon.text import byte_size, cells_of, figure, printable
-from tsmon.ui.panes.checkpoints import checkpoint_table
-from tsmon.ui.panes.pane import Extent, Pane, Placement, Rect, View, Viewport, stacked
-from tsmon.ui.selection import Selection
-from tsmon.views import jobs, labels
-from tsmon.views.lines import (
+from tsmon.present import jobs, labels
+from tsmon.present.lines import (
     ACCENT,
     YELLOW,
     Block,
@@ -27,7 +23,11 @@ from tsmon.views.lines import (
     text,
     wrap,
 )
-from tsmon.views.query import matching_names
+from tsmon.present.query import matching_names
+from tsmon.text import byte_size, cells_of, figure, printable
+from tsmon.ui.panes.checkpoints import checkpoint_table
+from tsmon.ui.panes.pane import Extent, Pane, Placement, Rect, View, Viewport, stacked
+from tsmon.ui.selection import Selection
 
 _SIDE_BY_SIDE = 110  # cells; two panes narrower than half of this wrap most paths
 _LABEL = 9

@@ -6,12 +6,12 @@ from functools import cache, lru_cache
 
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
+from tsmon.present.lines import ACCENT, YELLOW, Block, Zone, clip, dim, fitting, gap, text, width_of
+from tsmon.present.query import matching_names
 from tsmon.text import count
 from tsmon.ui import keys
 from tsmon.ui.panes.pane import Pane, View, Viewport
 from tsmon.ui.selection import Selection
-from tsmon.views.lines import ACCENT, YELLOW, Block, Zone, clip, dim, fitting, gap, text, width_of
-from tsmon.views.query import matching_names
 
 _ALWAYS = ("help", "quit")
 

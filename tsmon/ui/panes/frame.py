@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from tsmon.charts.spec import Line
+from tsmon.present.lines import fit, width_of
 from tsmon.ui.panes.footer import FILTER_FIELD, FILTER_PROMPT, FILTER_TALLY, footer_of, tally
 from tsmon.ui.panes.header import EMPTY, HEADER, TOO_SMALL, header_lines
 from tsmon.ui.panes.pane import Placement, Rect, View, Viewport, stacked
 from tsmon.ui.selection import Selection
-from tsmon.views.lines import fit, width_of
 
 _SMALLEST = (24, 6)  # designed for 40x10 and up; a little less still shows something true
 

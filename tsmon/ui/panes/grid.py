@@ -8,13 +8,8 @@ from tsmon.charts.legend import legend
 from tsmon.charts.names import shorten
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
-from tsmon.text import count, printable
-from tsmon.ui.panes.chart import draw_metric, no_chart, options
-from tsmon.ui.panes.curves import curves_of
-from tsmon.ui.panes.pane import Extent, Pane, View, Viewport, stacked
-from tsmon.ui.selection import Selection
-from tsmon.views import labels
-from tsmon.views.lines import (
+from tsmon.present import labels
+from tsmon.present.lines import (
     ACCENT,
     Block,
     Zone,
@@ -28,6 +23,11 @@ from tsmon.views.lines import (
     text,
     width_of,
 )
+from tsmon.text import count, printable
+from tsmon.ui.panes.chart import draw_metric, no_chart, options
+from tsmon.ui.panes.curves import curves_of
+from tsmon.ui.panes.pane import Extent, Pane, View, Viewport, stacked
+from tsmon.ui.selection import Selection
 
 _TILE = (38, 7)  # the least that shows a curve's shape, with its title and ticks
 _TALLEST = 15  # rows; taller charts of a few metrics would look distorted

@@ -6,11 +6,8 @@ from collections import Counter
 
 from tsmon.analysis.severity import worst_severity
 from tsmon.charts.spec import Line
-from tsmon.text import count
-from tsmon.ui.panes.pane import Pane, Viewport
-from tsmon.ui.selection import Selection
-from tsmon.views import labels
-from tsmon.views.lines import (
+from tsmon.present import labels
+from tsmon.present.lines import (
     ACCENT,
     RED,
     YELLOW,
@@ -24,6 +21,9 @@ from tsmon.views.lines import (
     width_of,
     wrap,
 )
+from tsmon.text import count
+from tsmon.ui.panes.pane import Pane, Viewport
+from tsmon.ui.selection import Selection
 
 _NOTICES = 3  # lines; a shell glob that matches nothing can give many
 

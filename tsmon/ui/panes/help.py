@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from tsmon.charts.spec import Line
+from tsmon.present.lines import ACCENT, Block, beside, fit, gap, text
 from tsmon.ui.keys import GROUPS, READING_GROUPS
-from tsmon.views.lines import ACCENT, Block, beside, fit, gap, text
 
 COLUMN_WIDTH = 38  # two fit in a dialog of 80 cells
 _KEY_WIDTH = 10

@@ -6,13 +6,13 @@ from tsmon.analysis.metrics import is_constant
 from tsmon.charts.names import shorten
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
+from tsmon.present import jobs, labels
+from tsmon.present.columns import WIDEST_TREND
+from tsmon.present.lines import ACCENT, Block, Zone, dim, fit, gap, part_of, rule, spread, text
 from tsmon.text import cells_of, printable
 from tsmon.ui.panes.checkpoints import checkpoint_table
 from tsmon.ui.panes.pane import Extent, Pane, Viewport
 from tsmon.ui.selection import Selection
-from tsmon.views import jobs, labels
-from tsmon.views.columns import WIDEST_TREND
-from tsmon.views.lines import ACCENT, Block, Zone, dim, fit, gap, part_of, rule, spread, text
 
 _VALUE_WIDTH = 8
 _LABEL = 8

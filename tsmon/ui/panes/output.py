@@ -11,9 +11,7 @@ from tsmon.charts.spec import Line
 from tsmon.collect.on_demand.output import Excerpt, Progress
 from tsmon.formats.console.display import OutputLine
 from tsmon.model.run import Run
-from tsmon.ui.panes import reading
-from tsmon.ui.panes.reading import Hint, rows_of
-from tsmon.views.lines import (
+from tsmon.present.lines import (
     ACCENT,
     GREEN,
     RED,
@@ -27,6 +25,8 @@ from tsmon.views.lines import (
     text,
     width_of,
 )
+from tsmon.ui.panes import reading
+from tsmon.ui.panes.reading import Hint, rows_of
 
 _GUTTER = 2
 _INDENT = 2  # of a wrapped line's later rows

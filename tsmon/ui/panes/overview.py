@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from tsmon.charts.spec import Line
+from tsmon.present import labels
+from tsmon.present.lines import Block, clip, dim, fitting, gap, rule, text, width_of, wrap
 from tsmon.ui.panes.chart import CHART, options
 from tsmon.ui.panes.metric_list import METRIC_LIST
 from tsmon.ui.panes.pane import Pane, Placement, Rect, View, Viewport, stacked
 from tsmon.ui.panes.run_table import RUN_TABLE, UNTITLED_RUN_TABLE, short_name
 from tsmon.ui.selection import Selection
-from tsmon.views import labels
-from tsmon.views.lines import Block, clip, dim, fitting, gap, rule, text, width_of, wrap
 
 _LEAST_CHART = (44, 8)  # cells; below this, other panes give way
 _SIDE = (34, 58)  # the narrowest and the widest useful list of metrics

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
+from tsmon.present.lines import Block
 from tsmon.ui.selection import Selection
-from tsmon.views.lines import Block
 
 
 class Rect(NamedTuple):

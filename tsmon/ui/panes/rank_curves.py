@@ -8,9 +8,9 @@ from tsmon.analysis.metrics import is_evaluation
 from tsmon.charts.curves import run_curve
 from tsmon.charts.palette import run_colour, run_symbol
 from tsmon.charts.spec import Curve, ExpectedRange
+from tsmon.present.ranking import RankRow
 from tsmon.text import printable
 from tsmon.ui.selection import Selection
-from tsmon.views.ranking import RankRow
 
 
 def curve_of_row(selection: Selection, row: RankRow, metric: str | None = None) -> Curve | None:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
-from tsmon.views import labels
-from tsmon.views.lines import (
+from tsmon.present import labels
+from tsmon.present.lines import (
     ACCENT,
     YELLOW,
     Block,

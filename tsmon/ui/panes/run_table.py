@@ -9,14 +9,14 @@ from functools import partial
 from tsmon.charts.names import shorten
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
+from tsmon.present import labels
+from tsmon.present.column import Column
+from tsmon.present.columns import COLUMNS, NAME, STATE, TREND, VALUE
+from tsmon.present.lines import ACCENT, GAP, Block, Zone, dim, fit, gap, join, part_of, text, width_of
+from tsmon.present.table import fit_columns
 from tsmon.text import printable
 from tsmon.ui.panes.pane import Extent, Pane, Viewport
 from tsmon.ui.selection import Selection
-from tsmon.views import labels
-from tsmon.views.column import Column
-from tsmon.views.columns import COLUMNS, NAME, STATE, TREND, VALUE
-from tsmon.views.lines import ACCENT, GAP, Block, Zone, dim, fit, gap, join, part_of, text, width_of
-from tsmon.views.table import fit_columns
 
 _ALL_TOGETHER = 256  # names
 _BLOCK = 64  # of more; all of thousands would keep a key waiting

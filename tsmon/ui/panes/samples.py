@@ -12,12 +12,8 @@ from tsmon.analysis.samples import ADVANTAGE, ORDERS, Order, Scored
 from tsmon.charts.spec import Line
 from tsmon.collect.on_demand.samples import Batch, Listing
 from tsmon.model.run import Run
-from tsmon.text import figure
-from tsmon.ui.panes import reading
-from tsmon.ui.panes.pane import Extent
-from tsmon.ui.panes.reading import Hint, rows_of
-from tsmon.views import labels
-from tsmon.views.lines import (
+from tsmon.present import labels
+from tsmon.present.lines import (
     GREEN,
     Block,
     Zone,
@@ -33,6 +29,10 @@ from tsmon.views.lines import (
     text,
     width_of,
 )
+from tsmon.text import figure
+from tsmon.ui.panes import reading
+from tsmon.ui.panes.pane import Extent
+from tsmon.ui.panes.reading import Hint, rows_of
 
 _FIGURE = 7  # cells
 _LONGEST_NAME = 16

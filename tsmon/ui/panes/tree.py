@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from tsmon.analysis.attention import worst_run
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
+from tsmon.present import labels
+from tsmon.present.column import Column
+from tsmon.present.columns import COLUMNS, NAME
+from tsmon.present.lines import ACCENT, GAP, Block, Zone, dim, fit, fitting, gap, rule, text, wrap
+from tsmon.present.table import fit_columns
+from tsmon.present.tree import Folder, TreeRow
 from tsmon.text import cells_of, count, printable
 from tsmon.ui.panes.overview import FINDINGS, STATUS
 from tsmon.ui.panes.pane import Extent, Pane, Placement, View, Viewport, stacked
 from tsmon.ui.panes.run_table import GUTTER, cells_after_name, gutter, short_label, title_row
 from tsmon.ui.selection import Selection
-from tsmon.views import labels
-from tsmon.views.column import Column
-from tsmon.views.columns import COLUMNS, NAME
-from tsmon.views.lines import ACCENT, GAP, Block, Zone, dim, fit, fitting, gap, rule, text, wrap
-from tsmon.views.table import fit_columns
-from tsmon.views.tree import Folder, TreeRow
 
 _INDENT = 2
 _TALL = 14  # rows, from which the selected run is described below the tree

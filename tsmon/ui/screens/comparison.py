@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from tsmon.analysis.comparison.result import Group
 from tsmon.model.run import Run
+from tsmon.present.ranking import RankRow
 from tsmon.ui.panes.chart import CHART
 from tsmon.ui.panes.comparing.differences import DIFFERENCES
 from tsmon.ui.panes.comparing.overlay import VERDICT
@@ -13,7 +14,6 @@ from tsmon.ui.panes.comparing.ranking import RANKING
 from tsmon.ui.panes.comparing.sweep import EFFECTS
 from tsmon.ui.screens.view import ViewScreen
 from tsmon.ui.widgets.pane import ListWidget, PaneWidget
-from tsmon.views.ranking import RankRow
 
 
 class ComparisonScreen(ViewScreen):

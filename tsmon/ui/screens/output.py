@@ -24,10 +24,10 @@ from tsmon.collect.on_demand.output import (
     search,
 )
 from tsmon.model.run import Run
+from tsmon.present.lines import Block, screen_text
 from tsmon.ui.panes.output import OutputPage, Row, Top
 from tsmon.ui.screens.reading import ReadingScreen, bindings
 from tsmon.ui.store import Store
-from tsmon.views.lines import Block, screen_text
 
 _PAUSE = 0.5  # seconds between looks at the log's size
 _PAUSE_AFTER_END = 2.0

@@ -22,11 +22,11 @@ from textual.command import (
 
 from tsmon.analysis.metrics import ordered
 from tsmon.model.run import Run
+from tsmon.present.lines import screen_text
+from tsmon.present.memo import Memo
 from tsmon.ui import keys
 from tsmon.ui.screens.reading import ReadingScreen
 from tsmon.ui.screens.view import ViewScreen
-from tsmon.views.lines import screen_text
-from tsmon.views.memo import Memo
 
 _MOST_HITS = 50  # of thousands of runs; typing more is quicker than scrolling further
 

@@ -12,12 +12,12 @@ from textual.screen import ModalScreen
 
 from tsmon.collect.files import Files
 from tsmon.model.run import Run
+from tsmon.present.lines import Block
 from tsmon.ui import keys
 from tsmon.ui.panes.pane import Pane, Rect
 from tsmon.ui.poller import Poller, Request, Result
 from tsmon.ui.store import Store
 from tsmon.ui.widgets.pane import PaneWidget
-from tsmon.views.lines import Block
 
 _WHEEL_ROWS = 3
 

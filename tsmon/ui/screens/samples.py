@@ -13,11 +13,11 @@ from tsmon.collect.files import Files
 from tsmon.collect.on_demand.samples import Batch, Listing, SampleFile, SampleReader
 from tsmon.formats.completions import can_read
 from tsmon.model.run import Run
+from tsmon.present.lines import Block
 from tsmon.ui.actions.moving import following
 from tsmon.ui.panes.samples import SamplesPage
 from tsmon.ui.screens.reading import ReadingScreen, bindings
 from tsmon.ui.store import Store
-from tsmon.views.lines import Block
 
 _PAUSE = 1.0  # seconds between listings
 _PAUSE_AFTER_END = 10.0

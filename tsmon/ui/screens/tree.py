@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from tsmon.model.run import Run
+from tsmon.present.tree import Folder, TreeRow
 from tsmon.text import count
 from tsmon.ui.panes import overview, tree
 from tsmon.ui.screens.view import ViewScreen
 from tsmon.ui.widgets.pane import ListWidget, PaneWidget
-from tsmon.views.tree import Folder, TreeRow
 
 
 class TreeScreen(ViewScreen):

@@ -15,9 +15,9 @@ from typing import NamedTuple, TypeAlias
 
 from tsmon.charts.palette import glyphs
 from tsmon.charts.spec import Line
+from tsmon.present.capabilities import Capabilities
+from tsmon.present.lines import ACCENT, YELLOW
 from tsmon.text import cells_of, is_narrow, printable
-from tsmon.views.capabilities import Capabilities
-from tsmon.views.lines import ACCENT, YELLOW
 
 
 class Pen(NamedTuple):

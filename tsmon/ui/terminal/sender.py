@@ -6,9 +6,9 @@ import asyncio
 import time
 from collections.abc import Sequence
 
+from tsmon.present.capabilities import Capabilities
 from tsmon.ui.terminal.painter import Row
 from tsmon.ui.terminal.tty import Terminal
-from tsmon.views.capabilities import Capabilities
 
 
 class FrameSender:

@@ -14,9 +14,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from tsmon.present.capabilities import Capabilities
 from tsmon.ui.terminal.pacing import Pacer
 from tsmon.ui.terminal.painter import Painter, Row
-from tsmon.views.capabilities import Capabilities
 
 INPUT, _OUTPUT = 0, 1
 # The alternate screen, no cursor, no wrapping, and pasted text kept apart from keys.

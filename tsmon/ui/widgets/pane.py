@@ -10,10 +10,10 @@ from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
+from tsmon.present.lines import Block, Zone
 from tsmon.ui.panes.pane import Extent, Pane, Rect, Viewport
 from tsmon.ui.selection import Selection
 from tsmon.ui.styles import strip_of
-from tsmon.views.lines import Block, Zone
 
 
 class PaneWidget(Widget):

@@ -10,6 +10,7 @@ from textual.layout import Layout
 from textual.notifications import SeverityLevel
 from textual.widget import Widget
 
+from tsmon.present.lines import screen_text
 from tsmon.ui.choices import Choices
 from tsmon.ui.panes.footer import FILTER_FIELD, FILTER_PROMPT, FILTER_TALLY, footer_of
 from tsmon.ui.panes.frame import place
@@ -22,7 +23,6 @@ from tsmon.ui.store import Store
 from tsmon.ui.widgets.inputs import FilterInput
 from tsmon.ui.widgets.layout import PlacedLayout
 from tsmon.ui.widgets.pane import ListWidget, PaneWidget
-from tsmon.views.lines import screen_text
 
 
 class PaneScreen(FrameScreen, inherit_bindings=False):

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
+from tsmon.present import labels
+from tsmon.present.column import sample_of
+from tsmon.present.lines import ACCENT, GAP, Block, Zone, dim, fit, gap, join, part_of, rule, text, width_of
+from tsmon.present.query import matching_names
 from tsmon.text import cells_of, count, printable
 from tsmon.ui.panes.comparing.ranking import baseline_of
 from tsmon.ui.panes.pane import Extent, Pane, Viewport
 from tsmon.ui.panes.run_table import short_name
 from tsmon.ui.selection import Selection
-from tsmon.views import labels
-from tsmon.views.column import sample_of
-from tsmon.views.lines import ACCENT, GAP, Block, Zone, dim, fit, gap, join, part_of, rule, text, width_of
-from tsmon.views.query import matching_names
 
 _CELL = (12, 30)  # the narrowest and widest column of values
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from tsmon.analysis.comparison.outlook import stop_advice
 from tsmon.charts.spec import Line
+from tsmon.present.lines import YELLOW, Block, clip, dim, gap, rule, text, wrap
 from tsmon.text import cells_of
 from tsmon.ui.panes.chart import CHART, options
 from tsmon.ui.panes.comparing.differences import DIFFERENCES, differing_keys
@@ -11,7 +12,6 @@ from tsmon.ui.panes.comparing.ranking import RANKING
 from tsmon.ui.panes.pane import Pane, Placement, View, Viewport, stacked
 from tsmon.ui.panes.run_table import short_name
 from tsmon.ui.selection import Selection
-from tsmon.views.lines import YELLOW, Block, clip, dim, gap, rule, text, wrap
 
 _LEAST_CHART = 5  # rows; with fewer, the ranking gets them
 _NARROW = 50  # cells

@@ -8,15 +8,9 @@ from typing import NamedTuple
 from tsmon.analysis.comparison.result import Comparison, Excluded, Group, RankedRun
 from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
 from tsmon.charts.spec import Line
-from tsmon.text import cells_of, duration, figure, printable
-from tsmon.ui.panes.chart import read_at_cursor, visible_cursor
-from tsmon.ui.panes.pane import Extent, Pane, Viewport
-from tsmon.ui.panes.rank_curves import curve_of_row
-from tsmon.ui.panes.run_table import short_label
-from tsmon.ui.selection import Selection
-from tsmon.views import jobs, labels
-from tsmon.views.column import Column
-from tsmon.views.lines import (
+from tsmon.present import jobs, labels
+from tsmon.present.column import Column
+from tsmon.present.lines import (
     ACCENT,
     GAP,
     GREEN,
@@ -32,7 +26,13 @@ from tsmon.views.lines import (
     text,
     width_of,
 )
-from tsmon.views.ranking import RankRow
+from tsmon.present.ranking import RankRow
+from tsmon.text import cells_of, duration, figure, printable
+from tsmon.ui.panes.chart import read_at_cursor, visible_cursor
+from tsmon.ui.panes.pane import Extent, Pane, Viewport
+from tsmon.ui.panes.rank_curves import curve_of_row
+from tsmon.ui.panes.run_table import short_label
+from tsmon.ui.selection import Selection
 
 _CURSOR_WIDTH = 13  # room for most readings, so that the columns after it do not move
 _REASON_WIDTH = 56  # "barely started: its eval_loss reaches only step 1000"

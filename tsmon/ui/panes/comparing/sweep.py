@@ -5,11 +5,11 @@ from __future__ import annotations
 from tsmon.analysis.comparison.effects import Effect
 from tsmon.charts.scatter import ScatterPoint, scatter
 from tsmon.charts.spec import Line
+from tsmon.present.lines import YELLOW, Block, Zone, beside, dim, gap, message, spread, text, wrap
 from tsmon.text import listing
 from tsmon.ui.panes.comparing.overlay import VERDICT, verdict_height
 from tsmon.ui.panes.pane import Extent, Pane, Placement, View, Viewport, stacked
 from tsmon.ui.selection import Selection
-from tsmon.views.lines import YELLOW, Block, Zone, beside, dim, gap, message, spread, text, wrap
 
 _TILE = (38, 9)  # the least that shows error bars, with a title and ticks
 _TALLEST = 40

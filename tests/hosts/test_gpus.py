@@ -1,0 +1,179 @@
+"""A real process's GPUs. The driver is faked, behind nvidia-ml-py's functions and as nvidia-smi."""
+
+import os
+from types import SimpleNamespace
+
+import pynvml
+import pytest
+
+from tests.support.cli import wait_for
+from tests.support.jobs import TRAIN, job_of, needs_proc, saved
+from tests.support.jobs import shell as shell
+from tests.support.live import watching
+from tests.support.ssh_sources import server as server
+from tests.support.sshd import needs_sshd, write_script
+from tsmon.collect.monitor import read_once
+from tsmon.hosts import proc, sampler
+from tsmon.hosts.gpus import from_nvidia_smi, used_by
+from tsmon.hosts.report import Device
+
+pytestmark = needs_proc
+HOSTS_PID = 4_000_000
+
+
+@pytest.fixture
+def trainer(shell, tmp_path):
+    """Its directory and its pid."""
+    process = shell(f"CUDA_VISIBLE_DEVICES=1,GPU-2 exec {TRAIN} --output_dir out")
+    return str(saved(tmp_path / "out")), process.pid
+
+
+@pytest.fixture
+def driver(monkeypatch):
+    """Installs a driver with one GPU for each list of pids."""
+
+    def install(*pids, **functions):
+        functions = {
+            "Init": lambda: None,
+            "DeviceGetCount": lambda: len(pids),
+            "DeviceGetHandleByIndex": lambda number: number,
+            "DeviceGetUUID": lambda number: f"GPU-{number}abc",
+            "DeviceGetUtilizationRates": lambda number: SimpleNamespace(gpu=90 + number),
+            "DeviceGetMemoryInfo": lambda _, v2=None: SimpleNamespace(used=71 if v2 else 72, total=80),
+            "DeviceGetMinorNumber": lambda number: number,
+            "DeviceGetMaxMigDeviceCount": refuse,
+            "DeviceGetComputeRunningProcesses": lambda number: [
+                SimpleNamespace(pid=pid) for pid in pids[number]
+            ],
+            **functions,
+        }
+        for name, function in functions.items():
+            monkeypatch.setattr(pynvml, f"nvml{name}", function)
+
+    return install
+
+
+def refuse(*_):
+    raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
+
+
+def gpus_of(path):
+    return [gpu[:4] for gpu in read_once([path]).jobs[path].gpus]
+
+
+def test_only_the_runs_own_gpus_are_shown_with_their_recent_readings(trainer, driver, monkeypatch):
+    path, pid = trainer
+    driver([HOSTS_PID], [pid], [])
+    assert gpus_of(path) == [(1, 91, 71, 80)]
+    monkeypatch.setattr(sampler, "GPU_SECONDS", 0.15)
+    with watching(path) as live:
+        (gpu,) = job_of(live, lambda job: job.gpus and len(job.gpus[0].recent_memory) >= 3).gpus
+    assert (set(gpu.recent_utilization), set(gpu.recent_memory)) == ({91}, {71})
+
+
+def test_under_mig_the_figures_are_those_of_its_instance_with_no_utilisation(trainer, driver):
+    path, pid = trainer
+    instances = {"a": (HOSTS_PID, 9), "b": (pid, 5)}
+
+    def of_instance(function):
+        return lambda handle, *_: function(*instances[handle]) if handle in instances else refuse()
+
+    driver(
+        [],
+        DeviceGetMaxMigDeviceCount=lambda _: 7,
+        DeviceGetMigDeviceHandleByIndex=lambda _, slot: {0: "a", 3: "b"}.get(slot) or refuse(),
+        DeviceGetUtilizationRates=refuse,
+        DeviceGetMemoryInfo=of_instance(lambda _, used: SimpleNamespace(used=used, total=10)),
+        DeviceGetComputeRunningProcesses=of_instance(lambda pid, _: [SimpleNamespace(pid=pid)]),
+    )
+    assert gpus_of(path) == [(0, None, 5, 10)]
+
+
+def test_an_old_driver_still_tells_its_memory(trainer, driver):
+    driver(
+        [trainer[1]],
+        DeviceGetMemoryInfo=lambda _, v2=None: refuse() if v2 else SimpleNamespace(used=72, total=80),
+    )
+    assert gpus_of(trainer[0]) == [(0, 90, 72, 80)]
+
+
+def gpu(number, **fields):
+    """It is busy with a process of the host's, and its device file is not numbered like it."""
+    return Device(number, f"GPU-{number}abc", 90, 70 << 30, 80 << 30, (HOSTS_PID,), 3 - number)._replace(
+        **fields
+    )
+
+
+FOUR = [gpu(number) for number in range(4)]
+MIG = [gpu(0, uuid="MIG-xyz", pids=()), gpu(1, uuid="MIG-abc", pids=())]
+MIXED = [gpu(0, memory_total=24 << 30), gpu(1)]
+
+
+@pytest.mark.parametrize(
+    ("devices", "files", "variables", "numbers"),
+    [
+        (FOUR, [0, 1, 2, 3], "CUDA_VISIBLE_DEVICES=1", [1]),
+        (FOUR, [1], "CUDA_VISIBLE_DEVICES=0 SLURM_JOB_ID=7", [2]),
+        (FOUR, [0, 1], "CUDA_VISIBLE_DEVICES=1 SLURM_JOB_ID=7", [3]),
+        ([one._replace(minor=None) for one in FOUR], [1], "CUDA_VISIBLE_DEVICES=0 SLURM_JOB_ID=7", []),
+        (FOUR, [0, 1, 2, 3], "CUDA_VISIBLE_DEVICES=", []),
+        (MIXED, [2, 3], "CUDA_VISIBLE_DEVICES=0", []),
+        (MIXED, [2, 3], "CUDA_VISIBLE_DEVICES=0 CUDA_DEVICE_ORDER=PCI_BUS_ID", [0]),
+        (MIG, [2, 3], "CUDA_VISIBLE_DEVICES=MIG-abc", [1]),
+        ([gpu(0, pids=(), memory_used=4 << 20)], [3], "", []),
+    ],
+    ids=[
+        "a plain number",
+        "confined to one",
+        "confined to two",
+        "confined to an unknown one",
+        "none visible",
+        "models in an unknown order",
+        "models in the driver's order",
+        "an instance",
+        "on the CPU beside an idle GPU",
+    ],
+)
+def test_the_gpus_of_a_process_that_the_driver_does_not_list(
+    shell, monkeypatch, devices, files, variables, numbers
+):
+    pid = shell(f"unset CUDA_VISIBLE_DEVICES SLURM_JOB_ID; {variables} exec sleep 60").pid
+    wait_for(lambda: proc.read(pid, "cmdline").startswith("sleep") and proc.read(pid, "environ"))
+    opened = ["/dev/nvidia-uvm", "/dev/nvidiactl", *(f"/dev/nvidia{minor}" for minor in files)]
+    monkeypatch.setattr(proc, "open_files", lambda _: dict(enumerate(opened)))
+    assert [device.number for device in used_by([pid], devices)] == numbers
+
+
+def test_nvidia_smi_names_the_instances_of_a_gpu_that_refuses_its_figures(tmp_path, monkeypatch):
+    answers = """case $1 in
+        --query-gpu=*) echo '0, GPU-a, 3, 1, 81559'; echo '1, GPU-b, [N/A], [N/A], [N/A]' ;;
+        -L) echo 'GPU 0: A100 (UUID: GPU-a)'; echo 'GPU 1: A100 (UUID: GPU-b)'
+            echo '  MIG 1g.5gb      Device  0: (UUID: MIG-abc)' ;;
+    esac"""
+    write_script(tmp_path / "nvidia-smi", answers)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert [device[:2] for device in from_nvidia_smi()] == [(0, "GPU-a"), (1, "GPU-b"), (1, "MIG-abc")]
+
+
+def test_with_no_driver_there_is_a_job_and_no_gpu(trainer, driver):
+    driver([trainer[1]], Init=refuse)
+    assert gpus_of(trainer[0]) == []
+
+
+def test_in_a_container_they_are_the_busy_ones_that_it_may_use(trainer, driver, monkeypatch):
+    driver([HOSTS_PID], [], [HOSTS_PID + 1])
+    assert gpus_of(trainer[0]) == []  # it has not started CUDA
+    monkeypatch.setattr(proc, "open_files", lambda _: {"fd/9": "/dev/nvidia-uvm"})
+    assert gpus_of(trainer[0]) == [(2, 92, 71, 80)]
+
+
+@needs_sshd
+def test_over_ssh_nvidia_smi_is_asked(trainer, server, tmp_path):
+    path, pid = trainer
+    answers = f"""case $1 in
+        --query-gpu=*) echo '0, GPU-a, 3, 1, 81559'; echo '1, GPU-b, [N/A], 1024, 81559' ;;
+        *) echo 'GPU-b, {pid}' ;;
+    esac"""
+    write_script(tmp_path / "nvidia-smi", answers)
+    server.add_host("gpu1", startup=f"PATH={tmp_path}{os.pathsep}$PATH")
+    assert gpus_of(f"gpu1:{path}") == [(1, None, 1 << 30, 81559 << 20)]

@@ -1,0 +1,236 @@
+"""What one Python process is doing: its job, its directories, its checkpoints and its console logs.
+
+This also runs on ssh servers: standard library of Python 3.8 only.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from tsmon.hosts import proc
+from tsmon.hosts.report import Process
+from tsmon.sources.listing import checkpoint_owner
+
+if TYPE_CHECKING:  # Python 3.8 cannot evaluate it
+    PipeReaders = Callable[[], Mapping[str, int]]  # gives the process that has each pipe as its input
+
+_MAX_ARGUMENTS = 1000
+_MAX_CHECKPOINTS = 256  # a script that averages or evaluates them may be given all of a run's
+_MAX_DIRECTORIES = 4
+_LONGEST_PATH = 1024
+_PIPES = 4  # in a row, as in `python train.py | ts | grep -v Warning | tee log`
+
+_PYTHON = re.compile(r"(python|pypy)[0-9.]*[a-z]?( \(deleted\))?")
+_LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|accelerate([.-].*)?|deepspeed(\..*)?")
+# Helpers that name a run's directory or share its log, but do not train and may outlive the training.
+_BYSTANDER = re.compile(
+    r"tensorboard(\..*)?|wandb(\..*)?|multiprocessing\.(resource|fork).*|.*compile_worker.*"
+)
+_OUTPUT_DIR = re.compile(r"[-+]*(\w+\.)*output[_-]dir")
+_MODEL_WORD = re.compile(r"(?i)checkpoint|ckpt|resume|model|adapter|lora|weights")
+_SEPARATORS = re.compile(r"""[\s=,:;'"()\[\]{}]+""")  # around a path in a list, in JSON or in `python -c`
+_SLURM_STEP = re.compile(r"slurmstepd: \[([0-9]{1,18})\.")  # the title of the daemon that starts a job's step
+
+
+def bare_process(pid: int, stat: proc.Stat, role: str) -> Process:
+    return Process(pid, stat.start_ticks, round(proc.start_time(stat.start_ticks), 2), role)
+
+
+def describe(pid: int, earlier: Process | None, pipe_readers: PipeReaders) -> Process | None:
+    """None for a process that is of no interest. `earlier` is what was known of this pid."""
+    if pid == os.getpid() or not _is_python(pid):
+        return None
+    stat, arguments = proc.stat(pid), _arguments(pid)
+    program = _program(arguments)
+    if not stat or not arguments[0] or stat.name == "pt_data_worker" or program == "tsmon":
+        return None
+    if not earlier or earlier.start_ticks != stat.start_ticks:
+        earlier = bare_process(pid, stat, "python")
+    # setproctitle overwrites the command line and the environment. Both must then come from elsewhere.
+    has_title = not any(arguments[1:]) and not _PYTHON.fullmatch(os.path.basename(arguments[0]))
+    if has_title:
+        arguments = _wrapped_command(stat.parent)
+    maps, cwd = proc.read(pid, "maps"), proc.link(pid, "cwd")
+    mounts = proc.Mounts(pid)
+    uses_torch = earlier.uses_torch or "/libtorch" in maps
+    is_launcher = earlier.role == "launcher" if has_title else _LAUNCHER.fullmatch(program)
+    # Only likely arguments of other programs are looked up, as any may lead into a mount that hangs.
+    values = list(_values(arguments[1:]))
+    models = [one for name, one in values if uses_torch or is_launcher or _MODEL_WORD.search(name + one)]
+    paths = _checkpoints_in_use(pid, cwd, mounts, models, maps)
+    uids, inner = proc.status(pid, "Uid", "NSpid")
+    is_own = uids[:1] == [str(os.getuid())]
+    if not cwd or _BYSTANDER.fullmatch(program):  # another user's working directory is hidden
+        return earlier._replace(role="other", is_own=is_own, paths=paths) if paths else None
+    output_dir, directories = _named_directories(
+        cwd, mounts, [pair for pair in values if uses_torch or _OUTPUT_DIR.fullmatch(pair[0])]
+    )
+    rank = _number(pid, "RANK")
+    slurm_id = _number(pid, "SLURM_JOB_ID") or (_job_of_ancestors(stat) if has_title else None)
+    process = earlier._replace(
+        role="launcher" if is_launcher else "python",
+        parent=stat.parent,
+        inner_pid=int(inner[-1]) if inner else pid,
+        is_own=is_own,
+        rank=int(rank) if rank else earlier.rank,
+        slurm_id=slurm_id or earlier.slurm_id,
+        script=_batch_script(stat) if slurm_id else None,
+        uses_torch=uses_torch,
+        resumes=earlier.resumes or any("resume" in argument.partition("=")[0] for argument in arguments[2:]),
+        cwd=mounts.ours(cwd)[:_LONGEST_PATH],
+        output_dir=output_dir,
+        directories=directories,
+        logs=earlier.logs or _console_logs(pid, earlier.started, pipe_readers),
+        paths=paths,
+    )
+    if not has_title:
+        return process
+    return process._replace(
+        has_title=True,
+        output_dir=earlier.output_dir or output_dir,
+        directories=earlier.directories or directories,
+        paths=tuple(dict.fromkeys([*paths, *earlier.paths]))[:_MAX_CHECKPOINTS],
+    )
+
+
+def _arguments(pid: int) -> list[str]:
+    return proc.read(pid, "cmdline").split("\0")[:_MAX_ARGUMENTS]
+
+
+def _wrapped_command(parent: int) -> list[str]:
+    """The parent's command line, if it passes its arguments on to Python, as torchrun and `timeout` do."""
+    arguments = _arguments(parent)
+    names = map(os.path.basename, arguments[1:])
+    return arguments if any(_PYTHON.fullmatch(one) or _LAUNCHER.fullmatch(one) for one in names) else []
+
+
+def _number(pid: int, variable: str) -> str | None:
+    (value,) = proc.variables(pid, variable)
+    return value[:18] if value and value.isdecimal() else None
+
+
+def _ancestors(stat: proc.Stat) -> Iterator[tuple[int, proc.Stat]]:
+    while parent := proc.stat(stat.parent):
+        yield stat.parent, parent
+        stat = parent
+
+
+def _batch_script(stat: proc.Stat) -> int | None:
+    return next((pid for pid, ancestor in _ancestors(stat) if ancestor.name == "slurm_script"), None)
+
+
+def _job_of_ancestors(stat: proc.Stat) -> str | None:
+    for pid, _ in _ancestors(stat):
+        if step := _SLURM_STEP.match(proc.read(pid, "cmdline")):
+            return step[1]
+        if job := _number(pid, "SLURM_JOB_ID"):
+            return job
+    return None
+
+
+def _is_python(pid: int) -> bool:
+    program = proc.link(pid, "exe") or proc.read(pid, "cmdline").partition("\0")[0]  # if it is another user's
+    return _PYTHON.fullmatch(os.path.basename(program)) is not None
+
+
+def _checkpoints_in_use(
+    pid: int, cwd: str, mounts: proc.Mounts, arguments: Sequence[str], maps: str
+) -> tuple[str, ...]:
+    """The checkpoint directories that it names, reads or works in. A name that leads nowhere is dropped."""
+    pieces = [one for argument in arguments for one in _SEPARATORS.split(argument) if "checkpoint" in one]
+    names = [name for name in dict.fromkeys([*arguments, *pieces]) if 0 < len(name) <= _LONGEST_PATH]
+    # Hydra changes the working directory, and PWD still tells where the command was typed.
+    bases = dict.fromkeys([cwd, proc.variables(pid, "PWD")[0] or cwd]) if names else ()
+    named = [path for name in names for base in bases if os.path.isabs(path := os.path.join(base, name))]
+    mapped = [line[line.find("/") :] for line in maps.split("\n") if "checkpoint" in line]
+    held = [path for path in (cwd, *proc.open_files(pid).values(), *mapped) if path.startswith("/")]
+    named = list(filter(None, map(mounts.ours, named)))
+    used = [*map(os.path.realpath, named), *named, *map(mounts.ours, held)]
+    folders = dict.fromkeys(filter(None, map(_enclosing_checkpoint, used)))
+    found = dict.fromkeys(os.path.realpath(folder) for folder in folders if os.path.isdir(folder))
+    return tuple(found)[:_MAX_CHECKPOINTS]
+
+
+def _enclosing_checkpoint(path: str) -> str | None:
+    while "checkpoint" in path:
+        if checkpoint_owner(path):
+            return path
+        path = os.path.dirname(path)
+    return None
+
+
+def _program(arguments: Sequence[str]) -> str:
+    """The script, or the module, that an interpreter was given."""
+    for index, argument in enumerate(arguments[1:], 1):
+        if arguments[index - 1] == "-c":
+            module = re.match(r"from (\S+) import", argument)
+            return module[1] if module else ""
+        if not argument.startswith("-") and arguments[index - 1] not in ("-W", "-X"):
+            folder, name = os.path.split(argument)
+            return os.path.basename(folder) if name == "__main__.py" else name
+    return ""
+
+
+def _named_directories(
+    cwd: str, mounts: proc.Mounts, values: Sequence[tuple[str, str]]
+) -> tuple[str | None, tuple[str, ...]]:
+    """Its `output_dir`, and other directories. An argument that names none is dropped: it may be secret."""
+    output_dir, others = None, []
+    for name, value in values:
+        if not 0 < len(value) <= _LONGEST_PATH or not (path := mounts.ours(os.path.join(cwd, value))):
+            continue
+        if _OUTPUT_DIR.fullmatch(name):
+            output_dir = os.path.realpath(path)
+        elif os.path.isdir(path):
+            others.append(os.path.realpath(path))
+    return output_dir, tuple(dict.fromkeys(others))[:_MAX_DIRECTORIES]
+
+
+def _values(arguments: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """Each value with the name before it, from `--name value` and `name=value`."""
+    for before, argument in zip(["", *arguments], arguments):  # noqa: B905 (Python 3.8 has no `strict`)
+        name, equals, value = argument.partition("=")
+        if not argument.startswith("-"):
+            yield before, argument
+        if equals:
+            yield name, value
+
+
+def _console_logs(pid: int, started: float, pipe_readers: PipeReaders) -> tuple[str, ...]:
+    """The files that its console output ends up in."""
+    found = (path for name in ("fd/1", "fd/2") for path in _destinations(pid, name, pipe_readers, _PIPES))
+    return tuple(dict.fromkeys(found)) or _wandb_log(pid, started)
+
+
+def _destinations(pid: int, name: str, readers: PipeReaders, pipes: int) -> Iterator[str]:
+    target = proc.link(pid, name)
+    if not target.startswith("pipe:"):
+        descriptor = f"/proc/{pid}/{name}"
+        # The file may have been deleted, and another put at its path.
+        if os.path.isfile(descriptor) and proc.is_same_file(
+            descriptor, path := proc.Mounts(pid).ours(target)
+        ):
+            yield path
+    elif pipes and (reader := readers().get(target)):
+        arguments = proc.read(reader, "cmdline").split("\0")
+        if os.path.basename(arguments[0]) == "tee":
+            # tee may have inherited other open files, such as a lock. Its log is among its arguments.
+            named = {os.path.realpath(os.path.join(proc.link(reader, "cwd"), one)) for one in arguments[1:]}
+            for file in [name for name, path in proc.open_files(reader).items() if path in named][:1]:
+                yield from _destinations(reader, file, readers, 0)
+                return
+        yield from _destinations(reader, "fd/1", readers, pipes - 1)
+
+
+def _wandb_log(pid: int, started: float) -> tuple[str, ...]:
+    """W&B keeps a copy of what a job prints to a terminal."""
+    latest = os.path.join(proc.link(pid, "cwd"), "wandb", "latest-run")
+    try:
+        is_new = os.lstat(latest).st_mtime >= started
+    except OSError:
+        return ()
+    log = os.path.realpath(os.path.join(latest, "files", "output.log"))
+    return (log,) if is_new and os.path.isfile(log) else ()

@@ -1,0 +1,205 @@
+"""Samples what it is asked for, on threads of its own. This also runs on ssh servers, with Python 3.8.
+
+Slurm, the GPU driver and a disk can each take seconds to answer. Each has a thread, so that none of
+them delays the news that a process has ended.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import select
+import threading
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from tsmon.hosts import gpus, proc
+from tsmon.hosts.processes import SECOND_READING_SECONDS, ProcessTable
+from tsmon.hosts.report import Device, GpuReading, Wants
+from tsmon.hosts.slurm import Slurm
+from tsmon.hosts.space import SpaceMeter
+
+SAMPLE_SECONDS = 5.0  # between readings of CPU and memory, and scans while a new process is expected
+GPU_SECONDS = 5.0
+
+_ALIVE_SECONDS = 0.5  # between polls of a process whose end the kernel does not announce
+_SCAN_SECONDS = 30.0  # between scans while no new process is expected
+_EAGER_SECONDS = 15.0  # for which a new process is expected after a run has begun or its process has ended
+_YOUNG_SECONDS = 15.0  # between looks at young processes, which may not have imported torch yet
+_EVERYTHING_SECONDS = 300.0  # between looks at all processes, as a shell can become Python by `exec`
+_SPACE_SECONDS = 15.0
+_MAX_EXIT_THREADS = 32  # stays within a login node's limit on processes
+_REVIEW_MS = 60_000  # after which such a thread checks that its process still matters
+
+
+class Sampler:
+    """`send` is called, from any of its threads, with the fields of a Report that have changed."""
+
+    def __init__(
+        self,
+        send: Callable[[dict[str, Any]], None],
+        slurm: Slurm,
+        read_gpus: Callable[[], Sequence[Device] | None],
+        gpu_seconds: float | None = None,
+    ) -> None:
+        self.failure: Exception | None = None  # a fault of our own, which ended a thread
+        self._send, self._slurm, self._read_gpus, self._gpu_seconds = send, slurm, read_gpus, gpu_seconds
+        self._wants = self._served = Wants(-1)
+        self._closed = False
+        self._has_driver = True
+        self._sent: dict[str, Any] = {}
+        self._table, self._meter = ProcessTable(), SpaceMeter()
+        self._resolved: dict[str, str] = {}
+        self._due: dict[str, float] = {}
+        self._eager_until = 0.0
+        self._exits = _Exits(lambda: self._wake(self._sample_processes))
+        self._wakes: dict[Callable[[Wants], float | None], threading.Event] = {}
+
+    def want(self, wants: Wants) -> None:
+        before, self._wants = self._wants, wants
+        self._wake(self._sample_processes)
+        if wants.queue and not before.queue:
+            self._wake(self._sample_queue)
+        if wants.groups and wants.groups != before.groups:
+            self._wake(self._sample_gpus)
+        if wants.checkpoints and wants.checkpoints != before.checkpoints:
+            self._wake(self._sample_space)
+
+    def close(self) -> None:
+        self._closed = True
+        self._exits.watch(())
+        for wake in list(self._wakes.values()):
+            wake.set()
+
+    def _wake(self, sample: Callable[[Wants], float | None]) -> None:
+        if sample in self._wakes:
+            self._wakes[sample].set()
+        else:
+            wake = self._wakes[sample] = threading.Event()
+            threading.Thread(target=self._repeat, args=(sample, wake), name="tsmon-jobs", daemon=True).start()
+
+    def _repeat(self, sample: Callable[[Wants], float | None], wake: threading.Event) -> None:
+        """`sample` returns the seconds until its next turn, or None to wait until it is wanted again."""
+        try:
+            while not self._closed:
+                wake.clear()
+                pause: float | None = SAMPLE_SECONDS
+                with contextlib.suppress(OSError):  # such as too many open files, which says nothing of a job
+                    pause = sample(self._wants)
+                wake.wait(pause)
+        except Exception as error:
+            self.failure = error
+            self._send({})
+
+    def _report(self, **fields: object) -> None:
+        changed = {name: value for name, value in fields.items() if self._sent.get(name) != value}
+        if changed:
+            self._sent.update(changed)
+            self._send(changed)
+
+    def _is_due(self, task: str, interval: float) -> bool:
+        now = time.monotonic()
+        if now < self._due.get(task, 0.0):
+            return False
+        self._due[task] = now + interval
+        return True
+
+    def _sample_processes(self, wants: Wants) -> float | None:
+        if not wants.processes:
+            self._exits.watch(())
+            self._report(serial=wants.serial)
+            return None
+        table, served = self._table, self._served
+        pids, firsts = {pid for group in wants.groups for pid in group}, [group[0] for group in wants.groups]
+        has_ended = any(map(table.has_ended, firsts))
+        if has_ended or wants.search != served.search:
+            self._eager_until = time.monotonic() + _EAGER_SECONDS
+        is_eager = wants.discovering or time.monotonic() < self._eager_until
+        on_time, must_scan = self._is_due("sample", SAMPLE_SECONDS), self._is_due("scan", _SCAN_SECONDS)
+        if has_ended or wants is not served or must_scan or (on_time and is_eager):
+            self._scan(wants, pids, afresh=is_eager or wants is not served)
+        usage = table.usage(pids, SAMPLE_SECONDS)
+        self._report(usage=usage)
+        is_told = self._exits.watch([pid for pid in firsts if table.is_listed(pid)])
+        if any(one.cpu_percent is None for one in usage):
+            return SECOND_READING_SECONDS
+        return SAMPLE_SECONDS if is_told else _ALIVE_SECONDS
+
+    def _scan(self, wants: Wants, pids: Collection[int], afresh: bool) -> None:
+        table, served = self._table, self._served
+        everything = wants.discovering and self._is_due("everything", _EVERYTHING_SECONDS)
+        if everything or wants.search != served.search:
+            table.refresh_all()
+        elif self._is_due("young", _YOUNG_SECONDS):
+            table.refresh_young(None if wants.discovering else pids, time.time())
+        table.scan(pids, afresh)
+        if wants.paths != served.paths:
+            self._resolved = {one: self._resolved.get(one) or os.path.realpath(one) for one in wants.paths}
+        self._served = wants
+        self._report(
+            host=os.uname().nodename,
+            pid_space=proc.link(os.getpid(), "ns/pid"),
+            processes=table.listing(pids),
+            resolved=tuple(pair for pair in self._resolved.items() if pair[0] != pair[1]),
+            serial=wants.serial,
+        )
+
+    def _sample_queue(self, wants: Wants) -> float | None:
+        if not wants.queue:
+            return None
+        queue = self._slurm.queue()
+        if queue.jobs is not None or "queue" not in self._sent:
+            self._report(queue=queue)
+        return self._slurm.seconds_until_due()
+
+    def _sample_gpus(self, wants: Wants) -> float | None:
+        if not wants.groups or not self._has_driver:
+            return None
+        devices = self._read_gpus()
+        self._has_driver = devices is not None
+        used = gpus.used_by([pid for group in wants.groups for pid in group], devices or ())
+        self._report(gpus=GpuReading(round(time.time(), 1), used) if used else GpuReading())
+        return self._gpu_seconds or GPU_SECONDS
+
+    def _sample_space(self, wants: Wants) -> float | None:
+        if not wants.checkpoints:
+            return None
+        # Free space matters only near the size of a checkpoint, so changes far above that send nothing.
+        measured = self._meter.measure(wants.checkpoints)
+        self._report(space=tuple(one._replace(free=min(one.free, one.size)) for one in measured))
+        return _SPACE_SECONDS
+
+
+class _Exits:
+    """Hears of the end of a process from the kernel, with a thread for each."""
+
+    def __init__(self, on_exit: Callable[[], None]) -> None:
+        self._on_exit = on_exit
+        self._wanted: Collection[int] = ()
+        self._awaited: set[int] = set()
+
+    def watch(self, pids: Collection[int]) -> bool:
+        """False if some must be polled instead: a pidfd needs Linux 5.3 and Python 3.9."""
+        self._wanted = pids
+        if len(pids) > _MAX_EXIT_THREADS:
+            return False
+        for pid in set(pids) - self._awaited:
+            try:
+                descriptor = os.pidfd_open(pid)
+            except (AttributeError, OSError):
+                return False
+            self._awaited.add(pid)
+            threading.Thread(
+                target=self._wait, args=(pid, descriptor), name="tsmon-exit", daemon=True
+            ).start()
+        return True
+
+    def _wait(self, pid: int, descriptor: int) -> None:
+        poller = select.poll()
+        poller.register(descriptor, select.POLLIN)
+        while pid in self._wanted and not poller.poll(_REVIEW_MS):
+            pass
+        os.close(descriptor)
+        self._awaited.discard(pid)
+        self._on_exit()

@@ -1,0 +1,358 @@
+"""The columns of the run table. One record each serves the monitor, `ls`, sorting and filters."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tsmon.analysis.attention import default_order, recent_value
+from tsmon.analysis.best import goes_by_level, has_false_zero
+from tsmon.analysis.severity import worst_severity
+from tsmon.charts.spec import Line
+from tsmon.model.params import format_param
+from tsmon.model.run import SEVERITIES, Goal, Run
+from tsmon.present import labels
+from tsmon.present.column import Column, Table
+from tsmon.present.lines import clip, dim, fit, gap, text, width_of
+from tsmon.present.memo import per_run
+from tsmon.text import cells_of, duration, figure, natural_key, printable
+
+LIVE_FIRST = "live first"
+PARAM = "param:"  # starts the name of a parameter's column
+WIDEST_TREND = 24  # cells; more would only cost bytes
+_SHORT_FLAG = 10  # enough to tell findings apart
+_VALUE_WIDTH = 7  # fits most figures, so that columns do not move as values change
+_PARAM_WIDTH = 24  # cuts paths and lists, but no usual parameter's name
+_SHORT_TITLES = {"learning_rate": "lr", "effective_batch_size": "batch", "lr_scheduler_type": "schedule"}
+
+
+def _title(*wordings: str, plain: str | None = None) -> Callable[[Table, int | None], str]:
+    def title(_: Table, width: int | None) -> str:
+        return (plain or wordings[0]) if width is None else _first_that_fits(wordings, width)
+
+    return title
+
+
+def _first_that_fits(wordings: Sequence[str], width: int) -> str:
+    return next((wording for wording in wordings if cells_of(wording) <= width), wordings[-1])
+
+
+def _best_first(value: float | None, goal: Goal) -> float | None:
+    return None if value is None or not math.isfinite(value) else value if goal == "min" else -value
+
+
+# Name
+
+_name_width = per_run(lambda run: max(cells_of(printable(run.name)), len("run")))
+
+
+def _name_widths(table: Table) -> dict[int, int]:
+    whole = table.widest(_name_width)
+    return {0: min(whole, 12), 60: min(whole, 16), 110: min(whole, 26), 160: min(whole, 40), 250: whole}
+
+
+NAME = Column(
+    "name",
+    title=_title("run"),
+    cell=lambda _, run, __: text(run.name),
+    widths=_name_widths,
+    sort_key=lambda _, run: natural_key(run.name),
+    filter_name="name",
+    value=lambda run, _: run.name,
+)
+
+
+# State
+
+_state_width = per_run(lambda run: width_of(labels.state(run, 0, in_full=False)))
+
+
+def _state_cell(table: Table, run: Run, width: int | None) -> Line:
+    in_full = labels.state(run, table.now)
+    if width is None:  # the age has a column of its own there
+        return labels.state(run, table.now, in_full=run.status not in ("stale", "quiet"))
+    return in_full if width_of(in_full) <= width else labels.state(run, table.now, in_full=False)
+
+
+STATE = Column(
+    LIVE_FIRST,
+    title=_title("status"),
+    cell=_state_cell,
+    widths=lambda table: {
+        30: max(table.widest(_state_width), len("status")),
+        145: table.widest(lambda run: width_of(labels.state(run, table.now))),
+    },
+    sort_key=lambda table, run: default_order(run, table.now),
+    filter_name="status",
+    value=lambda run, _: run.status,
+)
+
+
+# Progress
+
+_steps_width = per_run(lambda run: max(len(labels.steps(run)), 2 * len(str(run.max_steps or "")) + 1))
+_percent_width = per_run(lambda run: 4 if run.max_steps else len(labels.steps(run)))
+
+
+def _progress_title(table: Table, width: int | None) -> str:
+    if width is None:
+        return "step"
+    return "done" if width < table.widest(_steps_width) else _first_that_fits(("progress", "step"), width)
+
+
+def _progress_cell(table: Table, run: Run, width: int | None) -> Line:
+    steps, counted, done = text(labels.steps(run)), table.widest(_steps_width), labels.share_done(run)
+    if width is not None and width < counted and done is not None:
+        return text(f"{int(done * 100)}%")
+    if width is None or width - counted < 6:
+        return steps
+    return labels.bar(run, width - counted - 1, table.capabilities.ascii) + fit(
+        steps, counted + 1, right=True
+    )
+
+
+def _progress_widths(table: Table) -> dict[int, int]:
+    steps = table.widest(_steps_width)
+    return {
+        50: max(table.widest(_percent_width), 4),
+        150: steps,
+        170: steps + 7,
+        200: steps + 11,
+        290: steps + 21,
+    }
+
+
+PROGRESS = Column(
+    "progress",
+    title=_progress_title,
+    cell=_progress_cell,
+    widths=_progress_widths,
+    sort_key=lambda _, run: None if run.step is None else (-(labels.share_done(run) or 0), -run.step),
+    filter_name="step",
+    value=lambda run, _: run.step,
+    right=True,
+)
+
+
+# Time left, and since the last write
+
+_eta_width = per_run(lambda run: 0 if run.eta_seconds is None else max(len(duration(run.eta_seconds)), 3))
+
+ETA = Column(
+    "eta",
+    title=_title("eta"),
+    cell=lambda _, run, __: () if run.eta_seconds is None else text(duration(run.eta_seconds)),
+    widths=lambda table: {80: table.widest(_eta_width)},
+    sort_key=lambda _, run: run.eta_seconds,
+    filter_name="eta",
+    value=lambda run, _: run.eta_seconds,
+    right=True,
+)
+
+
+def _updated_cell(table: Table, run: Run, width: int | None) -> Line:
+    if run.updated is None:
+        return ()
+    if width is None:
+        return text(f"{duration(table.now - run.updated)} ago")
+    return dim(labels.age(run, table.now) or "now")
+
+
+UPDATED = Column(
+    "updated",
+    title=_title("age", plain="updated"),
+    cell=_updated_cell,
+    widths=lambda _: {220: 6},
+    sort_key=lambda _, run: None if run.updated is None else -run.updated,
+    filter_name="age",
+    value=lambda run, now: None if run.updated is None else now - run.updated,
+    right=True,
+)
+
+
+# The metric's last value, and its trend
+
+
+def _value_cell(table: Table, run: Run, width: int | None) -> Line:
+    """With the metric's name, unless the title has it."""
+    metric = table.metric_of(run)
+    figures = labels.recent(run, metric) if metric else ()
+    if metric == (table.metric or ""):
+        return figures
+    if width is None:
+        return text(f"{metric} ") + figures
+    return figures + gap(1) + clip(dim(metric), width - width_of(figures) - 1)
+
+
+def _value_widths(table: Table) -> dict[int, int]:
+    title = cells_of(printable(table.metric or ""))
+    values = table.widest(lambda run: width_of(_value_cell(table, run, None)))
+    return {20: max(_VALUE_WIDTH, min(max(title, values), 14)), 230: min(max(title, values), 28)}
+
+
+def _value_key(table: Table, run: Run) -> float | None:
+    metric = table.metric_of(run)
+    if metric != (table.metric or metric) or has_false_zero(run, metric):
+        return None
+    return _best_first(recent_value(run, metric)[0], table.goal)
+
+
+def _trend_cell(table: Table, run: Run, width: int | None) -> Line:
+    series = run.metrics.get(table.metric_of(run))
+    return labels.trend(series, width or WIDEST_TREND, table.capabilities, bright=False) if series else ()
+
+
+VALUE = Column(
+    "metric",
+    title=lambda table, _: table.metric or "last",
+    cell=_value_cell,
+    widths=_value_widths,
+    sort_key=_value_key,
+    right=True,
+)
+TREND = Column(
+    "trend",
+    title=_title("trend"),
+    cell=_trend_cell,
+    widths=lambda _: {90: 5, 95: 8, 190: 12, 240: 16, 280: WIDEST_TREND},
+    in_ls=False,
+)
+
+
+# Best
+
+
+def _best_figure(run: Run) -> str:
+    """The best of a reward is that of its level, not of one batch."""
+    return "≈" * goes_by_level(run, run.best.metric) + figure(run.best.value) if run.best else ""
+
+
+_best_width = per_run(lambda run: len(_best_figure(run)))
+_best_step_width = per_run(
+    lambda run: len(f" @{max(run.best.step or 0, run.max_steps or 0)}") if run.best else 0
+)
+_best_metric_width = per_run(lambda run: cells_of(printable(run.best.metric)) if run.best else 0)
+
+
+def _best_title(table: Table, width: int | None) -> str:
+    if width is None or not (metric := table.best_metric):
+        return "best"
+    return _first_that_fits((f"best {metric}", f"★ {metric}"), width)
+
+
+def _best_cell(table: Table, run: Run, width: int | None) -> Line:
+    if run.best is None:
+        return ()
+    value, where = _best_figure(run), "" if run.best.step is None else f" @{run.best.step}"
+    if width is None:
+        return text(f"{run.best.metric} {value}{where}")
+    line = fit(text(value), table.widest(_best_width), right=True)
+    if run.best.metric != table.best_metric:
+        name = (
+            run.best.metric.removeprefix("eval_")
+            if width < width_of(line) + 1 + _best_metric_width(run)
+            else run.best.metric
+        )
+        room = width - width_of(line) - 1
+        return line + dim(
+            f" {name if len(name) <= room else '…' + name[len(name) - room + 1 :]}"
+        )  # names differ at the end
+    return line + dim(where) if width >= width_of(line) + table.widest(_best_step_width) else line
+
+
+def _best_widths(table: Table) -> dict[int, int]:
+    """Never so narrow that a figure would stand without its metric."""
+    if table.best_metric is None:
+        return {}
+    value, title = table.widest(_best_width), cells_of(printable(table.best_metric))
+    other = table.widest(
+        lambda run: _best_metric_width(run) if run.best and run.best.metric != table.best_metric else -1
+    )
+    return {
+        70: max(value + 1 + min(other, 8), min(title + 2, 16)),
+        120: max(value + table.widest(_best_step_width), min(title + 2, 16)),
+        140: max(value + 1 + min(other, 14), min(len("best ") + title, 20)),
+        270: max(value + 1 + other, len("best ") + title),
+    }
+
+
+BEST = Column(
+    "best",
+    title=_best_title,
+    cell=_best_cell,
+    widths=_best_widths,
+    sort_key=lambda _, run: run.best and (run.best.metric, _best_first(run.best.value, run.best.goal) or 0),
+    filter_name="best",
+    value=lambda run, _: run.best.value if run.best else None,
+)
+
+
+# Findings
+
+_flag_width = per_run(lambda run: width_of(labels.flag(run)))
+_alarm_width = per_run(lambda run: 0 if worst_severity(run) == "note" else _flag_width(run))
+
+
+def _findings_cell(_: Table, run: Run, width: int | None) -> Line:
+    if width is None:
+        return labels.finding_kinds(run)
+    flag = labels.flag(run)
+    return (
+        flag if width_of(flag) <= width or width >= _SHORT_FLAG else (flag[0]._replace(text=flag[0].text[0]),)
+    )
+
+
+FINDINGS = Column(
+    "findings",
+    title=_title("findings", ""),
+    cell=_findings_cell,
+    widths=lambda table: {
+        10: int(any(run.findings for run in table.runs)),
+        48: min(table.widest(_alarm_width), _SHORT_FLAG),
+        85: table.widest(_alarm_width),
+        165: table.widest(_flag_width),  # a note is worth less than the first parameters
+    },
+    sort_key=lambda _, run: -SEVERITIES.index(worst) if (worst := worst_severity(run)) else None,
+    filter_name="finding",
+    value=lambda run, _: [finding.kind for finding in run.findings],
+)
+
+
+# The user's tags and note
+
+_notes_width = per_run(lambda run: width_of(labels.own_words(run)))
+
+NOTES = Column(
+    "notes",
+    title=_title("notes", ""),
+    cell=lambda _, run, __: labels.own_words(run),
+    widths=lambda table: {
+        rank: min(max((_notes_width(run) for run in table.noted), default=0), most)
+        for rank, most in ((45, 8), (152, 24), (255, 40))
+    },
+    filter_name="note",
+    value=lambda run, _: run.note,
+)
+
+COLUMNS = (NAME, STATE, PROGRESS, ETA, VALUE, TREND, BEST, FINDINGS, UPDATED, NOTES)  # from left to right
+
+
+def param_column(key: str, runs: Sequence[Run], place: int) -> Column:
+    """The column of a parameter. The first two places are worth more than a wider trend."""
+    title = _SHORT_TITLES.get(key, key)
+    width = min(max(map(width_of, [text(title), *(labels.param(run, key) for run in runs)])), _PARAM_WIDTH)
+
+    def sort_key(_: Table, run: Run) -> Any:
+        value = run.params.get(key)
+        if value is None or value != value:
+            return None
+        return (0, value) if isinstance(value, int | float) else (1, natural_key(format_param(value)))
+
+    return Column(
+        PARAM + key,
+        title=_title(title),
+        cell=lambda _, run, __: labels.param(run, key),
+        widths=lambda _: {(155, 162, 260)[min(place, 2)]: width},
+        sort_key=sort_key,
+    )

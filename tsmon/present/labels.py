@@ -1,0 +1,233 @@
+"""How a run's state, figures and findings are put into words and glyphs."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+from tsmon.analysis.attention import recent_value
+from tsmon.analysis.best import has_false_zero
+from tsmon.analysis.findings.coverage import coverage
+from tsmon.analysis.severity import by_importance, is_overflow
+from tsmon.charts.palette import run_colour, run_symbol
+from tsmon.charts.series.blocks import count_nonfinite
+from tsmon.charts.sparkline import sparkline
+from tsmon.charts.spec import Line
+from tsmon.model.job import Job
+from tsmon.model.params import format_setting
+from tsmon.model.run import Finding, Run, Severity
+from tsmon.model.series import Series
+from tsmon.present.capabilities import Capabilities
+from tsmon.present.jobs import handle
+from tsmon.present.lines import ACCENT, GREEN, RED, YELLOW, dim, gap, join, text
+from tsmon.text import duration, figure
+
+_SIGNS: dict[Severity, tuple[str, int | None]] = {
+    "error": ("✗", RED),
+    "warning": ("!", YELLOW),
+    "note": ("·", None),
+}
+# What people sweep comes before what merely differs, such as a model's inner sizes.
+KEY_PARAMS = (
+    "learning_rate",
+    "effective_batch_size",
+    "lr_scheduler_type",
+    "warmup_steps",
+    "warmup_ratio",
+    "weight_decay",
+    "optim",
+    "num_train_epochs",
+    "max_grad_norm",
+    "beta",
+    "adapter.r",
+    "seed",
+)
+_KINDS = {"nonfinite": "NaN", "reward_collapse": "collapse"}
+_CAUSES = {"gpu_memory": "GPU memory", "nccl": "NCCL", "timeout": "time limit"}
+_STATUS_COLOURS = {
+    "running": GREEN,
+    "failed": RED,
+    "quiet": YELLOW,
+    "disconnected": YELLOW,
+    "queued": ACCENT,
+    "stale": YELLOW,
+    "unreadable": RED,
+}
+# Differences in these are no experiment.
+_ROUTINE_PARAM = re.compile(
+    r"(do|eval|save|logging|log|dataloader|ddp|hub|push_to|include|report|disable|skip|torch|use|accelerator)_.*"
+    r"|.*(_dir|_version|_token_id|_eval|_best_model.*|_workers)|greater_is_better|per_device_eval.*|(local_)?rank"
+    r"|(n_gpu|label_names|remove_unused_columns|prediction_loss_only|half_precision_backend)"
+)
+
+
+def pointer(selected: bool, focused: bool) -> Line:
+    if not selected:
+        return gap(1)
+    return text(">", ACCENT, bold=True) if focused else dim(">")
+
+
+def swatch(place: int, capabilities: Capabilities) -> Line:
+    return text(run_symbol(place, capabilities.ascii), run_colour(place, capabilities.light))
+
+
+def value(number: float | None, bold: bool = False) -> Line:
+    if number is None:
+        return dim("–")
+    return text(figure(number), None if math.isfinite(number) else RED, bold=bold)
+
+
+def recent(run: Run, metric: str) -> Line:
+    """The last value or, marked `≈`, the level of a noisy curve."""
+    if has_false_zero(run, metric):
+        return text("0", RED)
+    number, is_level = recent_value(run, metric)
+    return dim("≈" * is_level) + value(number)
+
+
+def param(run: Run, key: str) -> Line:
+    return text(format_setting(run.params, key)) if key in run.params else dim("–")
+
+
+def is_routine(key: str) -> bool:
+    return _ROUTINE_PARAM.fullmatch(key) is not None
+
+
+def key_params_first(keys: Sequence[str]) -> list[str]:
+    return sorted(
+        keys,
+        key=lambda key: KEY_PARAMS.index(key) if key in KEY_PARAMS else len(KEY_PARAMS) + is_routine(key),
+    )
+
+
+def trend(series: Series, width: int, capabilities: Capabilities, bright: bool) -> Line:
+    """Only the selected row's is bright, so that stacked bars do not distract from the chart."""
+    return text(sparkline(series, width, capabilities.ascii), ACCENT, dim=not bright)
+
+
+def not_finite(series: Series) -> str:
+    broken = count_nonfinite(series)
+    return f"{broken} of {len(series)} not finite" if broken else ""
+
+
+def age(run: Run, now: float) -> str:
+    """By the minute, so that an idle screen sends next to nothing. Empty when under a minute."""
+    minutes = 0 if run.updated is None else (now - run.updated) // 60
+    return duration(minutes * 60) if minutes >= 1 else ""
+
+
+def status_word(run: Run) -> str:
+    return run.status if run.reachable else "disconnected"
+
+
+def status_counts(counts: Mapping[str, int]) -> list[Line]:
+    """Such as `3 running`, for the statuses that are worth a look."""
+    return [
+        text(f"{counts[word]} {word}", colour) for word, colour in _STATUS_COLOURS.items() if counts.get(word)
+    ]
+
+
+def state(run: Run, now: float, in_full: bool = True) -> Line:
+    word = words = status_word(run)
+    silence = age(run, now) or duration(now - (run.updated or now))
+    if in_full and word == "stale":
+        words = f"no update for {silence}"
+    elif in_full and word == "quiet":
+        words = f"quiet for {silence}"
+    elif in_full and word == "stopped" and run.stop_reason == "early_stopping":
+        words = "stopped early"
+    elif in_full and word == "failed" and run.failure and run.failure.cause != "unknown":
+        words = f"failed: {_CAUSES.get(run.failure.cause, run.failure.cause.replace('_', ' '))}"
+    return text(words, _STATUS_COLOURS.get(word), dim=word == "finished")
+
+
+def steps(run: Run) -> str:
+    if run.step is None:
+        return ""
+    about = "~" * (run.estimated_from is not None)
+    return f"{about}{run.step}/{run.max_steps}" if run.max_steps else f"{about}{run.step}"
+
+
+def share_done(run: Run) -> float | None:
+    return min(max(run.step / run.max_steps, 0), 1) if run.step is not None and run.max_steps else None
+
+
+def bar(run: Run, width: int, ascii: bool) -> Line:
+    share = share_done(run)
+    if share is None:
+        return gap(width)
+    done = int(share * width)
+    running = status_word(run) == "running"
+    rest = ("." if ascii else "─") * (width - done)
+    return text("━" * done, GREEN if running else None, dim=not running) + dim(rest)
+
+
+def facts(run: Run, now: float, job: Job | None = None) -> list[Line]:
+    """What the status line tells, the most wanted first."""
+    word = status_word(run)
+    lines = [text(f"step {steps(run)}")] if run.step is not None else []
+    if word == "quiet" and run.write_gap:
+        lines.insert(0, state(run, now) + text(f", usually {duration(max(run.write_gap, 1))}", YELLOW))
+    elif word == "queued" and job and job.reason:
+        lines.insert(0, state(run, now) + text(f": {job.reason}"))
+    elif word in ("stale", "failed", "quiet", "queued", "disconnected"):
+        lines.insert(0, state(run, now))
+    if run.eta_seconds is not None:
+        lines.append(text(f"{duration(run.eta_seconds)} left"))
+    if job and run.state == "running":
+        lines.append(text(handle(job)))
+    if run.updated is not None and word not in ("stale", "quiet"):
+        lines.append(text(f"updated {age(run, now)} ago" if age(run, now) else "updated just now"))
+    if run.patience:
+        lines.append(text(f"patience {run.patience.used}/{run.patience.limit}"))
+    if run.epoch is not None:
+        lines.append(text(f"epoch {figure(run.epoch, 3)}"))
+    if (speed := run.steps_per_second) and word not in ("failed", "stale"):
+        lines.append(text(f"{figure(speed, 3)} steps/s" if speed >= 1 else f"{figure(1 / speed, 3)} s/step"))
+    return lines
+
+
+def flag(run: Run) -> Line:
+    """The worst finding in a word or two."""
+    if not run.findings:
+        return ()
+    worst = by_importance(run)[0]
+    sign, colour = _SIGNS[worst.severity]
+    word = "overflow" if is_overflow(worst) else _KINDS.get(worst.kind, worst.kind.replace("_", " "))
+    return text(f"{sign} {word}", colour, dim=colour is None)
+
+
+def finding_kinds(run: Run) -> Line:
+    """Such as `error: nonfinite; note: memory`, in the colour of the worst."""
+    kinds: dict[Severity, dict[str, None]] = {}
+    for found in run.findings:
+        kinds.setdefault(found.severity, {})[found.kind] = None
+    words = "; ".join(f"{severity}: {', '.join(names)}" for severity, names in kinds.items())
+    return text(words, _SIGNS[next(iter(kinds), "note")][1])
+
+
+def finding(run: Run, found: Finding, named: bool = False) -> Line:
+    sign, colour = _SIGNS[found.severity]
+    name = text(f"{run.name}: ", bold=True) if named else ()
+    message = found.message.replace(f"{run.path}/", "")
+    return text(f"{sign} ", colour, bold=True) + name + text(message, colour, dim=colour is None)
+
+
+def notes(run: Run, remarks: bool) -> list[Line]:
+    """All that there is to say about a run in sentences, the gravest first."""
+    lines = [finding(run, found) for found in by_importance(run)]
+    if run.ending and run.writer == "next":
+        lines.append(text(f"· the launch before ended with: {run.ending}", YELLOW))
+    if not lines and run.metrics:
+        judged, sentence = coverage(run)
+        lines.append(dim(f"✓ no findings; {sentence}" if judged else f"· {sentence}"))
+    if run.estimated_from is not None:
+        lines.append(dim(f"· steps from {run.estimated_from} on are estimated: the log does not give them"))
+    return lines + [dim(f"· {remark}") for remark in run.remarks if remarks]
+
+
+def own_words(run: Run) -> Line:
+    """The user's tags and note."""
+    tags = [text(f"#{tag}", ACCENT) for tag in run.tags]
+    return join([dim("hidden") if run.hidden else (), *tags, text(run.note)], gap(1))
