@@ -16,7 +16,6 @@ from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.sources.scanner import is_checkpoint
 from tsmon.text import natural_key
-from tsmon.userdata.store import default_directory
 
 _AT_ONCE = 8  # listings under way on a host, as each is a round trip
 
@@ -44,8 +43,8 @@ def _surroundings(files: Files, snapshot: Snapshot, around: Sequence[str]) -> Su
     for notice in snapshot.notices:
         if notice.kind != "problem":
             return Surroundings(needs, f"runs in {notice.path} may need it, and could not be read")
-        if notice.path == default_directory():
-            return Surroundings(needs, "your notes could not be read")
+    if snapshot.notes_missing:
+        return Surroundings(needs, "your notes could not be read")
     try:
         for key, need in (*needs_of_runs(snapshot.runs), *_needs(files, snapshot, around)):
             needs[key].add(need)

@@ -25,4 +25,5 @@ class Snapshot(NamedTuple):
     jobs: Mapping[str, Job] = {}  # by run path. Kept apart, so that a new sample makes no new Run
     jobs_elsewhere: int = 0  # the user's training jobs, counted only while there is no run to show
     in_use: frozenset[str] = frozenset()  # the paths that live processes were given or have open
+    notes_missing: bool = False  # some of the user's notes could not be read
     roots: tuple[str, ...] = ()  # the PATHs, absolute

@@ -77,7 +77,9 @@ class Notebook:
             with self._lock:
                 runs = self._with_notes(runs)
         notices = (Notice(self.directory, "problem", problem) for problem in self.problems)
-        return snapshot._replace(runs=runs, notices=(*snapshot.notices, *notices))
+        return snapshot._replace(
+            runs=runs, notices=(*snapshot.notices, *notices), notes_missing=bool(self.problems)
+        )
 
     def entry(self, path: str, runs: Sequence[Run] = ()) -> Entry:
         """What applies to a folder's path with "/" at its end, or to a run's. One not in `runs` is gone."""
