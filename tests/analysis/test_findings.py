@@ -226,6 +226,7 @@ def test_a_noisy_plateau_or_one_bad_evaluation_is_no_overfit():
 @pytest.mark.parametrize(
     "evaluations",
     [
+        [0.8, 0.62, 0.66, 0.57, 0.75, 0.67, 0.63, 0.7, 0.72, 0.73, 0.72],
         [0.6, 0.45, 0.4, 0.52, 0.43, 0.58, 0.47, 0.63, 0.54],
         [1 + abs(row - 10) / 60 + (0.12 if row % 2 else -0.12) for row in range(41)],
     ],

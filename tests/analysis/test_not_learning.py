@@ -145,6 +145,11 @@ def test_a_loss_of_ln_k_or_an_accuracy_of_one_in_k_is_not_enough(scores):
     assert found(scores, every=100, state="finished") == []
 
 
+def test_a_classifier_at_chance_is_told_as_early_as_a_flat_loss():
+    scores = {"eval_loss": {200: 0.7, 400: 0.694}, "eval_accuracy": {200: 0.5, 400: 0.51}}
+    assert "a guess since step 200" in said({"loss": healthy(40), **scores}, max_steps=1000)
+
+
 def test_a_loss_that_settles_on_that_of_a_guess():
     assert "which is ln 3" in said({"loss": [1.4, 1.25, 1.15, *flat(1.0986, 27, 0.005)]})
     assert found({"loss": [6, 4, 3, 2, 1.5, *flat(1.0986, 25, 0.005)]}) == []

@@ -43,8 +43,8 @@ _CHANCE_LEVELS = (
 
 
 def at_chance(run: Run) -> Finding | None:
-    """A classifier can guess for an epoch or two before it takes off, so this waits until late."""
-    if not is_late(run):
+    """A classifier can guess for a while before it takes off, so this waits as long as for a flat loss."""
+    if not (is_late(run) or (LOSS in run.metrics and can_tell_flat(run, LOSS))):
         return None
     scores = {name: series for name, series in run.metrics.items() if is_evaluation(name) and is_score(name)}
     for name, series in scores.items():
@@ -60,7 +60,7 @@ def at_chance(run: Run) -> Finding | None:
                 f" {step_text(run, series.steps[first])}; check the learning rate and the labels."
             )
             return Finding("not_learning", "warning", name, int(series.steps[first]), message)
-    return None if scores.keys() - {VALIDATION_LOSS} else _loss_of_a_guess(run)
+    return None if scores.keys() - {VALIDATION_LOSS} or not is_late(run) else _loss_of_a_guess(run)
 
 
 def _test_for(run: Run, name: str) -> Callable[[int], bool] | None:

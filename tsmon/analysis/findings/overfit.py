@@ -128,11 +128,15 @@ def _rose_through_noise(values: list[float]) -> bool:
 
 
 def _ended_far_up(values: list[float]) -> bool:
-    """Whether the last two are each far above the lowest stretch, however they zigzagged on the way."""
+    """Whether it ends well above its lowest stretch, however it zigzagged on the way."""
     width = max(len(values) // 6, 2)
     starts = range(0, len(values) - width - 1, width // 4 or 1)
     low = min((mean(values[row : row + width]) for row in starts), default=math.inf)
-    return min(values[-2:]) - low > max(FAR_RISE * abs(low), LONE_VISIBLE_RISE * abs(values[0]))
+    latest = values[-STRETCH:]
+    # Evaluations become steady as the learning rate decays, and then a smaller rise is clear.
+    settled = min(latest) - low > NOISE_MULTIPLE * (max(latest) - min(latest))
+    needed = max((NOISY_RISE if settled else FAR_RISE) * abs(low), LONE_VISIBLE_RISE * abs(values[0]))
+    return min(values[-2:]) - low > needed
 
 
 def _without_spikes(values: list[float]) -> list[float]:
