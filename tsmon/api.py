@@ -35,6 +35,9 @@ class Run:
     status: str
     stop_reason: str | None
     reachable: bool
+    framework: str | None
+    roles: dict[str, str | None]
+    step_unit: str
     step: int | None
     max_steps: int | None
     epoch: float | None

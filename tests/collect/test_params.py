@@ -5,9 +5,10 @@ import orjson
 import pytest
 
 from tests.support.files import CORPUS, REAL, needs_corpus
-from tsmon.collect.saved.params import MAX_PARAMS, MAX_TEXT, clean, combine, parse_params
+from tsmon.collect.saved.params import MAX_PARAMS, MAX_TEXT, TRIAL, clean, combine, parse_params
 from tsmon.formats.rows import BadFile
-from tsmon.model.params import BOOKKEEPING, format_param
+from tsmon.frameworks.table import DEFAULT
+from tsmon.model.params import format_param
 
 FILES = ("training_args.bin", "args.json", "adapter_config.json", "config.json")
 SECRET = "dummy0value0must0not0be0shown"
@@ -15,11 +16,11 @@ SECRET = "dummy0value0must0not0be0shown"
 
 def params_of(directory):
     present = [name for name in FILES if (directory / name).exists()]
-    return combine({name: parse_params(name, (directory / name).read_bytes()) for name in present})
+    return combine(DEFAULT, {name: parse_params(name, (directory / name).read_bytes()) for name in present})
 
 
 def arguments(**values):
-    return combine({"training_args.bin": clean(values)})
+    return combine(DEFAULT, {"training_args.bin": clean(values)})
 
 
 @pytest.mark.parametrize("root", [REAL, pytest.param(CORPUS, marks=needs_corpus)], ids=["real", "corpus"])
@@ -27,7 +28,7 @@ def test_every_real_file(root):
     paths = [path for path in root.rglob("*") if path.name in FILES and path.stat().st_size]
     assert len(paths) > 50
     for path in paths:
-        params = combine({path.name: parse_params(path.name, path.read_bytes())})
+        params = combine(DEFAULT, {path.name: parse_params(path.name, path.read_bytes())})
         assert params and orjson.loads(orjson.dumps(params)) == params, path
         assert not [key for key in params if key.endswith("hub_token") or "id2label" in key], path
         if path.name == "training_args.bin":
@@ -40,7 +41,9 @@ def test_sweep_differs_in_learning_rate_alone():
     first, *others = [params_of(run) for run in sorted((REAL / "sweep").iterdir())]
     assert len(others) == 3
     for other in others:
-        assert {key for key in first | other if first[key] != other[key]} - BOOKKEEPING == {"learning_rate"}
+        assert {key for key in first | other if first[key] != other[key]} - set(
+            DEFAULT.params.bookkeeping
+        ) == {"learning_rate"}
 
 
 def test_real_token_is_dropped():
@@ -81,7 +84,7 @@ def test_cut_and_corrupt_json():
             layer = parse_params("args.json", data[:at] + rng.randbytes(1) + data[at + 1 :])
         except BadFile:
             continue
-        params = combine({"args.json": layer})
+        params = combine(DEFAULT, {"args.json": layer})
         assert orjson.loads(orjson.dumps(params)) == params
 
 
@@ -176,13 +179,14 @@ def test_values_are_flat_bounded_and_strict():
 def test_layers_do_not_collide_and_trial_wins():
     batch = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 1, "world_size": 1}
     params = combine(
+        DEFAULT,
         {
-            "trial_params": {"per_device_train_batch_size": 32},
+            TRIAL: {"per_device_train_batch_size": 32},
             "training_args.bin": {"max_length": 1, **batch},
             "args.json": {"max_length": 9, "lora_rank": 8},
             "config.json": {"max_length": 2, "torch_dtype": "bfloat16"},
             "adapter_config.json": {"max_length": 3},
-        }
+        },
     )
     assert [params[f"{prefix}max_length"] for prefix in ("", "model.", "adapter.")] == [1, 2, 3]
     assert (params["lora_rank"], params["model.dtype"], params["effective_batch_size"]) == (8, "bfloat16", 32)

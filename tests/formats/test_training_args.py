@@ -17,6 +17,7 @@ from tsmon.collect.saved.params import combine, parse_params
 from tsmon.formats.json_text import Unfinished
 from tsmon.formats.rows import BadFile
 from tsmon.formats.training_args import MAX_BYTES, parse_training_args
+from tsmon.frameworks.table import DEFAULT
 
 WHOLE = (REAL / "sweep" / "lr-1e-3" / "training_args.bin").read_bytes()
 
@@ -158,7 +159,7 @@ def test_corrupt_pickle_is_refused_or_gives_strict_json():
             layer = parse_params("training_args.bin", torch_zip(corrupt(pickled, rng)))
         except BadFile:
             continue
-        params = combine({"training_args.bin": layer})
+        params = combine(DEFAULT, {"training_args.bin": layer})
         assert orjson.loads(orjson.dumps(params)) == params
         read += 1
     assert 0 < read < 600

@@ -4,6 +4,7 @@ import math
 import random
 from dataclasses import replace
 
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Checkpoint, Run
 from tsmon.model.series import Series
 
@@ -19,7 +20,7 @@ def make_run(metrics, name="run", state="running", every=10, saved=(), **fields)
     series = {metric: curve(values, every) for metric, values in metrics.items()}
     step = int(max((one.steps[-1] for one in series.values()), default=0))
     checkpoints = tuple(Checkpoint(at, f"/runs/{name}/checkpoint-{at}") for at in saved)
-    fields = {"step": step, "max_steps": step, "checkpoints": checkpoints, **fields}
+    fields = {"step": step, "max_steps": step, "checkpoints": checkpoints, "framework": DEFAULT, **fields}
     return Run(name, f"/runs/{name}", state, metrics=series, **fields)
 
 

@@ -1,6 +1,7 @@
 """Made-up runs, shown to the pure step of `tsmon watch`."""
 
 from tsmon.analysis.changes.watch import WatchState, advance
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Best, Checkpoint, Finding, Run, Saved
 from tsmon.model.snapshot import Snapshot
 
@@ -14,7 +15,7 @@ def run_at(step, state="running", saved=(), updated=START + 1, **fields):
     checkpoints = tuple(Checkpoint(at, f"/a/checkpoint-{at}") for at in saved)
     source = f"{checkpoints[-1].path}/trainer_state.json" if saved else None
     fields = {"name": "a", "path": "/a", "max_steps": 300, "source": source, **fields}
-    return Run(state=state, step=step, updated=updated, checkpoints=checkpoints, **fields)
+    return Run(framework=DEFAULT, state=state, step=step, updated=updated, checkpoints=checkpoints, **fields)
 
 
 def best_at(step, value=1.0):

@@ -85,8 +85,10 @@ def with_notes(run: Run, keys: Keys, notes: Notes, real_paths: Mapping[str, str]
     said -= {f"#{tag}" for tag, given in entry.tags.items() if not given.value}
     remarks = tuple(remark for remark in run.remarks if remark != IN_DOUBT)
     remarks += (IN_DOUBT,) * any(notes[key].words for key in keys.doubtful)
-    new = replace(run, tags=tags, note=note, hidden=hidden, said=tuple(sorted(said)), remarks=remarks)
-    return run if vars(new) == vars(run) else new
+    all_said = tuple(sorted(said))
+    if (run.tags, run.note, run.hidden, run.said, run.remarks) == (tags, note, hidden, all_said, remarks):
+        return run
+    return replace(run, tags=tags, note=note, hidden=hidden, said=all_said, remarks=remarks)
 
 
 def combined(notes: Notes, own: Iterable[str], folders: Iterable[str]) -> Entry:

@@ -16,15 +16,14 @@ from tsmon.collect.logs.activity import activity_of
 from tsmon.collect.logs.assignment import RunLogs
 from tsmon.collect.logs.merging import Merged, merge
 from tsmon.collect.own_files import own_files
-from tsmon.collect.saved.params import clean, combine
+from tsmon.collect.saved.params import TRIAL, ParamLayers, clean, combine
 from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.collect.timing import axes_of, measure, wall_times
 from tsmon.formats.trainer_state import StateFields
+from tsmon.model.framework import Framework
 from tsmon.model.params import Param
 from tsmon.model.run import Checkpoint, Patience, Run
-
-ParamLayers = Mapping[str, Mapping[str, Param]]
 
 
 class RunId(NamedTuple):
@@ -44,7 +43,7 @@ def assemble(
     run_id: RunId,
     saved: SavedRun,
     assigned: RunLogs,
-    combine_params: Callable[[ParamLayers], Mapping[str, Param]] = combine,
+    combine_params: Callable[[Framework, ParamLayers], Mapping[str, Param]] = combine,
 ) -> Assembled | None:
     """None if nothing has been saved or logged. `combine_params` may be a cached `combine`."""
     prefix, state = run_id.prefix, saved.current
@@ -71,6 +70,7 @@ def assemble(
         name=run_id.name,
         path=prefix + run_id.directory,
         state="running",
+        framework=history.framework,
         source=prefix + state.file.path if state else None,
         logs=tuple(
             dict.fromkeys(prefix + log.path for log in [each.log for each in assigned.launches] or rowless)
@@ -91,7 +91,7 @@ def assemble(
         weightless=frozenset(one.step for one in checkpoints if one.path in weightless),
         model_delay=saved.model_written and saved.model_written - activity.written,
         overwritten=assigned.overwritten,
-        params=combine_params(_param_layers(saved, merged, checkpoints)),
+        params=combine_params(history.framework, _param_layers(saved, merged, checkpoints)),
         findings=file_findings.mixed(run_id.directory, saved, merged)
         + file_findings.stopped_short(merged, planned),
         log_ending=activity.ending,
@@ -178,7 +178,7 @@ def _checkpoints(saved: SavedRun, merged: Merged, prefix: str) -> tuple[Checkpoi
 def _param_layers(saved: SavedRun, merged: Merged, checkpoints: Sequence[Checkpoint]) -> ParamLayers:
     layers, state = dict(saved.params), saved.current
     if state and state.file.header.fields.trial_params:
-        layers["trial_params"] = clean(state.file.header.fields.trial_params)
+        layers[TRIAL] = clean(state.file.header.fields.trial_params)
     if state and merged.restarted and not checkpoints:  # those files are all the earlier run's
         layers = {}
     for launch in merged.current:

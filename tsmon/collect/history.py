@@ -10,10 +10,12 @@ from itertools import chain, groupby
 from typing import Any, NamedTuple
 
 from tsmon.formats.rows import MAX_METRICS, BadFile, is_summary, numbers, step_number
+from tsmon.frameworks.table import DEFAULT
+from tsmon.model.framework import Framework
 from tsmon.model.run import OffCurveValue
+from tsmon.model.series import NO_POINTS as NO_POINTS
 from tsmon.model.series import Series
 
-NO_POINTS = Series()
 _PLAIN = {int, float}
 
 
@@ -22,6 +24,16 @@ class History(NamedTuple):
     epochs: Series = NO_POINTS
     off_curve: tuple[OffCurveValue, ...] = ()
     closed_at: int | None = None  # the step of the closing summary, if no training followed it
+    framework: Framework = DEFAULT
+
+    @property
+    def losses(self) -> Series:
+        return self.curve("loss")
+
+    def curve(self, role: str) -> Series:
+        """The metric that plays a part, which is named as a field of `Roles`. Empty if none does."""
+        names = self.framework.metrics.candidates(role)
+        return next(filter(None, map(self.metrics.get, names)), NO_POINTS)
 
     @property
     def last_step(self) -> int | None:
@@ -34,7 +46,7 @@ class History(NamedTuple):
         off_curve = tuple(
             logged for logged in self.off_curve if logged.step is not None and logged.step < step
         )
-        return History(metrics, self.epochs.before(step), off_curve)
+        return History(metrics, self.epochs.before(step), off_curve, None, self.framework)
 
     def followed_by(self, other: History, after: int) -> History:
         """With the other's rows that lie after a step, and its summary if this has none."""
@@ -51,7 +63,7 @@ class History(NamedTuple):
         off_curve = tuple(
             logged for logged in other.off_curve if logged.step is not None and logged.step >= after
         )
-        return History(metrics, epochs, self.off_curve + off_curve, other.closed_at)
+        return History(metrics, epochs, self.off_curve + off_curve, other.closed_at, self.framework)
 
 
 class Column:
@@ -96,6 +108,7 @@ class HistoryBuilder:
         self._epochs = Column(base.epochs)
         self._off_curve = list(base.off_curve)
         self._closed_at = base.closed_at
+        self._framework = base.framework
 
     def add_logged(self, rows: Iterable[dict[str, Any]]) -> None:
         """Rows as a state file has them. Those alike in shape are added a column at a time."""
@@ -144,19 +157,22 @@ class HistoryBuilder:
         metrics, last = {}, NO_POINTS
         for name, column in self._columns.items():
             metrics[name] = last = column.freeze(beside=last)
-        return History(metrics, self._epochs.freeze(), tuple(self._off_curve), self._closed_at)
+        return History(
+            metrics, self._epochs.freeze(), tuple(self._off_curve), self._closed_at, self._framework
+        )
 
     def _last_step(self) -> int:
         return int(max((column.last_step for column in self._columns.values()), default=0))
 
     def _may_be_of_best_weights(self, step: int, points: Mapping[str, float]) -> bool:
         """After training the best checkpoint may have been loaded, unless there was none to choose."""
-        if not all(name.startswith("eval_") for name in points):
+        is_val = self._framework.metrics.is_val
+        if not all(map(is_val, points)):
             return True
         return any(
             name in points or column.freeze().steps[0] < step
             for name, column in self._columns.items()
-            if name.startswith("eval_")
+            if is_val(name)
         )
 
     def _add_alike(self, rows: list[dict[str, Any]]) -> bool:

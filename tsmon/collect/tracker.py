@@ -14,15 +14,16 @@ from tsmon.analysis.liveness.evidence import PATIENCE, Evidence, liveness
 from tsmon.analysis.liveness.file_times import Write, date_write
 from tsmon.analysis.liveness.job_findings import job_findings
 from tsmon.collect import file_findings
-from tsmon.collect.assembly import Assembled, ParamLayers, RunId, assemble
+from tsmon.collect.assembly import Assembled, RunId, assemble
 from tsmon.collect.logs.assignment import Candidate, RunLogs
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.problems import Problem
-from tsmon.collect.saved.params import combine
+from tsmon.collect.saved.params import ParamLayers, combine
 from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.saved.side_files import SideFiles
 from tsmon.collect.saved.state_files import StateFiles
 from tsmon.collect.timing import longest_save
+from tsmon.model.framework import Framework
 from tsmon.model.params import Param
 from tsmon.model.run import SEVERITIES, Finding, Run
 from tsmon.sources.base import Source
@@ -204,9 +205,9 @@ class Tracker:
             found for found in self._diagnosis.update(run) if not (alone and found.kind == "best_missing")
         ]
 
-    def _combine_params(self, layers: ParamLayers) -> Mapping[str, Param]:
+    def _combine_params(self, framework: Framework, layers: ParamLayers) -> Mapping[str, Param]:
         if layers != self._params[0]:
-            self._params = layers, combine(layers)
+            self._params = layers, combine(framework, layers)
         return self._params[1]
 
     def _date_write(self, new: Assembled) -> Write:

@@ -6,15 +6,19 @@ person passes them through `tsmon.text.printable`.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from functools import cached_property, wraps
+from typing import Literal, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
+from tsmon.model.framework import UNKNOWN, Framework, Plan, Roles, StepUnit
 from tsmon.model.identity import Written
 from tsmon.model.job import Failure, LogEnding
-from tsmon.model.params import Param
-from tsmon.model.series import Series
+from tsmon.model.params import Param, format_param
+from tsmon.model.series import NO_POINTS, Series
 
+T = TypeVar("T")
 State = Literal["running", "finished", "stopped", "stale", "unreadable"]
 Status = Literal["queued", "running", "quiet", "failed", "finished", "stopped", "stale", "unreadable"]
 Severity = Literal["note", "warning", "error"]
@@ -107,6 +111,7 @@ class Run:
     name: str
     path: str
     state: State
+    framework: Framework = UNKNOWN
     source: str | None = None  # the state file in use
     logs: tuple[str, ...] = ()  # its live logs. A log's own run ends when the log is assigned to another
     files: tuple[Written, ...] = ()  # its state files, shortest first, or else the logs in its directory
@@ -154,6 +159,31 @@ class Run:
     hidden: bool = False
     said: tuple[str, ...] = ()  # every note and #tag that may be meant for it, also those that are not shown
 
+    @cached_property
+    def roles(self) -> Roles:
+        return self.framework.roles(self.metrics)
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self.framework.plan(self.params)
+
+    @cached_property
+    def overridden(self) -> Mapping[str, str]:
+        """The parameters that its trainer records but ignores, each with the one that overrides it."""
+        return self.framework.overridden(self.params)
+
+    @property
+    def step_unit(self) -> StepUnit:
+        return self.framework.step_unit
+
+    def curve(self, metric: str | None) -> Series:
+        """Empty for a metric that it has not logged, and for a role that none plays."""
+        return NO_POINTS if metric is None else self.metrics.get(metric, NO_POINTS)
+
+    def setting(self, key: str) -> str:
+        """The value of one of its parameters as text, or a word that says that it had no effect."""
+        return "unused" if key in self.overridden else format_param(self.params[key])
+
     @property
     def status(self) -> Status:
         """What people are shown. It is finer than `state`, which scripts rely on."""
@@ -162,3 +192,17 @@ class Run:
     @property
     def ending(self) -> str | None:
         return self.log_ending and self.log_ending.message
+
+
+def per_run(derive: Callable[[Run], T]) -> Callable[[Run], T]:
+    """Cache a function of a run for as long as that version of the run exists."""
+    results: WeakKeyDictionary[Run, T] = WeakKeyDictionary()
+
+    @wraps(derive)
+    def cached(run: Run) -> T:
+        try:
+            return results[run]
+        except KeyError:
+            return results.setdefault(run, derive(run))
+
+    return cached

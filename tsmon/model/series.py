@@ -109,6 +109,9 @@ class Series:
         return Series(self._values, self._steps)
 
 
+NO_POINTS = Series()
+
+
 def per_series(derive: Callable[Concatenate[Series, P], T]) -> Callable[Concatenate[Series, P], T]:
     """Cache a function of a series on that series. The function is in the key, so no two can collide."""
 

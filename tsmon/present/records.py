@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypedDict
 
 from tsmon.model.job import Job
-from tsmon.model.params import overridden
 from tsmon.model.run import Run
 from tsmon.text import printable
 
 _TIMES = (-30_610_224_000, 253_402_300_800)  # the years 1000 to 9999, which have four digits
 JOB_FIELDS = ("host", "pid", "scheduler", "id", "state", "time_left_seconds")
+_ROLES = ("loss", "val_loss", "reward", "lr", "grad_norm")
 _GPU_FIELDS = ("index", "utilization", "memory_used", "memory_total")
 
 
@@ -59,6 +59,9 @@ def run_record(run: Run, job: Job | None) -> dict[str, object]:
         "status": run.status,
         "stop_reason": run.stop_reason,
         "reachable": run.reachable,
+        "framework": run.framework.name,
+        "roles": {role: getattr(run.roles, role) for role in _ROLES},
+        "step_unit": run.step_unit,
         "step": run.step,
         "max_steps": run.max_steps,
         "epoch": run.epoch,
@@ -91,7 +94,7 @@ def run_record(run: Run, job: Job | None) -> dict[str, object]:
         "note": run.note,
         "hidden": run.hidden,
         "params": run.params,
-        "overridden_params": overridden(run.params),
+        "overridden_params": run.overridden,
     }
 
 

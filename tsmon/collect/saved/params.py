@@ -7,14 +7,19 @@ Training arguments keep their names. Settings of the model are `model.*`, those 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import lru_cache
 from itertools import islice
 
 from tsmon.formats.json_text import loads
-from tsmon.formats.rows import BadFile
+from tsmon.formats.rows import BadFile, LogFacts
 from tsmon.formats.secrets import HIDDEN, hide_credentials, is_secret_item, is_secret_name
+from tsmon.frameworks.table import DEFAULT
+from tsmon.model.framework import Framework, Plan
 from tsmon.model.params import Param
+
+ParamLayers = Mapping[str, Mapping[str, Param]]  # cleaned settings, by the name of their file or TRIAL
+TRIAL = "trial"  # what a hyperparameter search chose
 
 MAX_PARAMS = 2000  # of one file; ms-swift writes the most, about 350
 MAX_TEXT = 500  # enough for any path; a chat template is cut
@@ -25,49 +30,6 @@ _MAX_VISITS = 20_000  # values looked at in one file, those in lists included
 
 _TABLES = frozenset({"id2label", "label2id", "task_specific_params", "auto_map", "auto_mapping"})
 _UNORDERED = ("target_modules", "exclude_modules", "modules_to_save", "target_parameters", "report_to")
-# The Trainer's working state, and ms-swift's printed copies of objects whose fields it also lists.
-_INTERNAL = (
-    "_",
-    "distributed_state.",
-    "deepspeed_plugin",
-    "hf_deepspeed_config.",
-    "training_args",
-    "model_info",
-    "model_meta",
-)
-_DEEPSPEED = "hf_deepspeed_config.config."
-_RENAMED = {
-    "evaluation_strategy": "eval_strategy",
-    "per_gpu_train_batch_size": "per_device_train_batch_size",
-    "per_gpu_eval_batch_size": "per_device_eval_batch_size",
-    "no_cuda": "use_cpu",
-    "xpu_backend": "ddp_backend",
-    "dispatch_batches": "accelerator_config.dispatch_batches",
-    "split_batches": "accelerator_config.split_batches",
-    "max_seq_length": "max_length",
-    "_n_gpu": "n_gpu",
-    "distributed_state.num_processes": "world_size",
-    "global_world_size": "world_size",
-    "model.torch_dtype": "model.dtype",
-    "model.rope_theta": "model.rope_parameters.rope_theta",
-    "model._name_or_path": "model.name_or_path",
-}
-# Processes that split one model or one sequence between them all see the same batch.
-_SHARED_BATCH = (
-    "tp_size",
-    "sequence_parallel_size",
-    "parallelism_config.tp_size",
-    "parallelism_config.cp_size",
-    "parallelism_config.sp_size",
-)
-# Later layers win.
-_LAYERS = {
-    "config.json": "model.",
-    "adapter_config.json": "adapter.",
-    "args.json": "",
-    "training_args.bin": "",
-    "trial_params": "",
-}
 
 
 def parse_params(file_name: str, data: bytes) -> dict[str, Param]:
@@ -158,49 +120,41 @@ def _safe_text(text: str) -> str:
     return safe[: MAX_TEXT - 1] + "…"
 
 
-def combine(layers: Mapping[str, Mapping[str, Param]]) -> dict[str, Param]:
-    """One table, sorted by name, from cleaned ones keyed by their file's name or "trial_params"."""
+def logged_params(facts: LogFacts, known: Container[str]) -> dict[str, dict[str, Param]]:
+    """The settings that a log has printed, by the file that would hold the same, unless that is `known`."""
+    files = DEFAULT.files
+    logged = {files.arguments[0]: facts.arguments, next(iter(files.model_configs)): facts.model_config}
+    return {name: clean(found) for name, found in logged.items() if found and name not in known}
+
+
+def plan_of(layers: ParamLayers, framework: Framework = DEFAULT) -> Plan:
+    """From a run's or a log's arguments alone, for where `combine` would take too long."""
+    return framework.plan(next(filter(None, map(layers.get, framework.files.arguments)), {}))
+
+
+def combine(framework: Framework, layers: ParamLayers) -> dict[str, Param]:
+    """One table, sorted by name."""
+    files = framework.files
     params: dict[str, Param] = {}
-    for layer, prefix in _LAYERS.items():
-        params.update(_unified({prefix + key: value for key, value in layers.get(layer, {}).items()}))
-    if (size := _effective_batch_size(params)) is not None:
-        params["effective_batch_size"] = size
+    # Later ones win.
+    for layer, prefix in (
+        *files.model_configs.items(),
+        *((name, "") for name in (*files.arguments[::-1], TRIAL)),
+    ):
+        params |= _unified(framework, {prefix + key: value for key, value in layers.get(layer, {}).items()})
+    if framework.derive_params:
+        params.update(framework.derive_params(params))
     return dict(sorted(params.items()))
 
 
-def _unified(params: dict[str, Param]) -> dict[str, Param]:
+def _unified(framework: Framework, params: dict[str, Param]) -> dict[str, Param]:
     """The same settings under the same names, whichever version of the libraries saved them."""
-    for old, new in _RENAMED.items():
+    for old, new in framework.params.renamed.items():
         if old in params and params.get(new) is None:
             params[new] = params.pop(old)
         elif old in params and (not params[old] or params[old] == params[new]):
             del params[old]
-    warmup = params.get("warmup_steps")
-    if isinstance(warmup, float) and 0 < warmup < 1:  # how transformers 5 takes a ratio
-        params.update(warmup_ratio=warmup, warmup_steps=0)
-    return {
-        key.replace(_DEEPSPEED, "deepspeed."): value
-        for key, value in params.items()
-        if key.startswith(_DEEPSPEED) or not key.startswith(_INTERNAL)
-    }
-
-
-def _effective_batch_size(params: Mapping[str, Param]) -> int | None:
-    """Examples per optimizer step, over all devices."""
-
-    def count(key: str) -> int:
-        value = params.get(key)
-        return value if type(value) is int and 0 < value < 2**20 else 0
-
-    if params.get("auto_find_batch_size"):  # the size in the arguments is only the first try
-        return None
-    processes = count("world_size")
-    # Before the world size was saved, a rank of -1 meant one process. Event files have no `n_gpu`.
-    if not processes and "n_gpu" in params and params.get("local_rank") == -1:
-        processes = count("tpu_num_cores") or 1
-    replicas = processes // math.prod(count(key) or 1 for key in _SHARED_BATCH)
-    if params.get("accelerator_config.split_batches"):
-        replicas = 1
-    batch = count("per_gpu_train_batch_size") or count("per_device_train_batch_size")
-    size = batch * (count("n_gpu") or 1) * replicas * count("gradient_accumulation_steps")
-    return size if 0 < size < 2**63 else None
+    if framework.rewrite_params:
+        params = framework.rewrite_params(params)
+    internal = framework.params.internal
+    return {key: value for key, value in params.items() if not key.startswith(internal)}

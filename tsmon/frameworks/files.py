@@ -1,0 +1,55 @@
+"""What a file or folder is to a run, going by its name, for all the trainers at once.
+
+This module also runs on ssh servers, sent as text: it uses only the standard library of Python 3.8.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+
+from tsmon.formats.checkpoint_files import MODEL
+from tsmon.formats.log_formats import LogFormat, format_by_name
+from tsmon.frameworks.table import FILE_NAMES
+
+_ROLES = {
+    name: its_role
+    for its_role, fields in (
+        ("state", ["state"]),
+        ("params", ["arguments", "model_configs"]),
+        ("results", ["results", "scores"]),
+        ("incomplete", ["incomplete"]),
+    )
+    for field in fields
+    for name in FILE_NAMES[field]
+}
+STATE_FILES: tuple[str, ...] = FILE_NAMES["state"]
+ARGUMENT_FILES: tuple[str, ...] = FILE_NAMES["arguments"]
+# A checkpoint that is named after its step. It may be searched for in a path or any other text.
+NUMBERED_CHECKPOINT = re.compile(f"(?:{'|'.join(map(re.escape, FILE_NAMES['checkpoints']))})[0-9]+")
+_CHECKPOINT = re.compile("|".join((NUMBERED_CHECKPOINT.pattern, *FILE_NAMES["other_checkpoints"])))
+_NESTED_CHECKPOINT = re.compile(f"(?s)(.*)/(?:{'|'.join(FILE_NAMES['nested_checkpoints'])})")
+
+
+def log_format(name: str) -> LogFormat | None:
+    """The format of a log of this name."""
+    return format_by_name(name)
+
+
+def role(name: str) -> str:
+    """One of state, log, maybe_log, weights, params, results and incomplete; empty for any other file."""
+    if found := log_format(name):
+        return "log" if found.training_only else "maybe_log"
+    return "weights" if MODEL.fullmatch(name) else _ROLES.get(name, "")
+
+
+def is_checkpoint(name: str) -> bool:
+    return _CHECKPOINT.fullmatch(name) is not None
+
+
+def checkpoint_owner(folder: str) -> str | None:
+    """The directory of which this folder is a checkpoint, if it is one."""
+    if nested := _NESTED_CHECKPOINT.fullmatch(folder):
+        return nested[1]
+    parent, name = os.path.split(folder)
+    return parent if is_checkpoint(name) else None
