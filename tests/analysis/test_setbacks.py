@@ -30,9 +30,10 @@ def test_a_spike_that_is_falling_back_is_never_an_error(decay, noise, every):
 
 
 def test_a_spike_is_told_while_it_falls_back():
-    (finding,) = diagnose({"loss": spiked(30)[:225]}, every=1, **LONG)
+    (finding,) = diagnose({"loss": spiked(30)[:225]}, every=1, saved=(100,), **LONG)
     assert finding[:4] == ("spike", "warning", "loss", 200)
     assert "is falling back" in finding.message
+    assert finding.message.endswith("is checkpoint-100.")
 
 
 def test_a_fall_that_stops_far_above_the_level_becomes_an_error():
@@ -63,12 +64,12 @@ def test_a_small_rise_and_waves_of_harder_data_are_no_setback():
     assert found({"loss": waves}, state="finished") == []
 
 
-def test_a_loss_that_doubles_while_evaluation_holds_met_harder_data():
+def test_a_loss_that_doubles_while_evaluation_holds_is_no_error():
     loss = healthy()[:100] + [3 * value for value in healthy()[100:]]
 
     def kinds(later):
         return [f[:2] for f in found({"loss": loss, "eval_loss": {500: 1.4, 1000: 1.1, **later}})]
 
     assert ("diverged", "error") in kinds({2000: 3})
-    assert kinds({2000: 1.05}) == []
+    assert kinds({2000: 1.05}) == [("diverged", "warning")]
     assert ("diverged", "error") in kinds({1010: 1.1})  # too soon to have shown the harm

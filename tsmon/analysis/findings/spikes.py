@@ -151,9 +151,9 @@ def _describe(run: Run, name: str, one: Spike) -> str:
     if one.stop < len(series):
         back = f"{figure(values[one.stop])} by step {step_text(run, steps[one.stop])}"
         return f"{name} jumped {jump} and was back to {back}"
-    if not has_ended(run):
-        return f"{name} jumped {jump} and is falling back, now at {figure(values[-1])}"
     advice = checkpoint_clause(run, series, one.start)
+    if not has_ended(run):
+        return f"{name} jumped {jump} and is falling back, now at {figure(values[-1])}{advice}"
     return f"{name} jumped {jump} and was not back when the run ended{advice}"
 
 
