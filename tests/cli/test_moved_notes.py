@@ -13,7 +13,7 @@ from tests.support.files import history, restore_real, write_checkpoint
 from tests.support.sshd import needs_sshd, serving
 from tsmon.analysis.notes import IN_DOUBT
 from tsmon.collect.monitor import read_once
-from tsmon.userdata import store
+from tsmon.userdata import notes_file
 from tsmon.userdata.notebook import Notebook
 
 OLD = time.time() - 86400
@@ -61,7 +61,7 @@ def shell(line):
 
 
 def stored(path):
-    entries = store.read(store.default_directory()).notes.values()
+    entries = notes_file.read(notes_file.default_directory()).notes.values()
     return [entry for entry in entries if entry.path == str(path) and entry.words]
 
 
@@ -254,7 +254,7 @@ def format_1(runs):
     info = (runs / "old" / "checkpoint-100" / "trainer_state.json").stat()
     values = {"note": "from before", "stamp": f"{info.st_ino}@{info.st_ctime}"}
     entry = {"tags": {}, "hidden": None} | {name: {"time": OLD, "value": one} for name, one in values.items()}
-    path = os.path.join(store.default_directory(), "1-format-1.json")
+    path = os.path.join(notes_file.default_directory(), "1-format-1.json")
     with open(path, "w") as file:
         json.dump({"format": 1, "paths": {str(runs / "old"): entry}}, file)
     return path
@@ -300,9 +300,9 @@ def test_watch_sees_a_move_that_keeps_no_file(tsmon, background, runs):
 
 
 def test_a_monitor_saves_only_what_is_new(tsmon, runs):
-    before = store.list_files(store.default_directory())
+    before = notes_file.list_files(notes_file.default_directory())
     applied(follows=True)
-    assert store.list_files(store.default_directory()) == before
+    assert notes_file.list_files(notes_file.default_directory()) == before
     save(runs / "a", 150, max_steps=150)
     applied(follows=True)
     shell("rm -r runs/a/checkpoint-100 runs/a/checkpoint-50 && mv runs/a runs/b")

@@ -8,8 +8,7 @@ from tests.support.files import history, write_checkpoint
 from tests.support.live import read_run, read_runs, watching
 from tests.support.printing import factory_lines, with_bar, write_log
 
-NOW = time.time()
-LAST_WEEK = NOW - 7 * 86400
+LAST_WEEK = time.time() - 7 * 86400
 TIME_LIMIT = "\nslurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-01T00:00:00 DUE TO TIME LIMIT ***\n"
 TORCH = "/env/torch/nn/modules/module.py"
 
@@ -44,7 +43,7 @@ def project(tmp_path):
     ],
 )
 def test_a_death_while_loading_is_a_failed_run(project, name, text):
-    write_log(project / name, text, NOW - 86400)
+    write_log(project / name, text, time.time() - 86400)
     assert statuses(project) == {"out": "finished", name: "failed"}
 
 
@@ -71,9 +70,9 @@ def test_a_failed_start_is_history_once_a_later_job_trains_unless_that_is_its_si
 
 @pytest.mark.parametrize("within", [TORCH, "/env/transformers/trainer.py"])
 def test_it_is_not_the_death_of_a_run_that_was_training_meanwhile(tmp_path, within):
-    write_checkpoint(tmp_path / "out", 100, mtime=NOW - 60)
-    write_log(tmp_path / "slurm-7.out", with_bar(history(130)), NOW - 10)
-    write_log(tmp_path / "slurm-8.out", died("train.py", within), NOW - 5)
+    write_checkpoint(tmp_path / "out", 100, mtime=time.time() - 60)
+    write_log(tmp_path / "slurm-7.out", with_bar(history(130)), time.time() - 10)
+    write_log(tmp_path / "slurm-8.out", died("train.py", within), time.time() - 5)
     assert statuses(tmp_path) == {"out": "running", "slurm-8.out": "failed"}
 
 
@@ -87,7 +86,7 @@ def test_it_is_the_ending_of_a_run_that_was_waiting_for_its_resume(tmp_path, wit
 
 @pytest.mark.parametrize(("label", "total"), [("Train: ", 480), ("", 1000)])
 def test_a_training_bar_that_never_moves_is_a_run(project, label, total):
-    write_log(project / "job.log", f"\r{label}  0%|   | 0/{total} [00:00<?, ?it/s]", NOW - 86400)
+    write_log(project / "job.log", f"\r{label}  0%|   | 0/{total} [00:00<?, ?it/s]", time.time() - 86400)
     run = read_runs(project)["job.log"]
     assert (run.status, run.step, run.max_steps) == ("stale", 0, total)
 
@@ -102,10 +101,10 @@ def test_a_new_job_that_only_wandb_logs_is_a_run_before_its_first_save(project):
 @pytest.mark.parametrize("appends", [True, False])
 def test_two_deaths_in_one_log_are_told_apart(tmp_path, appends, launcher):
     error = died("train.py") if launcher else died("train.py").partition("srun")[0]
-    log = write_log(tmp_path / "job.log", error, NOW - 900)
+    log = write_log(tmp_path / "job.log", error, time.time() - 900)
     with watching(tmp_path) as live:
         first = live.until_run(lambda run: run.ending).log_ending
-        write_log(tmp_path / "new", error * appends + "loading\n" + error, NOW - 600).replace(log)
+        write_log(tmp_path / "new", error * appends + "loading\n" + error, time.time() - 600).replace(log)
         second = live.until_run(lambda run: run.log_ending and run.log_ending != first).log_ending
         assert second._replace(launch="") == first._replace(launch="")
 

@@ -13,7 +13,7 @@ from tsmon.model.notes import Edit
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.userdata import notebook as notebook_module
-from tsmon.userdata import store
+from tsmon.userdata import notes_file
 from tsmon.userdata.notebook import Notebook
 
 PATHS = ("/data/runs/a", "/data/runs/old/b", "/data/runs/old/c", "box:/runs/caf\udce9")
@@ -56,8 +56,8 @@ def test_writers_without_a_lock_lose_nothing_and_readers_see_no_gap(notes):
     def write(writer):
         for number in range(10):
             tag = f"{writer}-{number}"
-            store.save(str(notes), {"/data/runs/a": Edit(tag=(tag,)).at(1)})
-            assert tag in store.read(str(notes)).notes["/data/runs/a"].tags
+            notes_file.save(str(notes), {"/data/runs/a": Edit(tag=(tag,)).at(1)})
+            assert tag in notes_file.read(str(notes)).notes["/data/runs/a"].tags
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(4)))
@@ -68,17 +68,17 @@ def test_writers_without_a_lock_lose_nothing_and_readers_see_no_gap(notes):
 def test_a_writer_with_a_stale_listing_loses_nothing(notes, monkeypatch):
     """An NFS client may list a directory as it was a minute ago."""
     save(notes, tag=("one",))
-    stale = store.list_files(str(notes))
+    stale = notes_file.list_files(str(notes))
     for tag in ("two", "three"):
         save(notes, tag=(tag,))
     with monkeypatch.context() as patch:
-        patch.setattr(store, "list_files", lambda _: stale)
+        patch.setattr(notes_file, "list_files", lambda _: stale)
         save(notes, tag=("four",))
     assert applied(notes).runs[0].tags == ("four", "one", "three", "two")
 
 
 def test_an_edit_beats_one_from_a_fast_clock(notes):
-    store.save(str(notes), {"/data/runs/": Edit(note="first", tag=("x",), hidden=True).at(4e9)})
+    notes_file.save(str(notes), {"/data/runs/": Edit(note="first", tag=("x",), hidden=True).at(4e9)})
     save(notes, untag=("x",), hidden=False)
     run = applied(notes).runs[0]
     assert (run.tags, run.note, run.hidden) == ((), "first", False)

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tsmon.analysis.changes.events import Event
-from tsmon.cli.output.messages import say
+from tsmon.cli.messages import say
 from tsmon.present.records import nonfinite_name
 from tsmon.text import duration, printable
 

@@ -11,7 +11,7 @@ from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from tsmon.analysis.metrics import near_names, ordered
-from tsmon.cli.output.messages import UsageError, say, write_stderr
+from tsmon.cli.messages import UsageError, say, write_stderr
 from tsmon.collect.monitor import Monitor, loaded
 from tsmon.model.job import Job
 from tsmon.model.run import Run
@@ -58,7 +58,7 @@ def reading(args: argparse.Namespace) -> Iterator[tuple[Monitor, Snapshot]]:
 def read_with_progress(
     paths: Sequence[str], stale_after: float | None = None, jobs: bool = False
 ) -> Iterator[Monitor]:
-    progress = Progress(sys.stderr.isatty())
+    progress = _ProgressLine(sys.stderr.isatty())
     try:
         with loaded(paths, stale_after, progress.show, jobs) as monitor:
             progress.clear()
@@ -80,7 +80,7 @@ def _report_paths(args: argparse.Namespace, snapshot: Snapshot) -> None:
     if not searched or any(notice.kind == "unreachable" for notice in snapshot.notices):
         raise UsageError
     where = ", ".join(searched) if len(searched) <= 3 else count(len(searched), "PATH")
-    raise UsageError(f"no runs in {where} (looked for trainer_state.json, event files and training logs)")
+    raise UsageError(f"no runs in {where} (looked for checkpoints, event files and training logs)")
 
 
 def chosen_runs(args: argparse.Namespace, runs: Sequence[Run]) -> tuple[Run, ...]:
@@ -179,7 +179,7 @@ def expand_metrics(wanted: Iterable[str], runs: Sequence[Run], off_curve: bool =
     return list(dict.fromkeys(found))
 
 
-class Progress:
+class _ProgressLine:
     """One line that rewrites itself on a terminal; elsewhere, a line now and then."""
 
     def __init__(self, terminal: bool) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from tsmon.cli.arguments import COMMANDS, MONITOR, parse
-from tsmon.cli.output.messages import UsageError, emit, say, silence
+from tsmon.cli.messages import UsageError, emit, say, silence
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 
@@ -49,8 +49,8 @@ def _run(argv: Sequence[str], own_process: bool) -> int:
     if own_process and args.command != "watch":
         # Imports and parsing make many objects and no garbage. The monitor collects again once loaded.
         gc.disable()
-    module = "completion" if args.completion else f"commands.{args.command}"
-    code: int = import_module(f"tsmon.cli.{module}").run(args)
+    module = "tab_completion" if args.completion else args.command
+    code: int = import_module(f"tsmon.cli.commands.{module}").run(args)
     if one_shot:
         gc.freeze()  # also skips the collection at exit
     return 2 if args.incomplete else code

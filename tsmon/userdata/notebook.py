@@ -13,9 +13,8 @@ from tsmon.model.identity import Place
 from tsmon.model.notes import Dated, Edit, Entry, Notes, merged, new_key
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
-from tsmon.userdata import store
-from tsmon.userdata.owners import Owners
-from tsmon.userdata.real_paths import RealPaths
+from tsmon.userdata import notes_file
+from tsmon.userdata.owners import Owners, RealPaths
 
 _POLL_SECONDS = 2.0  # between listings of the store, to see what other programs saved
 
@@ -24,7 +23,7 @@ class Notebook:
     """Any thread may call it. No call waits for the disk longer than `timeout` seconds."""
 
     def __init__(self, timeout: float, directory: str | None = None) -> None:
-        self.directory = directory or store.default_directory()
+        self.directory = directory or notes_file.default_directory()
         self._timeout = timeout
         self._on_change: Callable[[], None] = lambda: None
         self._lock = threading.Lock()
@@ -149,7 +148,7 @@ class Notebook:
         seen: list[str] | None = None
         while not self._closed.wait(_POLL_SECONDS):
             try:
-                names = store.list_files(self.directory)
+                names = notes_file.list_files(self.directory)
             except OSError:
                 names = None
             if self._unsaved:
@@ -159,7 +158,7 @@ class Notebook:
                 self._read()
 
     def _read(self) -> None:
-        reading = store.read(self.directory)
+        reading = notes_file.read(self.directory)
         set_aside = tuple(problem for problem in self._problems if problem.endswith(".damaged"))
         self._take(reading.notes, (*set_aside, *reading.problems))
 
@@ -203,7 +202,7 @@ class Notebook:
         with self._storing:
             before = self._unsaved
             try:
-                saved = store.save(self.directory, self._notes)
+                saved = notes_file.save(self.directory, self._notes)
             except OSError as error:
                 self._unsaved = f"the notes were not saved in {self.directory}: {error.strerror}"
             else:

@@ -2,16 +2,47 @@
 
 from __future__ import annotations
 
+import os
+import stat
 from collections.abc import Callable, Collection, Iterable
 
 from tsmon.analysis.identity import KnownRuns, Likeness, identify, is_outdated
 from tsmon.analysis.notes import Found, Keys, Runs, combined, keys_by_path, owners_of, stamps_of, upwards
-from tsmon.collect.monitor import read_once
 from tsmon.model.identity import Place
 from tsmon.model.notes import Dated, Entry, Notes, new_key
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.userdata.real_paths import RealPaths
+
+
+class RealPaths:
+    """A directory often has two paths, such as ~/scratch and /scratch/me. Notes go by the real one.
+
+    Each path is looked at once, with one system call, which may hang.
+    """
+
+    def __init__(self) -> None:
+        self.known: dict[str, str] = {}
+        self.vacant: set[str] = set()  # real paths at which there is nothing, or now a link
+
+    def resolve(self, path: str) -> str:
+        """A path on another host stays as it is."""
+        if not path.startswith("/"):
+            return path
+        if path not in self.known:
+            parent, _, name = path.rpartition("/")
+            self.known[path] = self._followed(f"{self.resolve(parent)}/{name}")
+        return self.known[path]
+
+    def _followed(self, path: str) -> str:
+        try:
+            if not stat.S_ISLNK(os.lstat(path).st_mode):
+                return path
+        except FileNotFoundError:
+            pass
+        except (OSError, ValueError):
+            return path
+        self.vacant.add(path)
+        return os.path.realpath(path).rstrip("/")
 
 
 class Owners:
@@ -63,6 +94,8 @@ class Owners:
         new = [path for path in paths if path.startswith("/") and path not in self._asked]
 
         def look() -> None:
+            from tsmon.collect.monitor import read_once  # on use, as `import tsmon` must work on Windows
+
             for path in new:
                 self._real_paths.resolve(path)
                 if path not in self._real_paths.vacant and not (there := read_once([path])).notices:

@@ -11,7 +11,7 @@ from tsmon.analysis.best import goal_for, goes_by_level, wrong_direction
 from tsmon.analysis.comparison.checkpoints import by_own_metric, choose_checkpoint, own_goals, why_no_best
 from tsmon.analysis.metrics import goal_of
 from tsmon.cli.loading import load, one_metric, report_unreadable
-from tsmon.cli.output.messages import UsageError, emit, say
+from tsmon.cli.messages import UsageError, emit, say
 from tsmon.model.run import Goal, Run
 from tsmon.sources.scanner import is_checkpoint
 from tsmon.text import figure, listing, printable
@@ -24,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
         raise UsageError("no path is printed, as the best may be on the PATH that was not read")
     metric = one_metric(args.metric, runs) or _shared_metric(runs)
     if metric is None:
-        say("no run has a best metric or an eval_loss; name a metric with -m")
+        say("no run has a best metric or a validation loss; name a metric with -m")
         return 1
     if reason := why_no_best(runs, metric):
         raise UsageError(reason)

@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from tsmon.analysis.findings.coverage import coverage
 from tsmon.analysis.severity import run_matches
 from tsmon.cli.loading import load_snapshot, waiting_remark
-from tsmon.cli.output.messages import emit
-from tsmon.cli.output.table import Cell, align, cell_of, shown, styled, wrapped
+from tsmon.cli.messages import emit
+from tsmon.cli.table import Cell, align, cell_of, shown, styled, wrapped
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.present.column import Table

@@ -11,7 +11,7 @@ from tsmon.analysis.comparison.result import Comparison
 from tsmon.analysis.comparison.sweep.setup import setup_of
 from tsmon.analysis.metrics import near_names
 from tsmon.cli.loading import load_snapshot, one_metric, report_unreadable
-from tsmon.cli.output.messages import UsageError, emit, say
+from tsmon.cli.messages import UsageError, emit, say
 from tsmon.cli.report.blocks import as_markdown, as_text, headline, sections
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot

@@ -16,10 +16,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tsmon.cli.output.messages import UsageError, say
+from tsmon.cli.messages import UsageError, say
 
 STATE = "trainer_state.json"
 _SETTINGS = ("config.json", "training_args.bin")
+_NO_TENSORS = (2).to_bytes(8, "little") + b"{}"  # stands in for the weights, so that there is a best to name
 LOG = "train.log"  # only of the run that dies
 _KEPT = 3  # the save_total_limit that the runs were trained with
 
@@ -219,6 +220,7 @@ def _save(source: Path, directory: Path, state: str, when: float) -> None:
     directory.mkdir(parents=True, exist_ok=True)
     for name, data in (
         *((name, (source / name).read_bytes()) for name in _SETTINGS),
+        ("model.safetensors", _NO_TENSORS),
         (STATE, state.encode()),
     ):
         (directory / name).write_bytes(data)

@@ -12,8 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import zip_longest
 
 from tsmon.cli.loading import chosen_runs, reading
-from tsmon.cli.output.messages import UsageError, emit, say
-from tsmon.cli.output.table import Cell, fitted, shown, styled, terminal_width, width_of_table, wrapped
+from tsmon.cli.messages import UsageError, emit, say
+from tsmon.cli.table import Cell, fitted, shown, styled, terminal_width, width_of_table, wrapped
 from tsmon.collect.disk_usage import measure
 from tsmon.model.disk import CheckpointUse, DiskUse, Sizes, sizes_of
 from tsmon.model.run import Run
@@ -21,7 +21,6 @@ from tsmon.model.snapshot import Snapshot
 from tsmon.present.query import parse_query
 from tsmon.present.records import dumps
 from tsmon.text import byte_size, cells_of, count, listing, printable
-from tsmon.userdata.store import default_directory
 
 _HEAD = ("run", "total", "weights", "optimiser", "could go", "kept because")
 _NAME_WIDTH = 20  # cells; fits a checkpoint's name
@@ -64,7 +63,7 @@ def _refuse_doubts(where: Sequence[str], snapshot: Snapshot) -> None:
         raise UsageError("no path is printed, as --where may not mean what you intend")
     if any(notice.kind == "missing" for notice in snapshot.notices):
         raise UsageError("no path is printed, as runs on the missing PATH may need these checkpoints")
-    if any(notice.path == default_directory() for notice in snapshot.notices):
+    if snapshot.notes_missing:
         raise UsageError("no path is printed, as your notes may name checkpoints to keep")
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import orjson
 
 from tsmon.cli.loading import expand_metrics, load, report_unreadable
-from tsmon.cli.output.messages import emit
+from tsmon.cli.messages import emit
 from tsmon.model.run import Run
 from tsmon.model.series import Series
 from tsmon.present.records import dumps, nonfinite_name, timestamp

@@ -7,8 +7,8 @@ import time
 from collections.abc import Sequence
 
 from tsmon.cli.loading import chosen_runs, reading, report_remarks, report_unreadable
-from tsmon.cli.output.messages import UsageError, emit
-from tsmon.cli.output.table import (
+from tsmon.cli.messages import UsageError, emit
+from tsmon.cli.table import (
     Cell,
     cell_of,
     fitted,

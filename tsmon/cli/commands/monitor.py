@@ -9,7 +9,7 @@ import sys
 import time
 from typing import NoReturn
 
-from tsmon.cli.output.messages import say, silence, write_stderr
+from tsmon.cli.messages import say, silence, write_stderr
 from tsmon.collect.monitor import Monitor
 from tsmon.ui.feed import Feed, has_first_screen
 from tsmon.userdata.notebook import Notebook

@@ -8,8 +8,8 @@ import re
 from collections.abc import Sequence
 
 from tsmon.cli.loading import NOTES_SECONDS, read_with_progress
-from tsmon.cli.output.messages import UsageError, emit, say
-from tsmon.cli.output.table import shown
+from tsmon.cli.messages import UsageError, emit, say
+from tsmon.cli.table import shown
 from tsmon.model.notes import Edit, Entry
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot

@@ -25,8 +25,8 @@ from tsmon.charts.series.averages import is_smoothed
 from tsmon.charts.series.blocks import count_nonfinite
 from tsmon.charts.spec import Chart, ChartOptions, Curve, Line, Piece
 from tsmon.cli.loading import expand_metrics, load, report_unreadable
-from tsmon.cli.output.messages import UsageError, emit, say
-from tsmon.cli.output.table import shown, terminal_size
+from tsmon.cli.messages import UsageError, emit, say
+from tsmon.cli.table import shown, terminal_size
 from tsmon.model.run import Run
 from tsmon.present.capabilities import Capabilities, detect
 from tsmon.present.lines import split, width_of, wrap

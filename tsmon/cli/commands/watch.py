@@ -5,19 +5,21 @@ from __future__ import annotations
 import argparse
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from tsmon.analysis.changes.events import Event
 from tsmon.analysis.changes.watch import WatchState, advance
 from tsmon.analysis.severity import errors
 from tsmon.cli.hooks import Hook
 from tsmon.cli.loading import NOTES_SECONDS, live_query, report_hidden
-from tsmon.cli.output.messages import UsageError, emit, say
-from tsmon.cli.output.table import shown, styled
+from tsmon.cli.messages import UsageError, emit, say
+from tsmon.cli.table import shown, styled
 from tsmon.cli.values import hook_words, words
 from tsmon.collect.monitor import Monitor
+from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
-from tsmon.present.query.scope import Scope
+from tsmon.present.query import Query
 from tsmon.present.records import dumps, timestamp
 from tsmon.text import count
 from tsmon.userdata.notebook import Notebook
@@ -26,6 +28,45 @@ _GRACE = 30.0  # seconds that a run may be missing: its directory may be replace
 _LOST_GRACE = 3600.0  # the same for a whole PATH, which is more often unmounted than deleted
 _HOOK_POLL = 0.05  # seconds between checks on running commands
 _IDLE = 1.0  # seconds between checks for runs that have been missing too long
+
+
+class Scope(NamedTuple):
+    """What `--where` picks. All runs are followed, so that one that stops matching is not called gone."""
+
+    query: Query
+    with_hidden: bool
+    followed: frozenset[str] = frozenset()  # the paths of the runs that have matched while they trained
+
+    def events(
+        self, events: Iterable[Event], before: WatchState, after: WatchState, now: float
+    ) -> list[Event]:
+        """Those of runs that match before or after the change, so that `running` hears of the end too."""
+        query = self._query_among(after)
+
+        def is_wanted(path: str) -> bool:
+            versions = before.runs.get(after.moved.get(path, path)), after.runs.get(path)
+            runs = [watched.run for watched in versions if watched]
+            return self._shows(runs[-1]) and any(query.matches(run, now) for run in runs)
+
+        return [event for event in events if is_wanted(event.path)]
+
+    def following(self, state: WatchState, now: float) -> Scope:
+        query = self._query_among(state)
+        runs = (watched.run for watched in state.trained if watched.run.path not in self.followed)
+        new = {run.path for run in runs if self._shows(run) and query.matches(run, now)}
+        moved = {path for path, old in state.moved.items() if old in self.followed}
+        return self._replace(followed=self.followed | new | moved)
+
+    def narrowed(self, state: WatchState) -> WatchState:
+        """The state with only the runs that `--until-done` waits for."""
+        runs = state.runs
+        return state._replace(runs={path: runs[path] for path in sorted(self.followed) if path in runs})
+
+    def _query_among(self, state: WatchState) -> Query:
+        return self.query.among([watched.run for watched in state.runs.values()])
+
+    def _shows(self, run: Run) -> bool:
+        return not run.hidden or self.with_hidden or self.query.names_hidden
 
 
 def run(args: argparse.Namespace) -> int:

@@ -11,7 +11,7 @@ from tsmon.analysis.comparison.effects import Effect, confounding, effects
 from tsmon.analysis.comparison.outlook import behind, stop_advice
 from tsmon.analysis.comparison.result import Comparison, Forecast, RankedRun
 from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
-from tsmon.cli.output.table import Cell, fitted, wrapped
+from tsmon.cli.table import Cell, fitted, wrapped
 from tsmon.model.job import Job
 from tsmon.model.params import format_setting
 from tsmon.model.run import Run

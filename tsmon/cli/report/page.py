@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 
 from tsmon.analysis.comparison.result import Comparison
-from tsmon.cli.output.table import Cell
 from tsmon.cli.report.blocks import Content, ReportTable, Section, headline, text_of, used_columns
 from tsmon.cli.report.pictures import Picture
+from tsmon.cli.table import Cell
 from tsmon.model.run import Run
 from tsmon.text import count, printable
 

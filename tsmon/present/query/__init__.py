@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tsmon.model.run import Run
-from tsmon.present.query.results import Matches, Problem
+from tsmon.present.query.results import Matches, QueryProblem
 from tsmon.text import printable
 
 if TYPE_CHECKING:
     from tsmon.present.query.terms import Term
 
-__all__ = ["Matches", "Problem", "Query", "matching_names", "parse_query"]
+__all__ = ["Matches", "Query", "QueryProblem", "matching_names", "parse_query"]
 
 
 class Query(NamedTuple):
@@ -35,7 +35,7 @@ class Query(NamedTuple):
         shown = tuple([run for run in matching if with_hidden or not run.hidden])
         return Matches(shown, len(matching) - len(shown))
 
-    def problems(self, runs: Sequence[Run]) -> list[Problem]:
+    def problems(self, runs: Sequence[Run]) -> list[QueryProblem]:
         """What cannot be understood, given the names, tags, parameters and metrics of all the runs."""
         found = (test.problem(runs) for term in self.terms for test in term.alternatives)
         return list(dict.fromkeys(problem for problem in found if problem))
@@ -55,7 +55,7 @@ def parse_query(*texts: str) -> Query:
     """Never fails: a half-typed term matches what it can, and `Query.problems` says what it lacks."""
     if not any(texts):
         return Query()
-    from tsmon.present.query.syntax import parse_terms  # the first frame does without
+    from tsmon.present.query.terms import parse_terms  # the first frame does without
 
     return Query(tuple(term for text in texts for term in parse_terms(text)))
 

@@ -12,7 +12,7 @@ class Matches(NamedTuple):
     hidden: int  # how many more match, and were left out as hidden
 
 
-class Problem(NamedTuple):
+class QueryProblem(NamedTuple):
     # A `syntax` problem stays whatever the runs are. A later run may bring the others.
     kind: Literal["syntax", "key", "word", "tag"]
     message: str

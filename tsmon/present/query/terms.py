@@ -1,11 +1,11 @@
-"""The parts of a query. Each tells whether it holds for a run, and what is wrong with it."""
+"""The terms of a query: how each is written, whether it holds for a run, and what is wrong with it."""
 
 from __future__ import annotations
 
 import fnmatch
 import operator
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeGuard
@@ -23,7 +23,7 @@ from tsmon.present.query.keys import (
     unknown_key,
     value_of,
 )
-from tsmon.present.query.results import Problem
+from tsmon.present.query.results import QueryProblem
 from tsmon.text import printable
 
 OPERATORS: dict[str, Callable[[float, float], bool]] = {
@@ -43,6 +43,13 @@ _HALF_TYPED = re.compile(r"(?<=[0-9.])e[-+]?$|^[-+.]$")
 _KEY_START = r"(?:(?<![\w.-])|(?<![A-Za-z0-9])[0-9]+[_-])"
 _NUMBER_END = r"(?![A-Za-z0-9]|[.-][0-9])"
 _TEXT_END = r"(?:(?![\w.-])|[_-][A-Za-z]+=)"
+_SIGN = "|".join(OPERATORS)
+_QUOTED = r'"[^"]*"?'  # the closing quote may be yet to come
+_SPACED = re.compile(rf"({_QUOTED})|\s*({_SIGN}|\|)\s*")
+_TERM = re.compile(rf'(?:{_QUOTED}|[^\s"])+')
+_ALTERNATIVE = re.compile(rf'(?:{_QUOTED}|[^|"])+')
+_CONDITION = re.compile(rf'((?:"[^"]*"|[^"])+?)({_SIGN})(.*)', re.DOTALL)
+_TAG = re.compile(r"(?:#|tag:)(.*)", re.DOTALL)
 _ALIKE = 0.75  # difflib's own 0.6 takes "nothing" for not_learning
 _SHORTEST_PREFIX = 4  # `fini` means finished, but `run` is in too many names to mean running
 
@@ -69,22 +76,24 @@ class Word:
         name = printable(run.name).lower()
         return self.text in name or bool(self._name_glob and self._name_glob.match(name))
 
-    def problem(self, runs: Sequence[Run]) -> Problem | None:
+    def problem(self, runs: Sequence[Run]) -> QueryProblem | None:
         if self.text in ("and", "or", "not", "&", "&&"):
-            return Problem(
+            return QueryProblem(
                 "syntax", f"'{self.text}' is not understood: write a b for and, a|b for or, !a for not"
             )
         if not self.text:
-            return Problem("syntax", "a word or a tag is missing, as after a lone ! or #")
+            return QueryProblem("syntax", "a word or a tag is missing, as after a lone ! or #")
         if self._labels or any(map(self.holds, runs)):
             return None
         if self.text.startswith(("<", ">", "=")):
-            return Problem("syntax", f"'{self.text}' needs a name in front, as in eval_loss<2")
+            return QueryProblem("syntax", f"'{self.text}' needs a name in front, as in step>100")
         if self.text.startswith("!"):
-            return Problem("syntax", f"'{self.text}': a ! goes before the whole term, as in !failed|stale")
+            return QueryProblem(
+                "syntax", f"'{self.text}': a ! goes before the whole term, as in !failed|stale"
+            )
         near = _did_you_mean(self.text, {*LABELS, *(tag for run in runs for tag in run.tags)})
         what = "no name, tag, status or finding"
-        return Problem("word", f"'{self.text}' matches {f'nothing{near}' if near else what}")
+        return QueryProblem("word", f"'{self.text}' matches {f'nothing{near}' if near else what}")
 
     @cached_property
     def _labels(self) -> frozenset[str]:
@@ -141,9 +150,9 @@ class Condition:
         number = self._numbers[0]
         return number is not None and _is_number(value) and OPERATORS[self.sign](value, number)
 
-    def problem(self, runs: Sequence[Run]) -> Problem | None:
+    def problem(self, runs: Sequence[Run]) -> QueryProblem | None:
         if syntax := self._syntax_problem():
-            return Problem("syntax", f"'{self.key}{self.sign}{'|'.join(self.wanted)}' {syntax}")
+            return QueryProblem("syntax", f"'{self.key}{self.sign}{'|'.join(self.wanted)}' {syntax}")
         if self.key in ("tag", "tags") and self.sign in _EQUALITY:
             tags = {tag.lower() for run in runs for tag in run.tags}
             unused = (
@@ -152,18 +161,21 @@ class Condition:
                 if not any(map(matches, tags))
             )
             return next(
-                (Problem("tag", f"no run has the tag '{tag}'{_did_you_mean(tag, tags)}") for tag in unused),
+                (
+                    QueryProblem("tag", f"no run has the tag '{tag}'{_did_you_mean(tag, tags)}")
+                    for tag in unused
+                ),
                 None,
             )
         if not is_known(self.key, runs):
             # Names may hold the key with other values, as in `rho=0.7`.
             in_name = re.compile(_KEY_START + re.escape(f"{self.key}="), re.IGNORECASE).search
             is_named = self.sign == "=" and any(in_name(run.name) for run in runs)
-            return None if is_named else Problem("key", unknown_key(self.key, runs))
+            return None if is_named else QueryProblem("key", unknown_key(self.key, runs))
         if self._is_name and any(map(self._in_name, runs)):
             return None
         message = self._type_problem(runs)
-        return Problem("key", f"'{self.key}' {message}") if message else None
+        return QueryProblem("key", f"'{self.key}' {message}") if message else None
 
     def _type_problem(self, runs: Sequence[Run]) -> str:
         """No value equals `1,2`, so `seed!=1,2` would pick every run."""
@@ -268,6 +280,33 @@ class Term(NamedTuple):
             return rest
         unmatched = set(rest)
         return [run for run in runs if run not in unmatched]
+
+
+def parse_terms(text: str) -> Iterator[Term]:
+    for term in _TERM.findall(_SPACED.sub(lambda found: found[1] or found[2], text)):
+        tests: list[Word | Condition] = []
+        for part in _ALTERNATIVE.findall(term.removeprefix("!")):
+            test, last = _test(part), tests[-1] if tests else None
+            # In `seed=1|2`, the 2 is another seed. In `seed=1|failed`, the status is not.
+            is_value = isinstance(test, Word) and (test.never_label or test.text not in LABELS)
+            if isinstance(last, Condition) and last.takes(part) and (is_value or last.has_choices):
+                tests[-1] = Condition(last.key, last.sign, (*last.wanted, _unquoted(part)))
+            else:
+                tests.append(test)
+        # An empty word holds for all runs and is a problem, so `! failed` cannot pass for `failed`.
+        yield Term(tuple(tests), term.startswith("!")) if tests else Term((Word(""),), negated=False)
+
+
+def _test(text: str) -> Word | Condition:
+    if condition := _CONDITION.fullmatch(text):
+        return Condition(_unquoted(condition[1]), condition[2], (_unquoted(condition[3]),))
+    if tag := _TAG.fullmatch(text):
+        return Condition("tag", "=", (name,)) if (name := _unquoted(tag[1])) else Word("")
+    return Word(_unquoted(text).lower(), never_label='"' in text)
+
+
+def _unquoted(text: str) -> str:
+    return text.replace('"', "")
 
 
 def _is_glob(text: str) -> bool:

@@ -7,7 +7,7 @@ import argparse
 import shtab
 
 from tsmon.cli.arguments import COMMANDS, ROOT, Command, add_options
-from tsmon.cli.output.messages import emit
+from tsmon.cli.messages import emit
 from tsmon.cli.values import fail_on_words, hook_words
 
 # shtab cannot express "a command, or else PATHs", which is how tsmon is most often called.
