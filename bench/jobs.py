@@ -23,10 +23,13 @@ _SETTLE_SECONDS = 20.0  # for a new process to be looked at again, as it is whil
 _READER = """
 import sys, time
 from tsmon.collect.reader import Reader
+from tsmon.hosts.feed import JobFeed
 from tsmon.hosts.slurm import Slurm
 from tsmon.sources.local import LocalSource
 path, with_jobs, settle, window = sys.argv[1], sys.argv[2] == "True", float(sys.argv[3]), float(sys.argv[4])
-reader = Reader(LocalSource(), {path: path}, False, None, lambda: None, time, Slurm() if with_jobs else None)
+source = LocalSource()
+feed = JobFeed(source, Slurm()) if with_jobs else None
+reader = Reader(source, {path: path}, False, None, lambda: None, time, feed)
 reader.start()
 time.sleep(settle)
 began = time.process_time()

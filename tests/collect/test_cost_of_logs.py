@@ -14,7 +14,7 @@ from tsmon.collect.logs.launches import Launch
 from tsmon.collect.logs.log_file import LogFile
 from tsmon.formats.console import frames
 from tsmon.formats.console.parser import ConsoleParser
-from tsmon.sources import local
+from tsmon.sources.store import TimedStore
 
 OLD = time.time() - 9000
 NOISE = ("x" * 99 + "\n") * 60_000
@@ -45,7 +45,7 @@ def test_of_a_long_log_only_the_end_is_read_if_a_state_file_has_the_rest(tmp_pat
     text = with_bar(history(1000))
     middle = text.index("\r 50%")
     write_log(tmp_path / "train.log", text[:middle] + NOISE + text[middle:], OLD + 5)
-    sizes = counted(monkeypatch, local, "read_spans", lambda parts: sum(map(len, parts)))
+    sizes = counted(monkeypatch, TimedStore, "read_spans", lambda parts: sum(map(len, parts)))
     assert len(read_run(tmp_path).metrics["loss"]) == 100
     assert (sum(sizes) > len(NOISE) / 10) == whole
 

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tsmon.collect.files import Files
-from tsmon.collect.on_demand.output import OutputReader, Place, Search, search
+from tsmon.collect.on_demand.output import LogPlace, OutputReader, Search, search
 from tsmon.formats.console.display import LONGEST_LINE, lines_of
 
 SECRET = "dummy0value0must0not0be0shown"
@@ -28,7 +28,7 @@ def shown(output):
 
 
 def excerpt(reader, path, offset=None, lines=50):
-    return list(reader.excerpts(Place(str(path), offset, lines)))[-1]
+    return list(reader.excerpts(LogPlace(str(path), offset, lines)))[-1]
 
 
 def found(path, words, offset, *directions):

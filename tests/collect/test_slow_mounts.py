@@ -12,7 +12,7 @@ import pytest
 
 from tests.support.files import history, write_checkpoint
 from tests.support.live import read_run, read_runs, watching
-from tsmon.sources import scanner
+from tsmon.sources import store
 from tsmon.sources.calls import AT_ONCE, Calls
 
 OLD = time.time() - 9000
@@ -62,11 +62,8 @@ def write_runs(root, count, steps=(500, 1000)):
 
 
 @pytest.mark.parametrize("each_a_path", [False, True])
-def test_a_command_makes_each_call_once_and_a_bounded_number_at_a_time(
-    tmp_path, mount, monkeypatch, each_a_path
-):
+def test_a_command_makes_each_call_once_and_a_bounded_number_at_a_time(tmp_path, mount, each_a_path):
     write_runs(tmp_path, 40)
-    monkeypatch.setattr(scanner, "_POLL_SECONDS", 0.01)
     runs = read_runs(*(tmp_path.iterdir() if each_a_path else [tmp_path]))
     assert [(run.state, len(run.checkpoints)) for run in runs.values()] == [("finished", 2)] * 40
     assert all("llama" in run.params.values() for run in runs.values())
@@ -89,7 +86,7 @@ def test_the_live_run_is_read_first(tmp_path, mount, monkeypatch, machine):
 
 def test_a_mount_that_answers_every_call_is_not_hung(tmp_path, mount, monkeypatch):
     write_runs(tmp_path, 1, steps=range(10, 610, 10))
-    monkeypatch.setattr(scanner, "Calls", lambda: Calls(at_once=1))  # so that the one run takes seconds
+    monkeypatch.setattr(store, "Calls", lambda: Calls(at_once=1))  # so that the one run takes seconds
     with watching(tmp_path, events=False, hung_after=1.0) as live:
         live.until_run(lambda run: len(run.checkpoints) == 60)
     assert not any(snapshot.notices for snapshot in live.seen)

@@ -10,7 +10,8 @@ import pytest
 
 from tests.support.files import history, state_text, write_checkpoint, write_state
 from tests.support.live import kinds, points, read_run, watching
-from tsmon.sources import local, routing
+from tsmon.sources import routing
+from tsmon.sources.local import StoreSource
 
 NEVER = 3600
 BY_EVENTS = {"events": True, "poll": NEVER}
@@ -122,13 +123,13 @@ def test_a_racing_writer_causes_no_blank_run_and_no_step_backwards(tmp_path):
 def test_the_next_checkpoint_costs_only_its_new_rows(tmp_path, monkeypatch):
     size = write_checkpoint(tmp_path, 50_000, max_steps=90_000).stat().st_size
     fetched = []
-    read = local.read_spans
+    read = StoreSource.read
     with watching(tmp_path) as live:
         live.until_run(lambda run: run.step == 50_000)
-        monkeypatch.setattr(local, "read_spans", lambda *asked: fetched.extend(asked[1]) or read(*asked))
+        monkeypatch.setattr(StoreSource, "read", lambda *asked: fetched.extend(asked[1]) or read(*asked))
         write_checkpoint(tmp_path, 50_100, max_steps=90_000, best_metric=0.123456789)
         run = live.until_run(lambda run: run.step == 50_100)
-        assert sum(length for _, length in fetched) < size / 20
+        assert 0 < sum(span.size for span in fetched) < size / 20
     assert run.metrics == read_run(tmp_path).metrics
 
 

@@ -24,10 +24,12 @@ from tests.support.sshd import (
     needs_sshd,
     write_script,
 )
-from tsmon.sources.base import Span, Unreachable
-from tsmon.sources.scanner import ENDED, Tree
+from tsmon.sources.base import ENDED, Span, Unreachable
+from tsmon.sources.disk.store import DiskStore
+from tsmon.sources.poller import Poller
 from tsmon.sources.ssh import link as ssh_link
 from tsmon.sources.ssh.source import AT_ONCE
+from tsmon.sources.store import TimedStore
 
 pytestmark = needs_sshd
 
@@ -44,10 +46,10 @@ def test_the_listing_is_that_of_a_local_scan(server, source_for):
         "": (str(home), "directory"),
         str(home / "absent"): (str(home / "absent"), "missing"),
     }
-    tree, local = Tree(), {}
-    tree.follow([str(home)])
+    poller, local = Poller(TimedStore(DiskStore())), {}
+    poller.follow([str(home)])
     while len(local) < 20:
-        local.update(tree.poll().files)
+        local.update(poller.poll().files)
     assert files == local
 
 

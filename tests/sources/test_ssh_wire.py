@@ -7,15 +7,14 @@ import zlib
 
 import pytest
 
-from tsmon.sources.base import Span, Unreachable
-from tsmon.sources.scanner import FileStat
+from tsmon.sources.base import FileStat, Span, Unreachable
 from tsmon.sources.ssh import mirror as ssh_mirror
 from tsmon.sources.ssh.command import NeedsAnswer, Refused, login_failure
 from tsmon.sources.ssh.mirror import Mirror
 from tsmon.sources.ssh.requests import Requests
-from tsmon.sources.ssh.wire import MAX_NOISE, Decoder, Encoder, Message, ProtocolError
+from tsmon.sources.ssh.wire import MAX_NOISE, Message, ProtocolError, WireDecoder, WireEncoder
 
-MARK = Encoder().packets([])[0][:4]
+MARK = WireEncoder().packets([])[0][:4]
 
 
 def packed(plain, flush=zlib.Z_SYNC_FLUSH):
@@ -36,7 +35,7 @@ def test_messages_survive_any_splitting_and_noise_between_packets(seed):
         Message(["data", index, "é\udcff\n"], chance.randbytes(chance.choice([0, 5, 20_000])) + MARK)
         for index in range(8)
     ]
-    encoder, decoder = Encoder(), Decoder()
+    encoder, decoder = WireEncoder(), WireDecoder()
     noises = [b"", b"hello\n", MARK[:3], "größe".encode() * 500]
     stream = b"".join(chance.choice(noises) + packet for one in sent for packet in encoder.packets([one]))
     received, start = [], 0
@@ -62,14 +61,14 @@ BAD_STREAMS = {
 @pytest.mark.parametrize("complaint", BAD_STREAMS)
 def test_a_bad_stream_is_refused(complaint):
     with pytest.raises(ProtocolError, match=complaint):
-        list(Decoder().feed(BAD_STREAMS[complaint]))
+        list(WireDecoder().feed(BAD_STREAMS[complaint]))
 
 
 def test_data_that_expands_hugely_is_refused_before_it_is_expanded():
     stream = packed(struct.pack(">II", 2, 50 << 20) + bytes(50 << 20))
     tracemalloc.start()
     with pytest.raises(ProtocolError):
-        list(Decoder().feed(stream))
+        list(WireDecoder().feed(stream))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 16 << 20

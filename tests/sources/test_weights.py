@@ -8,7 +8,9 @@ from tests.support.files import REAL, history, write_checkpoint
 from tests.support.live import read_run
 from tests.support.sshd import needs_sshd, serving
 from tests.support.weights import LFS_POINTER, safetensors, sharded, torch_file, write_files
-from tsmon.sources.scanner import Tree
+from tsmon.sources.disk.store import DiskStore
+from tsmon.sources.poller import Poller
+from tsmon.sources.store import TimedStore
 
 OLD = 1_700_000_000
 MODEL, SHARD, INDEX = "model.safetensors", "model-00003-of-00003.safetensors", "model.safetensors.index.json"
@@ -88,12 +90,13 @@ def test_over_ssh_the_answer_is_the_same(tmp_path):
 def test_weights_that_are_written_in_place_are_looked_at_again(tmp_path):
     state = write_checkpoint(tmp_path, 50)
     models = [tmp_path / MODEL, state.with_name(MODEL)]
-    tree = Tree()
-    tree.follow([str(tmp_path)])
+    poller = Poller(TimedStore(DiskStore()))
+    poller.follow([str(tmp_path)])
     for data, weightless in ((safetensors()[:-9], True), (safetensors(), False)):
         for model in models:
             model.write_bytes(data)
-        files = tree.poll(map(str, models)).files
+        poller.check(map(str, models))
+        files = poller.poll().files
         assert files[str(state)].weightless == files[str(models[0])].weightless == weightless
 
 

@@ -2,8 +2,10 @@
 
 from tsmon.collect.reader import Reader
 from tsmon.sources.base import Unreachable
-from tsmon.sources.local import LocalSource
-from tsmon.sources.scanner import Tree
+from tsmon.sources.disk.store import DiskStore
+from tsmon.sources.local import StoreSource
+from tsmon.sources.poller import Poller
+from tsmon.sources.store import TimedStore
 
 START = 1_700_000_000.0
 
@@ -21,26 +23,26 @@ class ManualClock:
         self.now += seconds
 
 
-class InstantSource(LocalSource):
-    """Real files, all listed again at every call and without waiting."""
+class InstantSource(StoreSource):
+    """A store's files, all listed again at every call and without waiting."""
 
-    def __init__(self, clock):
-        super().__init__()
+    def __init__(self, clock, store):
+        super().__init__(store)
         self.outage = ""
-        tree = self.tree = Tree(clock=clock)
-        self.follow, self.pace = tree.follow, tree.pace
+        self.poller = Poller(TimedStore(store), clock=clock)
+        self.follow, self.pace = self.poller.follow, self.poller.pace
 
     def changes(self, timeout):
         if self.outage:
             raise Unreachable(self.outage)
-        self.tree.rescan()
-        return self.tree.poll()
+        self.poller.rescan()
+        return self.poller.poll()
 
 
 class SteppedReader:
     def __init__(self, path):
         self.clock = ManualClock()
-        self.source = InstantSource(self.clock)
+        self.source = InstantSource(self.clock, DiskStore())
         self.reader = Reader(self.source, {str(path): str(path)}, False, None, lambda: None, self.clock)
 
     def after(self, seconds):

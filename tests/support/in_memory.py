@@ -9,7 +9,7 @@ from tsmon.collect.saved.state_files import SavedState, StateFile
 from tsmon.formats.log_formats import format_by_name
 from tsmon.formats.rows import LogFacts, Row
 from tsmon.formats.trainer_state import read_header
-from tsmon.sources.scanner import FileStat
+from tsmon.sources.base import FileStat
 
 
 def saved_state(step, scale=1.0, mtime=1000.0):

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from tsmon.sources.base import Source, Unreachable, read_one
-from tsmon.sources.directories import Entry
+from tsmon.sources.base import Unreachable as Unreachable
+from tsmon.sources.base import read_one
+from tsmon.sources.disk.references import Reference
+from tsmon.sources.disk.store import DiskEntry
 from tsmon.sources.local import LocalSource
-from tsmon.sources.references import Reference
 
-__all__ = ["Entry", "Files", "Unreachable"]
+if TYPE_CHECKING:
+    from tsmon.sources.ssh.source import SshSource
+
+Entry = DiskEntry
 
 
 class Files:
@@ -18,16 +23,16 @@ class Files:
     Any thread may call it. Each call blocks until it has its answer, and raises OSError or Unreachable.
     """
 
-    def __init__(self, sources: Iterable[Source] = ()) -> None:
+    def __init__(self, sources: Iterable[LocalSource | SshSource] = ()) -> None:
         self._local = LocalSource()
         self._hosts = [source for source in sources if source.prefix]
 
-    def list(self, path: str) -> list[Entry]:
+    def list(self, path: str) -> list[DiskEntry]:
         source, own = self._locate(path)
         return source.list_directory(own)
 
     def references(self, paths: Iterable[str]) -> Iterator[Reference]:
-        """As `Source.references`, with one question for each host."""
+        """What leads to checkpoints from in and around these directories."""
         places = [self._locate(path) for path in paths]
         for source in dict.fromkeys(source for source, _ in places):
             yield from source.references([own for its, own in places if its is source])
@@ -40,7 +45,7 @@ class Files:
         """Fewer bytes at the end of the file."""
         return read_one(*self._locate(path), start, size)
 
-    def _locate(self, path: str) -> tuple[Source, str]:
+    def _locate(self, path: str) -> tuple[LocalSource | SshSource, str]:
         for source in self._hosts:
             if path.startswith(source.prefix + "/"):
                 return source, path.removeprefix(source.prefix)

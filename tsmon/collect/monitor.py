@@ -11,6 +11,7 @@ from dataclasses import replace
 from tsmon.collect.files import Files
 from tsmon.collect.names import RunOrder
 from tsmon.collect.reader import Reader
+from tsmon.hosts.feed import JobFeed
 from tsmon.hosts.slurm import Slurm
 from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.sources.local import LocalSource
@@ -39,7 +40,8 @@ class Monitor:
         several = len(set(paths)) > 1
         slurm = Slurm()  # shared, so that several file systems make no more calls than one
         self._readers = [
-            Reader(*one, several, stale_after, self._changed, time, slurm) for one in self._routes
+            Reader(source, roots, several, stale_after, self._changed, time, JobFeed(source, slurm))
+            for source, roots in self._routes
         ]
         # One reader for each host.
         self._job_readers = {reader.source.prefix: reader for reader in reversed(self._readers)}.values()
@@ -67,24 +69,24 @@ class Monitor:
 
     def start_events(self) -> None:
         for reader in self._readers:
-            if reader.typed or reader.jobs.discovers:
+            if isinstance(reader.source, LocalSource) and (reader.typed or reader.jobs.discovers):
                 reader.source.start_events()
 
     def show_jobs(self) -> None:
         """Add the user's training jobs, as `--jobs` does."""
         for reader in self._job_readers:
             reader.jobs.discovers = True
-            reader.source.wake()
+        self._wake()
 
     def count_jobs(self) -> None:
         """Have `jobs_elsewhere` filled in while there is no run to show."""
         for reader in self._job_readers:
             reader.jobs.counts = True
-            reader.source.wake()
+        self._wake()
 
     def rescan(self) -> None:
-        for reader in self._readers:
-            reader.source.rescan()
+        for source, _ in self._routes:
+            source.rescan()
 
     def close(self) -> None:
         self._closed.set()
@@ -122,6 +124,10 @@ class Monitor:
             in_use=frozenset().union(*(part.in_use for part in parts)),
             roots=tuple(self.roots.values()),
         )
+
+    def _wake(self) -> None:
+        for source, _ in self._routes:
+            source.wake()
 
     def _changed(self) -> None:
         if not self._closed.is_set():

@@ -10,12 +10,10 @@ from tsmon.collect.jobs.job_set import JobSet
 from tsmon.collect.layout import Layout
 from tsmon.collect.notices import clock_notices, path_notices, skipped_log_notices
 from tsmon.collect.run_set import RunSet
-from tsmon.hosts.slurm import Slurm
+from tsmon.hosts.feed import JobFeed
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
-from tsmon.sources.base import Source, Unreachable
-from tsmon.sources.clock import Clock
-from tsmon.sources.scanner import ENDED, QUIET, RUNNING, Changes
+from tsmon.sources.base import ENDED, QUIET, RUNNING, Changes, Clock, Source, Unreachable
 
 _TICK_SECONDS = 1.0  # how often states are judged against the clock
 _SLICE_SECONDS = 0.1  # of reading, after which what is there is published
@@ -36,11 +34,11 @@ class Reader:
         stale_after: float | None,
         on_change: Callable[[], None],
         clock: Clock,
-        slurm: Slurm | None = None,
+        feed: JobFeed | None = None,
     ) -> None:
         """`typed`: each PATH as typed, by the source's name for it. `several`: tsmon has several PATHs.
 
-        Without `slurm` it goes by the files alone, and looks at no job.
+        Without a `feed` it goes by the files alone, and looks at no job.
         """
         self.source = source
         self.typed = typed
@@ -51,8 +49,7 @@ class Reader:
         self._clock = clock
         self._layout = Layout(self.source, typed, several)
         self._runs = RunSet(self.source, self._layout, stale_after, clock)
-        self.jobs = JobSet(self.source, self._runs, self._layout, slurm or Slurm())
-        self._watches_jobs = slurm is not None
+        self.jobs = JobSet(self.source, self._runs, self._layout, feed)
         self._unapplied: deque[Changes] = deque()
         self._paces: dict[str, int] = {}
         self._outage = ""  # why the source is unreachable
@@ -87,7 +84,7 @@ class Reader:
             self._take_changes()
             self._runs.read(self._slice)
             self._runs.assemble(self.snapshot.loading)
-            if self._watches_jobs and (not self._searching or self._runs.only_long_logs_left):
+            if not self._searching or self._runs.only_long_logs_left:
                 self.jobs.update(self._clock.time())
                 self._runs.assemble(self.snapshot.loading)  # a job may have led to a run's log
         except Unreachable as error:
@@ -147,9 +144,11 @@ class Reader:
                 notices += skipped_log_notices(self._layout, self._runs.logs.files)
             self._set_paces(runs)
         loading = (
-            self.snapshot.loading and not self._outage and not (self._runs.is_loaded and self._has_jobs(now))
+            self.snapshot.loading
+            and not self._outage
+            and not (self._runs.is_loaded and self.jobs.is_loaded(now))
         )
-        self._searching &= loading and not (self._runs.only_long_logs_left and self._has_jobs(now))
+        self._searching &= loading and not (self._runs.only_long_logs_left and self.jobs.is_loaded(now))
         if not self._searching and not self.source.prefix:  # an ssh link can be dead before that shows
             self._runs.mark_watched(now)
         shown, jobs = self.jobs.complete(runs, now)
@@ -166,9 +165,6 @@ class Reader:
         self.undecided = undecided
         if changed:
             self._on_change()
-
-    def _has_jobs(self, now: float) -> bool:
-        return not self._watches_jobs or self.jobs.is_loaded(now)
 
     def _set_paces(self, runs: Mapping[str, Run]) -> None:
         before, self._paces = self._paces, {path: _pace(run) for path, run in runs.items()}

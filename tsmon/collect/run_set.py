@@ -11,9 +11,7 @@ from tsmon.collect.logs.copies import LogCopies
 from tsmon.collect.logs.log_set import LogSet
 from tsmon.collect.tracker import Tracker
 from tsmon.model.run import Run
-from tsmon.sources.base import Source
-from tsmon.sources.clock import Clock
-from tsmon.sources.scanner import Changes
+from tsmon.sources.base import Changes, Clock, Source
 
 _RETRY_SECONDS = 5.0  # after an error of the file system that may pass
 _EMPTY_SECONDS = 1.0  # a run may have no files between one checkpoint's deletion and the next one's listing

@@ -1,7 +1,4 @@
-"""What one Python process is doing: its job, its directories, its checkpoints and its console logs.
-
-This also runs on ssh servers: standard library of Python 3.8 only.
-"""
+"""What one Python process is doing: its job, its directories, its checkpoints and its console logs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Readings of NVIDIA GPUs, and which of them a job uses. This also runs on ssh servers, with Python 3.8."""
+"""Readings of NVIDIA GPUs, and which of them a job uses."""
 
 from __future__ import annotations
 

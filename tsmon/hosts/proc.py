@@ -1,4 +1,4 @@
-"""Reads of /proc. This also runs on ssh servers: standard library of Python 3.8 only.
+"""Reads of /proc.
 
 A process may end or refuse at any moment, so what cannot be read is empty.
 """

@@ -1,4 +1,4 @@
-"""The Python processes of a host. This also runs on ssh servers: standard library of Python 3.8 only."""
+"""The Python processes of a host."""
 
 from __future__ import annotations
 

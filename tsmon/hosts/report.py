@@ -1,4 +1,4 @@
-"""What a sampler is asked for, and what it reports. This also runs on ssh servers, with Python 3.8.
+"""What a sampler is asked for, and what it reports.
 
 Times are Unix times by the sampler's clock. No command line and no environment is among the fields.
 """

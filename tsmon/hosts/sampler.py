@@ -1,4 +1,4 @@
-"""Samples what it is asked for, on threads of its own. This also runs on ssh servers, with Python 3.8.
+"""Samples what it is asked for, on threads of its own.
 
 Slurm, the GPU driver and a disk can each take seconds to answer. Each has a thread, so that none of
 them delays the news that a process has ended.
@@ -11,24 +11,26 @@ import os
 import select
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from tsmon.hosts import gpus, proc
 from tsmon.hosts.processes import SECOND_READING_SECONDS, ProcessTable
-from tsmon.hosts.report import Device, GpuReading, Wants
+from tsmon.hosts.report import Device, GpuReading, Space, Wants
 from tsmon.hosts.slurm import Slurm
-from tsmon.hosts.space import SpaceMeter
+from tsmon.sources.disk.store import list_directory
 
 SAMPLE_SECONDS = 5.0  # between readings of CPU and memory, and scans while a new process is expected
 GPU_SECONDS = 5.0
 
 _ALIVE_SECONDS = 0.5  # between polls of a process whose end the kernel does not announce
 _SCAN_SECONDS = 30.0  # between scans while no new process is expected
-_EAGER_SECONDS = 15.0  # for which a new process is expected after a run has begun or its process has ended
+_EAGER_SECONDS = 15.0  # a new process is expected for this long after a run begins or its process ends
 _YOUNG_SECONDS = 15.0  # between looks at young processes, which may not have imported torch yet
 _EVERYTHING_SECONDS = 300.0  # between looks at all processes, as a shell can become Python by `exec`
+_REMOTE_GPU_SECONDS = 15.0  # on an ssh server, each reading starts two processes
 _SPACE_SECONDS = 15.0
+_SETTLE_SECONDS = 60  # after a save, other ranks may still write to it, and an old one is being deleted
 _MAX_EXIT_THREADS = 32  # stays within a login node's limit on processes
 _REVIEW_MS = 60_000  # after which such a thread checks that its process still matters
 
@@ -49,7 +51,7 @@ class Sampler:
         self._closed = False
         self._has_driver = True
         self._sent: dict[str, Any] = {}
-        self._table, self._meter = ProcessTable(), SpaceMeter()
+        self._table, self._meter = ProcessTable(), _SpaceMeter()
         self._resolved: dict[str, str] = {}
         self._due: dict[str, float] = {}
         self._eager_until = 0.0
@@ -203,3 +205,58 @@ class _Exits:
         os.close(descriptor)
         self._awaited.discard(pid)
         self._on_exit()
+
+
+class _SpaceMeter:
+    """Measures the room that each run's next checkpoint has."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[str, int] = {}  # of the checkpoints that have settled
+        self._last: dict[str, Space] = {}  # by run
+
+    def measure(self, checkpoints: Iterable[str]) -> tuple[Space, ...]:
+        sizes, last, self._sizes, self._last = self._sizes, self._last, {}, {}
+        for checkpoint in checkpoints:
+            run = os.path.dirname(checkpoint)
+            with contextlib.suppress(OSError):
+                saved = os.path.getmtime(checkpoint)
+                size = sizes.get(checkpoint) or _size(checkpoint)
+                free = _free(run, saved)
+                if time.time() - saved > _SETTLE_SECONDS:
+                    self._sizes[checkpoint] = size
+                if free is None:
+                    continue
+                earlier = last.get(run)
+                if earlier and earlier.checkpoint != checkpoint:  # the old one may not be deleted yet
+                    free = max(free, earlier.free)
+                self._last[run] = Space(checkpoint, size, free)
+        return tuple(self._last.values())
+
+
+def _free(run: str, saved: float) -> int | None:
+    """Free bytes, counting as free what a save under way has taken. None if the file system does not tell."""
+    disk = os.statvfs(run)
+    if not disk.f_blocks:
+        return None
+    newer = [one for one in list_directory(run) if one.is_directory and one.mtime > saved]
+    under_way = sum(_size(os.path.join(run, one.name)) for one in newer if "checkpoint-" in one.name)
+    return disk.f_bavail * disk.f_frsize + under_way
+
+
+def _size(directory: str) -> int:
+    entries = list_directory(directory)
+    return sum(_size(os.path.join(directory, one.name)) if one.is_directory else one.size for one in entries)
+
+
+def main() -> None:
+    """The program that runs on an ssh server: the probe, with a sampler."""
+    from tsmon.sources.ssh.probe import serve
+
+    def sampling(send: Callable[[object], None]) -> Callable[[Any], None]:
+        def report(fields: dict[str, Any]) -> None:
+            send({"failure": repr(sampler.failure)} if sampler.failure else fields)
+
+        sampler = Sampler(report, Slurm(), gpus.from_nvidia_smi, _REMOTE_GPU_SECONDS)
+        return lambda fields: sampler.want(Wants(*fields))
+
+    serve(sampling)

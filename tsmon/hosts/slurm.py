@@ -1,4 +1,4 @@
-"""The user's Slurm jobs, from one call of squeue. This also runs on ssh servers, with Python 3.8."""
+"""The user's Slurm jobs, from one call of squeue."""
 
 from __future__ import annotations
 

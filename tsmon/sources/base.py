@@ -1,14 +1,49 @@
-"""The one interface through which all file access goes."""
+"""A source: the files of one file system or host, as the code that collects runs sees them."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from tsmon.sources.calls import Calls
-from tsmon.sources.directories import Entry
-from tsmon.sources.references import Reference
-from tsmon.sources.scanner import Changes
+
+RUNNING, QUIET, ENDED = range(3)  # how closely a run's directory is polled, from most to least
+
+
+class Clock(Protocol):
+    """The `time` module is the real one. Tests pass one that they move by hand."""
+
+    def time(self) -> float: ...
+
+    def monotonic(self) -> float: ...
+
+    def sleep(self, seconds: float, /) -> None: ...
+
+
+class FileStat(NamedTuple):
+    """A file as the poller saw it; or, with a `problem`, a file or directory that cannot be used."""
+
+    size: int
+    mtime: float
+    ctime: float  # moves when a copy keeps the mtime, or permissions change. 0 if unknown
+    inode: int  # 0 if unknown
+    problem: str = ""
+    weightless: bool = False  # a state file or a model's file whose directory holds no whole model
+    unproven_bytes: int = 0  # as in `Weights`, for a state file
+
+
+class Root(NamedTuple):
+    """What a followed path turned out to be."""
+
+    path: str  # absolute
+    kind: str  # directory, file, missing or broken
+    problem: str = ""
+
+
+class Changes(NamedTuple):
+    roots: dict[str, Root]  # by the name given to `follow`; only those that changed
+    files: dict[str, FileStat | None]  # None: gone
+    scanning: bool  # more directories wait to be listed
 
 
 class Span(NamedTuple):
@@ -22,19 +57,15 @@ class Unreachable(Exception):
 
 
 class Source(Protocol):
-    """Files on one file system or host. Paths are the source's own, with no `host:` in front.
+    """Paths are the source's own, with no `host:` in front.
 
-    One thread calls `changes`; the other methods may be called from any. All that touch files may
-    raise `Unreachable`, after which the reader goes on calling `changes` until it succeeds. The
-    reports are then again right relative to everything reported before.
+    One thread calls `changes`; the other methods may be called from any. Those that touch files may raise
+    `Unreachable`. The reader then calls `changes` until it succeeds, and learns all that it has missed.
     """
 
     prefix: str  # put before paths that the user sees: "" or "host:"
+    skew: float  # seconds by which the source's clock is ahead of ours
     calls: Calls  # overlaps work on this source's files, as far as that is worth it
-
-    @property
-    def skew(self) -> float:
-        """Seconds by which the source's clock is ahead of ours."""
 
     def follow(self, roots: Sequence[str]) -> None:
         """Add files or trees to those that `changes` reports on."""
@@ -43,25 +74,10 @@ class Source(Protocol):
         """What is new since the last call, waiting up to `timeout` seconds for something to be."""
 
     def pace(self, paces: Mapping[str, int]) -> None:
-        """Say how closely these run directories need polling, as in `Tree.pace`."""
-
-    def rescan(self) -> None:
-        """Look at everything again, now."""
+        """Mark run directories as RUNNING, QUIET or ENDED."""
 
     def check(self, paths: Sequence[str]) -> None:
         """Look at these files and directories now. `changes` says that it is scanning until that is done."""
-
-    def wake(self) -> None:
-        """Make the present or the next call of `changes` return at once."""
-
-    def job_channel(self, receive: Callable[[object], None]) -> Callable[[object], None] | None:
-        """For another host, the function that tells its sampler what is wanted. None for this machine.
-
-        `receive` gets the sampler's reports as JSON values, and raises ValueError for a malformed one.
-        """
-
-    def start_events(self) -> None:
-        """Begin to listen for file events, if the source has them. This may cost an import."""
 
     def read(self, spans: Sequence[Span]) -> list[bytes | OSError]:
         """The bytes of each span, fewer at the end of a file, or why it could not be read."""
@@ -74,15 +90,6 @@ class Source(Protocol):
 
     def digest(self, span: Span) -> int:
         """The CRC-32 of a span. Raises OSError."""
-
-    def list_directory(self, path: str) -> list[Entry]:
-        """Any directory, followed or not. Raises OSError."""
-
-    def references(self, paths: Sequence[str]) -> list[Reference]:
-        """What leads to checkpoints from in and around these directories. Raises OSError."""
-
-    def size(self, path: str) -> int:
-        """Of any file, as it is now. Raises OSError."""
 
     def close(self) -> None:
         """Stop, without waiting for anything that may hang."""

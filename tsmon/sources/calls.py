@@ -1,7 +1,4 @@
-"""Calls to one file system or host: timed, and overlapped where each is a round trip.
-
-This module also runs on ssh servers, sent as text: it uses only the standard library of Python 3.8.
-"""
+"""Calls to one file system or host: timed, and overlapped where each is a round trip."""
 
 from __future__ import annotations
 
@@ -17,9 +14,10 @@ Result = TypeVar("Result")
 
 AT_ONCE = 16  # a file server is shared with other users
 _SLOW_SECONDS = 0.001  # a local disk answers from its cache in a hundredth of this
-# A slow call adds two points and a quick one takes one away, as a network mount has a cache too.
+# A slow call adds two points and a quick one takes one away, since a network mount answers some from its
+# cache. With this many points the store counts as slow.
 _SLOW_POINTS = 3
-_VERDICT_CALLS = 2000  # for which the verdict holds, as calls cannot be judged while our threads are busy
+_VERDICT_CALLS = 2000  # it stays slow for this many, as calls cannot be timed well while our threads are busy
 
 
 class Calls:
@@ -63,7 +61,7 @@ class Calls:
     def map(
         self, work: Callable[[Item], Result], items: Iterable[Item], go_on: Callable[[], bool] = lambda: True
     ) -> dict[Item, Result]:
-        """The result for each item, begun in order: for the first, and for more while `go_on()`.
+        """The result of each item. They are begun in order: always the first, and the others while `go_on()`.
 
         `work` may call `map` again; the limit holds for all together. No thread outlives this call.
         """

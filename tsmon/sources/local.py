@@ -1,89 +1,80 @@
-"""Files on this machine."""
+"""Sources whose poller runs in this process."""
 
 from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
 
-from tsmon.sources.base import Span, read_one
-from tsmon.sources.directories import Entry, list_directory
-from tsmon.sources.references import Reference, find_references
-from tsmon.sources.scanner import RUNNING, Changes, Tree
-from tsmon.sources.spans import digest_span, read_spans
-from tsmon.sources.watcher import Watcher
+from tsmon.sources.base import RUNNING, Changes, Span, read_one
+from tsmon.sources.disk.references import find_references
+from tsmon.sources.disk.store import DiskStore, list_directory
+from tsmon.sources.disk.watcher import Watcher
+from tsmon.sources.poller import Poller
+from tsmon.sources.store import Store, TimedStore
 
 _WATCHED_DIRECTORIES = 400  # setting up watches stops every thread, for about 0.1 ms each
 
 
-class LocalSource:
+class StoreSource:
+    """The `Source` of any store."""
+
     prefix = ""
     skew = 0.0
 
-    def __init__(self, poll: float | None = None) -> None:
-        self._tree = Tree(poll)
-        self.calls = self._tree.calls
-        self._hints: set[str] = set()
+    def __init__(self, store: Store, poll: float | None = None) -> None:
+        self._store = TimedStore(store)
+        self._poller = Poller(self._store, poll)
+        self.calls = self._store.calls
         self._woken = False
-        self._watcher: Watcher | None = None
-        self._watched_revision = -1
         self._reported_scanning = True
-        self._requests: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the thread that owns the tree
+        self._requests: SimpleQueue[Callable[[], object]] = SimpleQueue()  # for the thread that polls
 
     def follow(self, roots: Sequence[str]) -> None:
-        self._requests.put(partial(self._tree.follow, roots))
+        self._requests.put(partial(self._poller.follow, roots))
 
     def pace(self, paces: Mapping[str, int]) -> None:
-        self._requests.put(partial(self._tree.pace, paces))
+        self._requests.put(partial(self._poller.pace, paces))
+
+    def check(self, paths: Iterable[str]) -> None:
+        self._requests.put(partial(self._poller.check, paths))
 
     def rescan(self) -> None:
-        self._requests.put(self._tree.rescan)
-
-    def check(self, paths: Sequence[str]) -> None:
-        self._requests.put(partial(self._hints.update, paths))
+        self._requests.put(self._poller.rescan)
 
     def wake(self) -> None:
+        """Make the present or the next call of `changes` return at once."""
         self._requests.put(self._note_wake)
 
-    def job_channel(self, receive: Callable[[object], None]) -> None:
-        return None
-
-    def start_events(self) -> None:
-        if self._watcher is None:
-            self._watcher = Watcher(
-                on_hints=lambda paths: self._requests.put(partial(self._hints.update, paths)),
-                on_gap=lambda: self._requests.put(self._tree.poll_now),
-            )
+    def close(self) -> None:
+        self.wake()
 
     def changes(self, timeout: float) -> Changes:
         deadline = time.monotonic() + timeout
         while True:
-            self._run_requests(min(self._tree.wait(), deadline - time.monotonic()))
-            changes = self._tree.poll(self._hints)
-            self._hints.clear()
+            self._run_requests(min(self._poller.wait(), deadline - time.monotonic()))
+            changes = self._poll()
             scan_ended = self._reported_scanning and not changes.scanning
             self._reported_scanning = changes.scanning
-            if self._watcher and not changes.scanning and self._watched_revision != self._tree.revision:
-                self._watched_revision = self._tree.revision
-                directories = dict.fromkeys(islice(self._tree.worth_watching(), _WATCHED_DIRECTORIES))
-                self._watcher.watch(list(directories), live=bool(self._tree.runs(RUNNING)))
             if changes.roots or changes.files or scan_ended or self._woken or time.monotonic() >= deadline:
                 self._woken = False
                 return changes
+
+    def _poll(self) -> Changes:
+        return self._poller.poll()
 
     def _note_wake(self) -> None:
         self._woken = True
 
     def _run_requests(self, timeout: float) -> None:
-        try:
+        with suppress(Empty):
             self._requests.get(timeout=max(timeout, 0.0))()
             while True:
                 self._requests.get_nowait()()
-        except Empty:
-            pass
 
     def read(self, spans: Sequence[Span]) -> list[bytes | OSError]:
         by_path: dict[str, list[Span]] = {}
@@ -94,7 +85,7 @@ class LocalSource:
 
     def _read_file(self, spans: list[Span]) -> Mapping[Span, bytes | OSError]:
         try:
-            data = self.calls.make(read_spans, spans[0].path, [span[1:] for span in spans])
+            data = self._store.read_spans(spans[0].path, [span[1:] for span in spans])
         except OSError as error:
             return dict.fromkeys(spans, error)
         return dict(zip(spans, data, strict=True))
@@ -104,18 +95,36 @@ class LocalSource:
         return data, len(data)
 
     def digest(self, span: Span) -> int:
-        return digest_span(self.calls, *span)
+        return self._store.digest(*span)
 
-    def list_directory(self, path: str) -> list[Entry]:
-        return list_directory(path)
 
-    def references(self, paths: Sequence[str]) -> list[Reference]:
-        return find_references(paths)
+class LocalSource(StoreSource):
+    """This machine's disk. It also has file events, and answers the questions of `Files`."""
 
-    def size(self, path: str) -> int:
-        return os.path.getsize(path)
+    list_directory = staticmethod(list_directory)
+    references = staticmethod(find_references)
+    size = staticmethod(os.path.getsize)
+
+    def __init__(self, poll: float | None = None) -> None:
+        super().__init__(DiskStore(), poll)
+        self._watcher: Watcher | None = None
+        self._watched_revision = -1
+
+    def start_events(self) -> None:
+        """Begin to listen for file events. This costs an import, so it waits for the first paint."""
+        if self._watcher is None:
+            self._watcher = Watcher(self.check, on_gap=lambda: self._requests.put(self._poller.poll_now))
 
     def close(self) -> None:
         if self._watcher:
             self._watcher.close()
-        self.wake()
+        super().close()
+
+    def _poll(self) -> Changes:
+        poller = self._poller
+        changes = poller.poll()
+        if self._watcher and not changes.scanning and self._watched_revision != poller.revision:
+            self._watched_revision = poller.revision
+            directories = dict.fromkeys(islice(poller.worth_watching(), _WATCHED_DIRECTORIES))
+            self._watcher.watch(list(directories), live=bool(poller.schedule.runs(RUNNING)))
+        return changes

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-import stat
 import threading
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tsmon.formats.log_formats import has_ambiguous_log_name
-from tsmon.sources.base import Source
+from tsmon.sources.disk.store import DiskStore
 from tsmon.sources.local import LocalSource
+
+if TYPE_CHECKING:  # most calls have no host, and are spared the import
+    from tsmon.sources.ssh.source import SshSource
 
 _REMOTE = re.compile(r"((?:[^/:@]+@)*(?:\[[^/\]]+\]|[^/:\[]+)):(.*)", re.DOTALL)
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]*://")
@@ -19,7 +21,7 @@ _STAT_SECONDS = 0.2  # a PATH that takes longer to answer gets a reader of its o
 
 
 class Route(NamedTuple):
-    source: Source
+    source: LocalSource | SshSource
     roots: dict[str, str]  # each PATH as typed, by the name that the source knows it under
 
 
@@ -66,10 +68,10 @@ def route(paths: Iterable[str], poll: float | None) -> list[Route]:
 
 def connect(routes: Sequence[Route]) -> None:
     """Open the ssh connections, which may prompt on the terminal."""
-    if any(source.prefix for source, _ in routes):
-        from tsmon.sources.ssh.source import SshSource, connect_all
+    if hosts := [source for source, _ in routes if not isinstance(source, LocalSource)]:
+        from tsmon.sources.ssh.source import connect_all
 
-        connect_all([source for source, _ in routes if isinstance(source, SshSource)], alone=len(routes) == 1)
+        connect_all(hosts, alone=len(routes) == 1)
 
 
 def _locate(paths: list[str]) -> dict[str, _Location]:
@@ -103,10 +105,10 @@ def _location(path: str) -> _Location:
     nearest = whole = os.path.abspath(os.path.expanduser(path))
     while True:
         try:
-            info = os.stat(nearest)
+            info = DiskStore().stat(nearest)
         except (OSError, ValueError):
             nearest = os.path.dirname(nearest)
         else:
             exists = nearest == whole
-            is_file = stat.S_ISREG(info.st_mode) if exists else has_ambiguous_log_name(os.path.basename(path))
-            return _Location(info.st_dev, exists, is_file and not path.endswith(".json"))
+            is_file = info.kind == "file" if exists else has_ambiguous_log_name(os.path.basename(path))
+            return _Location(info.device, exists, is_file and not path.endswith(".json"))

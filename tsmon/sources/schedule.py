@@ -1,31 +1,28 @@
-"""Which of the known paths each poll looks at.
-
-This module also runs on ssh servers, sent as text: it uses only the standard library of Python 3.8.
-"""
+"""Which of the known paths each poll looks at."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from tsmon.sources.clock import Clock
-from tsmon.sources.listing import FileStat, is_checkpoint, role
-
-RUNNING, QUIET, ENDED = range(3)  # the paces of `Tree.pace`
+from tsmon.sources.base import ENDED, QUIET, RUNNING, Clock, FileStat
+from tsmon.sources.listing import is_checkpoint, role
 
 _FRESH_SECONDS = 3600  # a console log this new is polled like a running run
 _GROWING = ("state", "log", "maybe_log", "weights")
 
 
-class Folder:
-    __slots__ = ("children", "depth", "files", "identity", "in_wandb", "passed_over", "stamp")
+class KnownFolder:
+    """A directory as it was last listed."""
 
-    def __init__(self, identity: tuple[int, int], depth: int, in_wandb: bool) -> None:
+    __slots__ = ("children", "ctime", "depth", "files", "identity", "in_wandb", "passed_over")
+
+    def __init__(self, identity: object, depth: int, in_wandb: bool) -> None:
+        self.identity = identity  # the same under all its names
+        self.depth = depth  # below its root
         self.in_wandb = in_wandb  # where only the console logs are looked for
-        self.passed_over = False  # it has logs, but no run was known to be near
-        self.identity = identity
-        self.depth = depth
-        self.stamp = 0
+        self.passed_over = False  # as in `Listing`
+        self.ctime: float | None = None  # None until it has been listed
         self.files: tuple[str, ...] = ()
         self.children: tuple[str, ...] = ()
 
@@ -46,9 +43,9 @@ class _RoundRobin:
         return taken
 
 
-class Schedule:
+class PollSchedule:
     def __init__(
-        self, folders: Mapping[str, Folder], roots: Callable[[], Iterable[str]], clock: Clock
+        self, folders: Mapping[str, KnownFolder], roots: Callable[[], Iterable[str]], clock: Clock
     ) -> None:
         self.paces: dict[str, int] = {}  # by run
         self.recently_changed: dict[str, int] = {}  # directories, with the polls since
@@ -56,7 +53,7 @@ class Schedule:
         self._roots = roots
         self._clock = clock
         self._fresh_logs: dict[str, float] = {}  # when each was written
-        self._round_robins = (  # the budget of one poll
+        self._round_robins = (  # each with how many of its paths one poll looks at
             _RoundRobin(300, self._urgent),
             _RoundRobin(60, lambda: self._paths_of_runs(QUIET)),
             _RoundRobin(12, lambda: self.runs(ENDED)),

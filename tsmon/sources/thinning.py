@@ -1,13 +1,10 @@
-"""Reads a console log without most drawings of its progress bars, so that they need not cross a link.
-
-This module also runs on ssh servers, sent as text: it uses only the standard library of Python 3.8.
-"""
+"""Reads a console log without most drawings of its progress bars, so that they need not cross a link."""
 
 from __future__ import annotations
 
 import re
 
-from tsmon.sources.spans import read_span
+from tsmon.sources.store import TimedStore
 
 COUNT_BYTES = 8
 
@@ -28,12 +25,12 @@ def thinned(text: bytes) -> bytes:
     return _ONE_BAR.sub(_ends, text)
 
 
-def read_thinned(path: str, start: int, size: int) -> bytes:
+def read_thinned(store: TimedStore, path: str, start: int, size: int) -> bytes:
     """How many bytes were read, in `COUNT_BYTES`, then what is left of them: `size` at most in all."""
     parts, read, room = [], 0, size - COUNT_BYTES
     while read < _MOST_READ and room > size // 8:
         wanted = min(_PIECE, room)
-        piece = read_span(path, start + read, wanted)
+        piece = store.read(path, start + read, wanted)
         parts.append(thinned(piece))
         read, room = read + len(piece), room - len(parts[-1])
         if len(piece) < wanted:

@@ -18,7 +18,6 @@ from tsmon.collect.run_set import RunSet
 from tsmon.collect.tracker import Tracker
 from tsmon.hosts.feed import JobFeed
 from tsmon.hosts.report import Wants
-from tsmon.hosts.slurm import Slurm
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.sources.base import Source
@@ -35,12 +34,13 @@ _SEARCH_SECONDS = 5.0  # between full searches of the processes, however many ru
 class JobSet:
     """`update` comes before the runs are judged, and `complete` after. Both on the reader's thread."""
 
-    def __init__(self, source: Source, runs: RunSet, layout: Layout, slurm: Slurm) -> None:
+    def __init__(self, source: Source, runs: RunSet, layout: Layout, feed: JobFeed | None) -> None:
+        """Without a `feed`, no job is looked at."""
         self.discovers = False  # as with --jobs. Any thread may set it
         self.counts = False  # the user's jobs, while there is no run. Any thread may set it
         self._source = source
         self._runs = runs
-        self._feed = JobFeed(source, slurm)
+        self._feed = feed
         self._host = Host()
         self._discovery = Discovery(runs, layout, source.prefix)
         self._jobs: dict[str, RunJob] = {}
@@ -66,7 +66,7 @@ class JobSet:
         """Whether the first report on processes and on the queue is in, or has taken too long."""
         wants, report = self._wants, self._host.report
         if not wants.processes:
-            return not self._runs.trackers and not self.discovers
+            return not self._feed or not (self._runs.trackers or self.discovers)
         answered = report.serial == wants.serial and (report.queue is not None or not wants.queue)
         return answered or now - (self._first_wanted or now) > _LOAD_SECONDS
 
@@ -80,9 +80,12 @@ class JobSet:
         return bool(missing) and now - (self._first_wanted or now) < _LOAD_SECONDS
 
     def close(self) -> None:
-        self._feed.close()
+        if self._feed:
+            self._feed.close()
 
     def update(self, now: float) -> None:
+        if not self._feed:
+            return
         self._feed.check()
         report, is_read = self._feed.report, self._runs.only_long_logs_left
         is_urgent = self.is_settling or report is not self._host.report
@@ -106,7 +109,7 @@ class JobSet:
             )
         samples = {path: job.sample(self._host, self._source.prefix) for path, job in self._jobs.items()}
         self._samples = {path: sample for path, sample in samples.items() if sample}
-        self._ask(trackers, now)
+        self._ask(self._feed, trackers, now)
 
     def complete(self, runs: Mapping[str, Run], now: float) -> tuple[list[Run], dict[str, Job]]:
         """The runs to show, and their jobs by the path that the user sees."""
@@ -210,7 +213,7 @@ class JobSet:
                 elif self.discovers and process.is_own:
                     claims[log].update(filter(None, [process.output_dir]))
 
-    def _ask(self, trackers: Mapping[str, Tracker], now: float) -> None:
+    def _ask(self, feed: JobFeed, trackers: Mapping[str, Tracker], now: float) -> None:
         running = {path: tracker for path, tracker in trackers.items() if not _has_ended(tracker)}
         counting = self.counts and not self._runs.trackers and self._runs.is_loaded
         is_first = self._host.report.queue is None and (bool(trackers) or counting)
@@ -229,7 +232,7 @@ class JobSet:
         if wants != self._wants:
             self._wants = wants._replace(serial=wants.serial + 1)
             self._first_wanted = self._first_wanted or now
-            self._feed.want(self._wants)
+            feed.want(self._wants)
 
     def _needs_search(self, running: Mapping[str, Tracker], now: float) -> bool:
         """Whether a run has begun or resumed whose process is not yet known."""

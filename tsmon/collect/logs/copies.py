@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 
 from tsmon.formats.log_formats import LogFormat
-from tsmon.sources.scanner import FileStat
+from tsmon.sources.base import FileStat
 
 _BURST_BYTES = 2 << 20  # no training prints so much between two looks
 _CALM_SECONDS = 3.0  # a few polls, one of which sees the time that the copy ends with

@@ -13,8 +13,7 @@ from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.log_formats import LogFormat
 from tsmon.formats.printed import PrintedLaunch
 from tsmon.formats.rows import BadFile, LogParser, Row
-from tsmon.sources.base import Source, Span, read_one
-from tsmon.sources.scanner import FileStat
+from tsmon.sources.base import FileStat, Source, Span, read_one
 from tsmon.sources.thinning import thinned
 
 _OVERLAP_BYTES = 64  # read again each time, to tell a file that grew from one that was replaced

@@ -12,7 +12,7 @@ from tsmon.formats.log_formats import LogFormat
 from tsmon.formats.rows import LogFacts, Program
 from tsmon.model.job import LogEnding
 from tsmon.model.params import Param
-from tsmon.sources.scanner import FileStat
+from tsmon.sources.base import FileStat
 
 _STREAM = re.compile(
     r"(?<![a-z])(?:(?:std)?(?:out(?:put)?|err(?:or)?)s?|log|txt)(?![a-z])|(?<=\.)[oe](?=[0-9]+$)"

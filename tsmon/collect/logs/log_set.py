@@ -15,7 +15,7 @@ from tsmon.collect.logs.log_file import LogFile
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import has_earlier_rows
 from tsmon.collect.saved.state_files import SAME_TIME
-from tsmon.sources.scanner import FileStat
+from tsmon.sources.base import FileStat
 
 
 class LogSet:

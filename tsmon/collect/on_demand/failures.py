@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tsmon.collect.files import Unreachable
 from tsmon.formats.rows import BadFile
+from tsmon.sources.base import Unreachable
 
 READ_FAILURES = (OSError, Unreachable, BadFile)
 

@@ -22,7 +22,7 @@ _OVERLAP = 64  # bytes that are read again, to tell a file that grew from one th
 _SEARCH_CHUNKS = 16  # in one read
 
 
-class Place(NamedTuple):
+class LogPlace(NamedTuple):
     path: str
     offset: int | None  # None is the end, wherever that is by now
     lines: int = 0  # wanted on each side
@@ -45,7 +45,7 @@ class Search(NamedTuple):
     directions: tuple[int, ...]  # 1 is forwards and -1 backwards; tried in turn
 
 
-class Progress(NamedTuple):
+class SearchProgress(NamedTuple):
     """How a search stands."""
 
     share: float = 1.0  # of the file, searched so far
@@ -62,13 +62,13 @@ def console_logs(run: Run, job: Job | None) -> list[str]:
     return list(dict.fromkeys(first + others))
 
 
-def find_ending(files: Files, paths: Sequence[str], message: str) -> Place | None:
+def find_ending(files: Files, paths: Sequence[str], message: str) -> LogPlace | None:
     """The line that a run's `ending` was taken from."""
     for path in paths:
         with suppress(*READ_FAILURES):  # the view says so when it shows this file
             start = max(files.size(path) - WINDOW, 0)
             if (offset := offset_of(message, files.read(path, start, WINDOW))) is not None:
-                return Place(path, start + offset)
+                return LogPlace(path, start + offset)
     return None
 
 
@@ -92,7 +92,7 @@ class OutputReader:
         self._chunks: dict[int, tuple[bytes, list[OutputLine]]] = {}  # the least recently used first
         self._last = Excerpt()
 
-    def excerpts(self, place: Place) -> Iterator[Excerpt]:
+    def excerpts(self, place: LogPlace) -> Iterator[Excerpt]:
         """Ever longer ones, until one has enough lines."""
         if place.path != self._path:
             self._path, self._last = place.path, Excerpt()
@@ -104,7 +104,7 @@ class OutputReader:
         except READ_FAILURES as error:
             yield self._last._replace(problem=describe(place.path, error))
 
-    def _widening(self, place: Place) -> Iterator[Excerpt]:
+    def _widening(self, place: LogPlace) -> Iterator[Excerpt]:
         size = self._files.size(place.path)
         if size < self._size:
             self._chunks.clear()
@@ -143,7 +143,7 @@ class OutputReader:
         return lines
 
 
-def search(files: Files, wanted: Search) -> Iterator[Progress]:
+def search(files: Files, wanted: Search) -> Iterator[SearchProgress]:
     """Looks for the words in the lines as they are shown, so a hidden secret cannot be found."""
     words, searched = wanted.words.lower(), 0
     try:
@@ -154,13 +154,13 @@ def search(files: Files, wanted: Search) -> Iterator[Progress]:
             for lines in _candidates(files, wanted.path, chunks, words):
                 for line in lines[::direction]:
                     if (line.offset >= wanted.offset) == (direction > 0) and words in line.text.lower():
-                        yield Progress(found=line.offset)
+                        yield SearchProgress(found=line.offset)
                         return
                 searched += _CHUNK
-                yield Progress(min(100 * searched // max(size, 1), 99) / 100, done=False)
-        yield Progress()
+                yield SearchProgress(min(100 * searched // max(size, 1), 99) / 100, done=False)
+        yield SearchProgress()
     except READ_FAILURES as error:
-        yield Progress(problem=describe(wanted.path, error))
+        yield SearchProgress(problem=describe(wanted.path, error))
 
 
 def _candidates(files: Files, path: str, chunks: range, words: str) -> Iterator[list[OutputLine]]:
@@ -173,3 +173,7 @@ def _candidates(files: Files, path: str, chunks: range, words: str) -> Iterator[
             start, length = _span(chunk)
             data = block[start - base : start - base + length]
             yield _lines_in(chunk, data) if may_contain(data, words) else []
+
+
+Place = LogPlace
+Progress = SearchProgress

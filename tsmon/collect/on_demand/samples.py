@@ -24,7 +24,7 @@ class SampleFile(NamedTuple):
     mtime: float
 
 
-class Listing(NamedTuple):
+class SampleSteps(NamedTuple):
     files: Sequence[SampleFile] = ()  # by step
     problem: str | None = None
 
@@ -43,7 +43,7 @@ class SampleReader:
         self._listed: Sequence[SampleFile] = ()
         self._read = lru_cache(_KEPT)(self._read_anew)
 
-    def listings(self, run_path: str) -> Iterator[Listing]:
+    def listings(self, run_path: str) -> Iterator[SampleSteps]:
         folder = f"{run_path}/{FOLDER}"
         try:
             steps = ((step_of(entry.name), entry) for entry in self._files.list(folder))
@@ -52,11 +52,11 @@ class SampleReader:
                 for step, entry in steps
                 if step is not None
             )
-            yield Listing(self._listed)
+            yield SampleSteps(self._listed)
         except (FileNotFoundError, NotADirectoryError):
-            yield Listing()
+            yield SampleSteps()
         except READ_FAILURES as error:
-            yield Listing(self._listed, describe(folder, error))
+            yield SampleSteps(self._listed, describe(folder, error))
 
     def batches(self, candidates: Sequence[SampleFile]) -> Iterator[Batch]:
         """The first that can be read, with the problem of any before it."""
@@ -82,3 +82,6 @@ class SampleReader:
             return Batch(file, parse_samples(data))
         except BadFile as error:
             return Batch(file, problem=describe(file.path, error))
+
+
+Listing = SampleSteps

@@ -21,33 +21,8 @@ _QUESTION = "tsmon question: "  # starts its other kind of line
 _ASKPASS = Path(__file__).with_name("askpass.sh")
 _CONNECT_SECONDS = 10  # time for TCP to try four times; by default ssh waits two minutes
 _LONGEST_LINE = 200
-# Each comes after those that it imports.
-_PROBE_MODULES = (
-    "formats.log_formats",
-    "sources.clock",
-    "sources.calls",
-    "sources.spans",
-    "sources.thinning",
-    "formats.checkpoint_files",
-    "sources.weights",
-    "sources.listing",
-    "sources.directories",
-    "sources.references",
-    "sources.schedule",
-    "sources.scanner",
-    "sources.ssh.wire",
-    "sources.ssh.probe",
-    "hosts.__init__",
-    "hosts.report",
-    "hosts.proc",
-    "hosts.description",
-    "hosts.processes",
-    "hosts.slurm",
-    "hosts.gpus",
-    "hosts.space",
-    "hosts.sampler",
-    "hosts.probe",
-)
+_PROBE = ("tsmon.sources.ssh.probe", "tsmon.hosts.sampler")  # with all that they import; the last has `main`
+_IMPORT = re.compile(r"(?m)^from (tsmon\.\S+) import ([\w, ]*)")
 _PYTHONS = ("python3", "python", "/usr/bin/python3", *(f"python3.{minor}" for minor in range(14, 7, -1)))
 
 # The same for every host and path, which travel as data. Any login shell passes it on to `sh` unchanged,
@@ -162,16 +137,23 @@ def _silent_environment() -> dict[str, str]:
 
 def probe_program() -> bytes:
     """What to send once the server has said READY."""
-    package = Path(__file__).parents[2]
-    modules = [
-        (
-            f"tsmon.{name}".removesuffix(".__init__"),
-            (package / f"{name.replace('.', '/')}.py").read_text("utf-8"),
-        )
-        for name in _PROBE_MODULES
-    ]
-    packed = zlib.compress(_LOADER.format(modules=modules).encode())
+    modules: dict[str, str] = {}
+    for name in _PROBE:
+        _add_module(name, modules)
+    packed = zlib.compress(_LOADER.format(modules=list(modules.items())).encode())
     return b"%d\n%s" % (len(packed), packed)
+
+
+def _add_module(name: str, modules: dict[str, str]) -> None:
+    """Adds a module's text after the texts of those that it imports. A name that is no module is skipped."""
+    path = Path(__file__).parents[3].joinpath(*name.split("."))
+    file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+    if name not in modules and file.is_file():
+        text = modules[name] = file.read_text("utf-8")
+        for module, names in _IMPORT.findall(text):
+            for imported in (*(f"{module}.{one}" for one in names.split(", ") if one.islower()), module):
+                _add_module(imported, modules)
+        modules[name] = modules.pop(name)  # to the end
 
 
 def is_progress(line: str) -> bool:

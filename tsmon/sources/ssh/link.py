@@ -17,7 +17,7 @@ from typing import IO
 from tsmon.sources.ssh import command
 from tsmon.sources.ssh.command import LinkError
 from tsmon.sources.ssh.probe import take_all
-from tsmon.sources.ssh.wire import CLIENT_BEAT_SECONDS, MAX_NOISE, Decoder, Encoder, Message
+from tsmon.sources.ssh.wire import CLIENT_BEAT_SECONDS, MAX_NOISE, Message, WireDecoder, WireEncoder
 from tsmon.text import printable
 
 SILENT_SECONDS = 8  # two of the probe's beats missed, and time for TCP to send one again
@@ -79,7 +79,7 @@ class Link:
 
     def receive(self) -> Iterator[Message | None]:
         """Messages until the link fails, which raises. None: a prompted link is silent, but is kept."""
-        decoder = Decoder()
+        decoder = WireDecoder()
         silence = 0.0
         while (data := self._read()) != b"":
             heard = decoder.packets
@@ -231,7 +231,7 @@ class Link:
 
     def _write(self, pipe: IO[bytes]) -> None:
         """In a thread of its own, so that a stalled link blocks no caller."""
-        encoder = Encoder()
+        encoder = WireEncoder()
         with contextlib.suppress(OSError, ValueError):  # the link is gone, which `receive` reports
             pipe.write(command.probe_program())
             while None not in (messages := take_all(self._outbox, CLIENT_BEAT_SECONDS)):

@@ -6,11 +6,11 @@ It outlives a connection: a new probe reports everything afresh, and only the di
 from __future__ import annotations
 
 import re
-from typing import Any
+from functools import cache
+from types import UnionType
+from typing import Any, get_args, get_origin, get_type_hints
 
-from tsmon.sources.directories import Entry
-from tsmon.sources.references import Reference
-from tsmon.sources.scanner import Changes, FileStat, Root
+from tsmon.sources.base import Changes, FileStat, Root
 from tsmon.sources.ssh.wire import ProtocolError
 
 MAX_LISTING = 200 << 20  # bytes of memory, roughly: half a million files
@@ -19,6 +19,7 @@ _LONGEST_TEXT = 8192  # twice PATH_MAX: a name that is too long to use is still 
 _LARGEST_NUMBER = 2**64
 _NOT_IN_A_NAME = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")  # the other surrogates stand for raw bytes
 _KINDS = ("directory", "file", "missing", "broken")
+field_types = cache(get_type_hints)
 
 
 class Mirror:
@@ -109,37 +110,25 @@ def seconds(value: object) -> float:
     return float(value)
 
 
-def file_size(value: object) -> int:
-    if not isinstance(value, int) or not 0 <= value < _LARGEST_NUMBER:
-        raise ProtocolError("an invalid size")
-    return value
-
-
-def entries(value: object) -> list[Entry]:
-    if not isinstance(value, list):
-        raise ProtocolError("a malformed listing")
-    return [_entry(fields) for fields in value]
-
-
-def _entry(fields: Any) -> Entry:
-    match fields:
-        case [name, bool(), bool(), size, used, mtime, int(), int(), int()]:
-            figures = file_size(size), file_size(used), seconds(mtime)
-            return Entry._make([_text(name), *fields[1:3], *figures, *fields[6:]])
-    raise ProtocolError("a malformed listing")
-
-
-def references(value: object) -> list[Reference]:
-    if not isinstance(value, list):
-        raise ProtocolError("a malformed listing")
-    return [_reference(fields) for fields in value]
-
-
-def _reference(fields: Any) -> Reference:
-    match fields:
-        case [source, int(inode), text]:
-            return Reference(_path(source), inode, _text(text))
-    raise ProtocolError("a malformed listing")
+def decoded(value: Any, kind: Any) -> Any:
+    """A value of the annotated type, from the JSON that a server sent for it. Raises ProtocolError."""
+    if isinstance(kind, UnionType):
+        return None if value is None else decoded(value, get_args(kind)[0])
+    if isinstance(value, list) and get_origin(kind) in (list, tuple):
+        kinds = get_args(kind)
+        kinds = kinds[:1] * len(value) if get_origin(kind) is list or kinds[-1] is ... else kinds
+        if len(value) == len(kinds):
+            return get_origin(kind)(map(decoded, value, kinds))
+    elif isinstance(value, list) and hasattr(kind, "_fields"):
+        if len(value) == len(kind._fields):
+            return kind(*map(decoded, value, field_types(kind).values()))
+    elif kind is float:
+        return seconds(value)
+    elif type(value) is kind:
+        is_valid = not _NOT_IN_A_NAME.search(value) if kind is str else 0 <= value < _LARGEST_NUMBER
+        if is_valid:
+            return value
+    raise ProtocolError("a malformed answer")
 
 
 def _text(value: object) -> str:

@@ -6,9 +6,9 @@ Receives                            Sends
   pace PATH PACE, rescan                and after each batch: scanned ROOTS-AND-PATHS-TAKEN SCANNING
   read ID PATH START SIZE             data ID MORE with a body, or error ID ERRNO TEXT
   thin ID PATH START SIZE             the same, as `read_thinned` gives it
-  digest ID PATH START SIZE           digest ID CRC, or error ID ERRNO TEXT
-  list ID PATH 0 LIMIT, size likewise  the answer in JSON, sent as the data of a read
-  references ID PATHS 0 LIMIT         the same; the paths are joined by NUL
+  digest, list or size ID PATH START SIZE
+                                      the same, with the answer in JSON. Only a digest uses the span
+  references ID PATHS 0 0             the same; the paths are joined by NUL
   jobs WANTS                          jobs REPORT, whenever a part of it changes
   beat                                beat STUCK
 """
@@ -26,12 +26,12 @@ from collections.abc import Callable, Iterator
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING, Any
 
-from tsmon.sources.calls import Calls
-from tsmon.sources.directories import list_directory
-from tsmon.sources.references import find_references
-from tsmon.sources.scanner import Changes, Tree
-from tsmon.sources.spans import digest_span, read_span
-from tsmon.sources.ssh.wire import PROBE_BEAT_SECONDS, Decoder, Encoder, Message
+from tsmon.sources.base import Changes
+from tsmon.sources.disk.references import find_references
+from tsmon.sources.disk.store import DiskStore, list_directory
+from tsmon.sources.poller import Poller
+from tsmon.sources.ssh.wire import MAX_ANSWER, PROBE_BEAT_SECONDS, Message, WireDecoder, WireEncoder
+from tsmon.sources.store import TimedStore, is_gone
 from tsmon.sources.thinning import read_thinned
 
 _PIECE = 1 << 18  # other answers get their turn between the pieces of a long read
@@ -52,18 +52,18 @@ class Probe:
     def __init__(self, sampling: Callable[[Listener], Listener]) -> None:
         """`sampling` is given a way to send reports on jobs, and returns a way to say what is wanted."""
         self._want = sampling(lambda report: self._send(Message(["jobs", report])))
-        self._encoder = Encoder()
+        self._encoder = WireEncoder()
         self._write_lock = threading.Lock()
         self._commands: SimpleQueue[list[Any]] = SimpleQueue()
         self._requests: SimpleQueue[list[Any]] = SimpleQueue()
         self._followed: set[str] = set()
-        self._hints: set[str] = set()
-        self._taken = 0
-        self._reads = Calls()
+        self._taken = 0  # roots and paths that were sent to be looked at
+        # Apart, as only a poll that hangs says that the whole file system does.
+        self._polls, self._reads = TimedStore(DiskStore()), TimedStore(DiskStore())
 
     def listen(self) -> None:
         """Dispatch incoming messages. This thread touches no file and writes nothing, so it cannot hang."""
-        decoder = Decoder()
+        decoder = WireDecoder()
         timeout = 0
         while data := sys.stdin.buffer.read1(1 << 16):  # type: ignore[union-attr]
             for fields, _ in decoder.feed(data):
@@ -79,13 +79,12 @@ class Probe:
 
     def _start(self, poll: float) -> None:
         self._send(Message(["hello", time.time()]))
-        tree = Tree(poll)
-        _spawn(self._scan, tree)
+        _spawn(self._scan, Poller(self._polls, poll))
         for _ in range(_WORKERS):
             _spawn(self._serve)
         while True:
             time.sleep(PROBE_BEAT_SECONDS)
-            self._send(Message(["beat", tree.calls.silence > _STUCK_SECONDS]))
+            self._send(Message(["beat", self._polls.calls.silence > _STUCK_SECONDS]))
 
     def _send(self, *messages: Message) -> None:
         with self._write_lock:
@@ -93,41 +92,41 @@ class Probe:
                 while packet:
                     packet = packet[os.write(1, packet) :]
 
-    def _scan(self, tree: Tree) -> None:
+    def _scan(self, poller: Poller) -> None:
         reported = None
         while True:
-            commands = take_all(self._commands, tree.wait())
-            messages = [message for command in commands for message in self._execute(tree, *command)]
-            changes = tree.poll(self._hints)
-            self._hints.clear()
+            commands = take_all(self._commands, poller.wait())
+            messages = [message for command in commands for message in self._execute(poller, *command)]
+            changes = poller.poll()
             messages += self._describe(changes)
             progress = Message(["scanned", self._taken, changes.scanning])
             if messages or progress != reported:
                 self._send(*messages, progress)
                 reported = progress
 
-    def _execute(self, tree: Tree, kind: str, path: Any = "", pace: int = 0) -> Iterator[Message]:
+    def _execute(self, poller: Poller, kind: str, path: Any = "", pace: int = 0) -> Iterator[Message]:
         if kind == "rescan":
-            tree.rescan()
+            poller.rescan()
         elif kind == "pace":
-            tree.pace({path: pace})
+            poller.pace({path: pace})
         elif kind == "follow":
             self._taken += 1
             self._followed.add(path)
-            tree.follow([path])
+            poller.follow([path])
         elif kind == "check":
             self._taken += 1
-            self._hints.add(path)
+            poller.check([path])
         elif kind == "jobs":
             self._want(path)
         elif kind == "adopt":
             # Known from an earlier connection, but not found by this scan. That need not mean gone: a
             # new scan passes over old console logs, and cannot see into a directory that is failing.
             self._taken += 1
-            if tree.calls.make(_may_be_file, path):
-                tree.follow([path])
-            else:
+            info = self._polls.stat(path)
+            if is_gone(info) if isinstance(info, OSError) else info.kind == "directory":
                 yield Message(["file", path, None])
+            else:
+                poller.follow([path])
 
     def _describe(self, changes: Changes) -> Iterator[Message]:
         for given, root in changes.roots.items():
@@ -142,19 +141,19 @@ class Probe:
         while True:
             kind, number, path, start, size = self._requests.get()
             try:
-                if kind == "digest":
-                    self._send(Message(["digest", number, digest_span(self._reads, path, start, size)]))
-                elif kind == "thin":
-                    self._send_answer(number, read_thinned(path, start, size), size)
-                elif kind in _QUESTIONS:
-                    self._send_answer(number, json.dumps(_QUESTIONS[kind](path)).encode(), size)
-                else:
+                if kind == "read":
                     self._send_span(number, path, start, start + size)
+                elif kind == "digest":
+                    self._send_answer(number, b"%d" % self._reads.digest(path, start, size))
+                elif kind == "thin":
+                    self._send_answer(number, read_thinned(self._reads, path, start, size))
+                else:
+                    self._send_answer(number, json.dumps(_QUESTIONS[kind](path)).encode())
             except OSError as error:
                 self._send(Message(["error", number, error.errno or errno.EIO, error.strerror or str(error)]))
 
-    def _send_answer(self, number: int, answer: bytes, limit: int) -> None:
-        if len(answer) > limit:
+    def _send_answer(self, number: int, answer: bytes) -> None:
+        if len(answer) > MAX_ANSWER:
             raise OSError(errno.EFBIG, "too many files")
         for start in range(0, len(answer), _PIECE):
             end = start + _PIECE
@@ -163,7 +162,7 @@ class Probe:
     def _send_span(self, number: int, path: str, start: int, end: int) -> None:
         more = True
         while more:
-            piece = read_span(path, start, min(_PIECE, end - start))
+            piece = self._reads.read(path, start, min(_PIECE, end - start))
             start += len(piece)
             more = len(piece) == _PIECE and start < end
             self._send(Message(["data", number, more], piece))
@@ -178,14 +177,6 @@ def take_all(queue: SimpleQueue[Any], timeout: float) -> list[Any]:
     while not queue.empty():
         taken.append(queue.get())
     return taken
-
-
-def _may_be_file(path: str) -> bool:
-    try:
-        os.stat(path)
-    except OSError as error:
-        return error.errno not in (errno.ENOENT, errno.ENOTDIR)
-    return not os.path.isdir(path)
 
 
 def _spawn(job: Callable[..., None], *arguments: object) -> None:

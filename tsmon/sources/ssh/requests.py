@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from tsmon.sources.base import Span, Unreachable
-from tsmon.sources.ssh.wire import Message, ProtocolError
+from tsmon.sources.ssh.wire import MAX_ANSWER, Message, ProtocolError
 from tsmon.text import printable
 
 _BLOCK = 256 << 10  # the readers' own slice: a read of this size is part of a sequential read
@@ -18,11 +18,10 @@ _TAIL = 8 << 10  # what follows the rows of a state file, which is not read with
 
 class Request:
     def __init__(self, kind: str, span: Span, number: int) -> None:
-        self.kind = kind
+        self.limit = span.size if kind in ("read", "thin") else MAX_ANSWER
         self.span = span
         self.message = Message([kind, number, *span])
         self.data = bytearray()
-        self.digest = 0
         self.error: OSError | None = None
         self.failure = ""
         self.done = threading.Event()
@@ -47,16 +46,12 @@ class Requests:
 
     def answer(self, message: Message) -> None:
         match message.fields:
-            case ["data", int(number), bool(more)] if request := self._asked(
-                number, "read", "thin", "list", "size", "references"
-            ):
-                if len(request.data) + len(message.body) > request.span.size:
+            case ["data", int(number), bool(more)] if request := self._open.get(number):
+                if len(request.data) + len(message.body) > request.limit:
                     raise ProtocolError("more data than was asked for")
                 request.data += message.body
                 if more:
                     return
-            case ["digest", int(number), int(digest)] if request := self._asked(number, "digest"):
-                request.digest = digest
             case ["error", int(number), int(code), str(text)] if request := self._open.get(number):
                 request.error = OSError(code, printable(text[:200]), request.span.path)
             case _:
@@ -69,10 +64,6 @@ class Requests:
             if not request.done.is_set():
                 request.failure = reason
                 request.done.set()
-
-    def _asked(self, number: int, *kinds: str) -> Request | None:
-        request = self._open.get(number)
-        return request if request and request.kind in kinds else None
 
 
 class ReadAhead:

@@ -10,16 +10,15 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain, repeat
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
-from tsmon.sources.base import Span, Unreachable
+from tsmon.sources.base import Changes, Span, Unreachable
 from tsmon.sources.calls import Calls
-from tsmon.sources.directories import Entry
-from tsmon.sources.references import Reference
-from tsmon.sources.scanner import Changes
+from tsmon.sources.disk.references import Reference
+from tsmon.sources.disk.store import DiskEntry
 from tsmon.sources.ssh.command import LinkError, NeedsAnswer, Refused
 from tsmon.sources.ssh.link import Link
-from tsmon.sources.ssh.mirror import MAX_LISTING, Mirror, entries, file_size, references, seconds
+from tsmon.sources.ssh.mirror import Mirror, decoded, field_types, seconds
 from tsmon.sources.ssh.requests import ReadAhead, Request, Requests, cut
 from tsmon.sources.ssh.wire import Message, ProtocolError
 from tsmon.sources.thinning import COUNT_BYTES
@@ -82,7 +81,8 @@ class SshSource:
         self._catching_up = False
         self._woken = False
         self._job_wants: Message | None = None  # sent again to each new probe
-        self._on_jobs: Callable[[object], None] = lambda report: None
+        self._report_types: dict[str, Any] = {}
+        self._on_report: Callable[[dict[str, Any]], None] = lambda fields: None
 
     def connect(self) -> None:
         """Wait for the login, prompting if need be. A failure is raised later, by `changes`."""
@@ -125,17 +125,19 @@ class SshSource:
             self._woken = True
             self._state.notify_all()
 
-    def job_channel(self, receive: Callable[[object], None]) -> Callable[[object], None]:
+    def sampler(self, report: type, receive: Callable[[dict[str, Any]], None]) -> Callable[[object], None]:
+        """The function that sends wishes to the sampler in the probe, which shares this link.
+
+        `receive` gets the fields that the sampler sends, checked against their types in `report`.
+        """
+
         def want(wants: object) -> None:
             with self._state:
                 self._job_wants = Message(["jobs", wants])
                 self._send(self._job_wants)
 
-        self._on_jobs = receive
+        self._report_types, self._on_report = field_types(report), receive
         return want
-
-    def start_events(self) -> None:
-        """The probe polls; there are no events."""
 
     def read(self, spans: Sequence[Span]) -> list[bytes | OSError]:
         with self._state:
@@ -148,16 +150,16 @@ class SshSource:
         return answer[COUNT_BYTES:], int.from_bytes(answer[:COUNT_BYTES], "big")
 
     def digest(self, span: Span) -> int:
-        return self._await("digest", span).digest
+        return self._question("digest", span, int)
 
-    def list_directory(self, path: str) -> list[Entry]:
-        return self._question("list", path, entries)
+    def list_directory(self, path: str) -> list[DiskEntry]:
+        return self._question("list", Span(path, 0, 0), list[DiskEntry])
 
     def references(self, paths: Sequence[str]) -> list[Reference]:
-        return self._question("references", "\0".join(paths), references)
+        return self._question("references", Span("\0".join(paths), 0, 0), list[Reference])
 
     def size(self, path: str) -> int:
-        return self._question("size", path, file_size)
+        return self._question("size", Span(path, 0, 0), int)
 
     def close(self) -> None:
         with self._state:
@@ -191,10 +193,9 @@ class SshSource:
             raise request.error
         return request
 
-    def _question(self, kind: str, path: str, checked: Callable[[object], Answer]) -> Answer:
-        answer = self._await(kind, Span(path, 0, MAX_LISTING)).data
+    def _question(self, kind: str, span: Span, answer_type: type[Answer]) -> Answer:
         try:
-            return checked(json.loads(answer))
+            return cast(Answer, decoded(json.loads(self._await(kind, span).data), answer_type))
         except (ValueError, RecursionError, ProtocolError):
             raise Unreachable(self._line("the server sent a malformed answer")) from None
 
@@ -298,11 +299,10 @@ class SshSource:
                     self._send_paths("adopt", self._mirror.take_unconfirmed())
                 self._catching_up &= self._scanning
                 self._recover()
-            case ["jobs", report]:
-                try:
-                    self._on_jobs(report)
-                except ValueError as error:
-                    raise ProtocolError(f"a malformed report of its jobs: {printable(str(error))}") from None
+            case ["jobs", dict(fields)]:
+                if not fields.keys() <= self._report_types.keys():  # as when its sampler has failed
+                    raise ProtocolError(f"a malformed report of its jobs: {printable(repr(fields)[:200])}")
+                self._on_report({name: decoded(fields[name], self._report_types[name]) for name in fields})
             case ["beat", False]:
                 self._read_ahead.forget_unused()
                 self._recover()

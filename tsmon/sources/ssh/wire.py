@@ -1,4 +1,4 @@
-"""Messages between tsmon and its probe, as bytes. Both ends use this, so it keeps to Python 3.8.
+"""Messages between tsmon and its probe, as bytes. Both ends use this.
 
 A message is a JSON list and a body of bytes. All messages in one direction form one zlib stream, so a
 path or a key that has been sent once costs little afterwards. The stream is cut into marked packets
@@ -19,6 +19,7 @@ PROBE_BEAT_SECONDS = 3
 CLIENT_BEAT_SECONDS = 9
 
 MAX_MESSAGE = 1 << 20  # four pieces of a file; no valid message comes near
+MAX_ANSWER = 200 << 20  # to a question, in all its messages
 MAX_NOISE = 1 << 20  # no banner is this long
 
 _MARK = b"\xf5ts\xfe"  # occurs in no UTF-8 text
@@ -38,7 +39,7 @@ class ProtocolError(Exception):
     """The other end sent what the protocol does not allow."""
 
 
-class Encoder:
+class WireEncoder:
     def __init__(self) -> None:
         self._zlib = zlib.compressobj(_LEVEL)
 
@@ -52,7 +53,7 @@ class Encoder:
         return [_PACKET.pack(_MARK, len(payload)) + payload for payload in payloads]
 
 
-class Decoder:
+class WireDecoder:
     def __init__(self) -> None:
         self.packets = 0  # how many have arrived: a sign of life in the middle of a long message
         self._zlib = zlib.decompressobj()

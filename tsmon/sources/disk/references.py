@@ -1,7 +1,4 @@
-"""Finds the links, scripts and configurations in and around some directories that lead to checkpoints.
-
-This module also runs on ssh servers, sent as text: it uses only the standard library of Python 3.8.
-"""
+"""Finds the links, scripts and configurations in and around some directories that lead to checkpoints."""
 
 from __future__ import annotations
 
@@ -17,8 +14,8 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from tsmon.formats.checkpoint_files import ADAPTER_CONFIG
+from tsmon.sources.disk.store import DiskStore
 from tsmon.sources.listing import is_searched
-from tsmon.sources.spans import read_span
 
 _LEVELS_UP = 3  # from `project/runs/sweep/a` to the project
 _LEVELS_DOWN = 4  # from there to `deploy/models/v1/1`
@@ -78,7 +75,7 @@ def _search(folder: str, most: int | None, seen: set[str], found: list[Reference
             with suppress(OSError):
                 if item.is_symlink():
                     found.append(Reference(item.path, item.stat().st_ino))
-                elif is_searched(item):
+                elif item.is_dir() and is_searched(item.name):
                     folders.append(item.path)
                 if (item.name == ADAPTER_CONFIG or _MAY_NAME_A_MODEL.fullmatch(item.name)) and item.is_file():
                     seen.add(item.path)
@@ -88,7 +85,8 @@ def _search(folder: str, most: int | None, seen: set[str], found: list[Reference
 
 def _named_in(file: str) -> Iterator[Reference]:
     """A relative path starts from where a command was run, which is likely a directory above the file."""
-    text = os.fsdecode(read_span(file, 0, _TEXT_BYTES))
+    with DiskStore().open(file) as read:
+        text = os.fsdecode(read(0, _TEXT_BYTES))
     if is_adapter := os.path.basename(file) == ADAPTER_CONFIG:
         with suppress(ValueError, LookupError, TypeError, RecursionError):
             text = str(json.loads(text)["base_model_name_or_path"]).replace("\0", "")

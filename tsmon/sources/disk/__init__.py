@@ -1,0 +1,1 @@
+"""The file system of this machine: its store, and what only a disk can tell."""
