@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 # A model, a shard of one, or the index of its shards.
 MODEL = re.compile(
     r"(model|adapter_model|(diffusion_)?pytorch_model|pytorch_model_fsdp)"
-    r"(?P<shard>-[0-9]+-of-[0-9]+)?\.(safetensors|bin)(?P<index>\.index\.json)?"
+    r"(?P<shard>-[0-9]+-of-[0-9]+)?\.((?P<preferred>safetensors)|bin)(?P<index>\.index\.json)?"
 )
 # What a custom trainer may call its model.
 OTHER_MODEL = re.compile(

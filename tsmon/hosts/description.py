@@ -7,9 +7,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from tsmon.frameworks.files import checkpoint_owner
 from tsmon.hosts import proc
 from tsmon.hosts.report import Process
-from tsmon.sources.listing import checkpoint_owner
 
 if TYPE_CHECKING:  # Python 3.8 cannot evaluate it
     PipeReaders = Callable[[], Mapping[str, int]]  # gives the process that has each pipe as its input

@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
+from tsmon.frameworks.files import is_checkpoint
 from tsmon.hosts import gpus, proc
 from tsmon.hosts.processes import SECOND_READING_SECONDS, ProcessTable
 from tsmon.hosts.report import Device, GpuReading, Space, Wants
@@ -239,7 +240,7 @@ def _free(run: str, saved: float) -> int | None:
     if not disk.f_blocks:
         return None
     newer = [one for one in list_directory(run) if one.is_directory and one.mtime > saved]
-    under_way = sum(_size(os.path.join(run, one.name)) for one in newer if "checkpoint-" in one.name)
+    under_way = sum(_size(os.path.join(run, one.name)) for one in newer if is_checkpoint(one.name))
     return disk.f_bavail * disk.f_frsize + under_way
 
 

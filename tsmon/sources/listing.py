@@ -9,8 +9,11 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from tsmon.formats.checkpoint_files import MODEL
-from tsmon.formats.log_formats import format_by_name, has_ambiguous_log_name
+from tsmon.formats.log_formats import has_ambiguous_log_name
+from tsmon.frameworks.files import ARGUMENT_FILES, STATE_FILES
+from tsmon.frameworks.files import checkpoint_owner as checkpoint_owner
+from tsmon.frameworks.files import is_checkpoint as is_checkpoint
+from tsmon.frameworks.files import role as role
 from tsmon.sources.base import FileStat as FileStat
 from tsmon.sources.store import Metadata, TimedStore, is_gone
 from tsmon.sources.weights import Weights, checkpoint_weights, model_weights
@@ -19,21 +22,9 @@ MAX_SIDE_FILE_BYTES = 8 << 20  # a config with every label of a large classifier
 
 _NEIGHBOUR_NAMES = 20_000  # read of a run's parent, which may be a home directory
 _NEIGHBOUR_STATS = 256
-_CHECKPOINT = re.compile(r"(tmp-)?checkpoint-([0-9]+|best|last|latest|final)|(last|best)-checkpoint")
-_RAY_CHECKPOINT = re.compile(r"(?s)(.*)/checkpoint_[0-9]{6}/checkpoint")
 _SKIPPED = {"node_modules", "__pycache__", "site-packages"}
 _WAY_TO_WANDB_LOG = re.compile(r"(?s).*/wandb/(offline-)?run-[^/]+(/files(/output\.log)?)?")
 SCORE_FILES = ("eval_results.json", "test_results.json", "predict_results.json")
-_ROLES = {
-    "trainer_state.json": "state",
-    "training_args.bin": "params",
-    "args.json": "params",
-    "adapter_config.json": "params",
-    "config.json": "params",
-    "train_results.json": "results",
-    **dict.fromkeys(SCORE_FILES, "results"),
-    "checkpoint-is-incomplete.txt": "incomplete",
-}
 
 
 class Listing(NamedTuple):
@@ -41,25 +32,6 @@ class Listing(NamedTuple):
     files: dict[str, FileStat]
     of_run: bool  # it has a state file, a training's log or a checkpoint
     passed_over: bool  # it has console logs, which were left out as no run is near
-
-
-def role(name: str) -> str:
-    """What a file of this name is to a run; empty if nothing."""
-    if log_format := format_by_name(name):
-        return "log" if log_format.training_only else "maybe_log"
-    return "weights" if MODEL.fullmatch(name) else _ROLES.get(name, "")
-
-
-def is_checkpoint(name: str) -> bool:
-    return _CHECKPOINT.fullmatch(name) is not None
-
-
-def checkpoint_owner(folder: str) -> str | None:
-    """The directory of which this folder is a checkpoint, if it is one."""
-    if ray := _RAY_CHECKPOINT.fullmatch(folder):
-        return ray[1]
-    parent, name = os.path.split(folder)
-    return parent if is_checkpoint(name) else None
 
 
 def is_searched(name: str) -> bool:
@@ -88,10 +60,10 @@ def list_folder(store: TimedStore, path: str, in_wandb: bool, loose_logs: bool, 
     children = {prefix + name: kinds[name] == "link" for name in folders}
     roles = {name: its for name in kinds.keys() - folders if (its := role(name)) and its != "weights"}
     of_run = not {"state", "log"}.isdisjoint(roles.values()) or any(map(is_checkpoint, folders))
-    state = "trainer_state.json"
-    in_checkpoint = state in roles and checkpoint_owner(path) is not None
-    # A run that saves no checkpoints is known by its logs, and has only its final model here.
-    has_model = not in_checkpoint and (of_run or "training_args.bin" in kinds)
+    state = next(filter(roles.__contains__, STATE_FILES), "")
+    in_checkpoint = bool(state) and checkpoint_owner(path) is not None
+    # A run that saves no checkpoints and logs elsewhere has only its final model and its arguments here.
+    has_model = not in_checkpoint and (of_run or ARGUMENT_FILES[0] in kinds)
     model = _model_file(model_weights(store, path, kinds)) if has_model else {}
     if not of_run:
         roles = {name: its for name, its in roles.items() if its == "maybe_log"}

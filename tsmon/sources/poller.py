@@ -9,18 +9,11 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 
-from tsmon.formats.log_formats import format_by_name, neighbour_folders
+from tsmon.formats.log_formats import neighbour_folders
+from tsmon.frameworks.files import checkpoint_owner, is_checkpoint, log_format, role
 from tsmon.sources.base import Changes, Clock, FileStat, Root
 from tsmon.sources.calls import AT_ONCE
-from tsmon.sources.listing import (
-    Listing,
-    checkpoint_owner,
-    console_logs_in,
-    file_stat,
-    is_checkpoint,
-    list_folder,
-    role,
-)
+from tsmon.sources.listing import Listing, console_logs_in, file_stat, list_folder
 from tsmon.sources.schedule import KnownFolder, PollSchedule, is_part_of_run
 from tsmon.sources.store import Metadata, TimedStore, is_gone
 
@@ -393,9 +386,9 @@ def _is_directory(info: Metadata | OSError | None) -> bool:
 def _run_written_by(file: str) -> str | None:
     """The run of a state file, or of a log that only trainings write."""
     folder, name = os.path.split(file)
-    if log_format := format_by_name(name):
-        return log_format.run_directory(folder)
-    return (checkpoint_owner(folder) or folder) if name == "trainer_state.json" else None
+    if found := log_format(name):
+        return found.run_directory(folder)
+    return (checkpoint_owner(folder) or folder) if role(name) == "state" else None
 
 
 def _is_in_run(path: str) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
+from tsmon.frameworks.files import is_checkpoint, role
 from tsmon.sources.base import ENDED, QUIET, RUNNING, Clock, FileStat
-from tsmon.sources.listing import is_checkpoint, role
 
 _FRESH_SECONDS = 3600  # a console log this new is polled like a running run
 _GROWING = ("state", "log", "maybe_log", "weights")

@@ -51,7 +51,7 @@ def model_weights(store: TimedStore, folder: str, names: Collection[str]) -> Wei
     """Of the files that `from_pretrained` would load. None if there are none."""
     matches = [match for match in map(MODEL.fullmatch, names) if match]
     # The libraries prefer safetensors, and leave an old index behind when they save a single file.
-    matches = [match for match in matches if ".safetensors" in match[0]] or matches
+    matches = [match for match in matches if match["preferred"]] or matches
     if single := [match[0] for match in matches if not (match["shard"] or match["index"])]:
         return _check(store, folder, single)
     if not (index := next((match[0] for match in matches if match["index"]), "")):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tsmon.collect.logs.console_launch import ConsoleLaunch
 from tsmon.collect.logs.launches import Launch, stretches
 from tsmon.collect.logs.log_info import LogInfo
-from tsmon.collect.saved.params import clean
+from tsmon.collect.saved.params import logged_params
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.log_formats import LogFormat
 from tsmon.formats.printed import PrintedLaunch
@@ -138,10 +138,7 @@ class LogFile:
         reading.mostly_bars = more and may_thin and _is_mostly_bars(data, covered)
         if not more or not self.launches:  # steps may have to be worked out from all the rows each time
             self._take_printed()
-        logged = {"training_args.bin": info.facts.arguments, "config.json": info.facts.model_config}
-        info.params.update(
-            {name: clean(found) for name, found in logged.items() if found and name not in info.params}
-        )
+        info.params.update(logged_params(info.facts, info.params))
         return more
 
     def _take_printed(self) -> None:

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from tsmon.collect.saved.params import plan_of
 from tsmon.formats.console.programs import is_named_for_other_work, is_named_for_training
 from tsmon.formats.log_formats import LogFormat
 from tsmon.formats.rows import LogFacts, Program
@@ -96,4 +97,4 @@ class LogInfo:
 
     @property
     def output_dir(self) -> Param:
-        return self.params.get("training_args.bin", {}).get("output_dir")
+        return plan_of(self.params).output_dir if self.params else None

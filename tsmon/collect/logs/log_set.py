@@ -6,7 +6,6 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 
-from tsmon.collect.history import NO_POINTS
 from tsmon.collect.layout import Layout, upwards
 from tsmon.collect.logs.assignment import Candidate, LocatedLog, RunLogs, assign
 from tsmon.collect.logs.console_launch import ConsoleLaunch
@@ -231,4 +230,4 @@ def _outline(log: LogFile) -> object:
 
 def _opening(launch: Launch) -> tuple[float, ...]:
     """Its first losses, which two logs of one job share."""
-    return tuple(launch.history.metrics.get("loss", NO_POINTS).values[:3])
+    return tuple(launch.history.losses.values[:3])

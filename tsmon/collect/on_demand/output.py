@@ -11,7 +11,7 @@ from tsmon.collect.files import Files
 from tsmon.collect.on_demand.failures import READ_FAILURES, describe
 from tsmon.formats.console.display import LONGEST_LINE, OutputLine, collapsed, lines_of, may_contain
 from tsmon.formats.console.ending import WINDOW, offset_of
-from tsmon.formats.log_formats import format_by_name
+from tsmon.frameworks.files import log_format
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 
@@ -56,7 +56,7 @@ class SearchProgress(NamedTuple):
 
 def console_logs(run: Run, job: Job | None) -> list[str]:
     """The likeliest first. A job may write its errors to a second file, and a resumed run has several."""
-    named = ((path, format_by_name(path.rpartition("/")[2])) for path in run.logs)
+    named = ((path, log_format(path.rpartition("/")[2])) for path in run.logs)
     others = [path for path, found in named if not found or found.name == "console"]
     first = [path for path in (run.console_log, job and job.output) if path]
     return list(dict.fromkeys(first + others))

@@ -14,6 +14,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from tsmon.formats.checkpoint_files import ADAPTER_CONFIG
+from tsmon.frameworks.files import NUMBERED_CHECKPOINT
 from tsmon.sources.disk.store import DiskStore
 from tsmon.sources.listing import is_searched
 
@@ -25,7 +26,7 @@ _TEXT_BYTES = 64 << 10
 _LONGEST_TEXT = 512
 _MAY_NAME_A_MODEL = re.compile(r"(?s).*\.(py|ya?ml|toml|env|sh|sbatch|slurm|service)|(Model|Docker|Make)file")
 _WORD = re.compile(r"""[^\s"'`=:,;()\[\]{}\0]+""")
-_CHECKPOINT_PATH = re.compile(r"(?s).*checkpoint-[0-9]+")
+_CHECKPOINT_PATH = re.compile(f"(?s).*{NUMBERED_CHECKPOINT.pattern}")
 
 
 class Reference(NamedTuple):

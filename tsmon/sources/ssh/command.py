@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tsmon.frameworks.table import FILE_NAMES
 from tsmon.text import printable
 
 READY = b"tsmon is ready\n"
@@ -137,7 +138,8 @@ def _silent_environment() -> dict[str, str]:
 
 def probe_program() -> bytes:
     """What to send once the server has said READY."""
-    modules: dict[str, str] = {}
+    # Of the table of trainers, the probe needs only the names of their files.
+    modules = {"tsmon.frameworks.table": f"FILE_NAMES = {FILE_NAMES!r}"}
     for name in _PROBE:
         _add_module(name, modules)
     packed = zlib.compress(_LOADER.format(modules=list(modules.items())).encode())
