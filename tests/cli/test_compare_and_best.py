@@ -130,6 +130,16 @@ def test_best_finds_the_model_in_a_runs_own_directory(tsmon, tmp_path, arguments
     assert named_in_json(tsmon) == (path if step == 100 else None, path)
 
 
+def test_the_final_model_is_not_the_best_if_a_resume_could_not_find_that(tsmon, tmp_path):
+    rows = [{"step": step, "eval_loss": loss} for step, loss in ((50, 1.0), (100, 2.0), (150, 3.0))]
+    for folder, count in ((tmp_path / "a/checkpoint-100", 2), (tmp_path / "a", 3)):
+        write_state(folder, rows[:count], max_steps=150, best_metric=1.0)
+        write_arguments(folder, load_best_model_at_end=True)
+        write_files(folder, {"model.safetensors": safetensors()})
+    assert tsmon("best").out == f"{tmp_path}/a/checkpoint-100\n"
+    assert tsmon("best", "--exact")[:2] == (1, "")
+
+
 def test_a_direction_that_contradicts_the_name_gives_no_best_until_it_is_settled(tsmon, tmp_path):
     scored(tmp_path / "a", [0.9, 0.2, 0.3], saved=[50, 100, 150], metric="eval_wer", best_metric=0.9)
     write_arguments(tmp_path / "a/checkpoint-150", metric_for_best_model="wer", greater_is_better=True)
@@ -216,7 +226,7 @@ def test_no_checkpoint_to_give(tsmon, tmp_path):
     assert tsmon("best") == (
         1,
         "",
-        "tsmon: no run has a best metric or an eval_loss; name a metric with -m\n",
+        "tsmon: no run has a best metric or a validation loss; name a metric with -m\n",
     )
     shutil.rmtree(tmp_path / "a")
     write_state(tmp_path / "a", history(100))

@@ -280,3 +280,16 @@ def test_damaged_output_raises_nothing():
     for _ in range(200):
         ending = ending_of(spoil(b"".join(rng.sample(outputs, 3)), rng))
         assert ending is None or 0 < len(ending.message) <= 400
+
+
+@pytest.mark.parametrize(
+    ("frame", "saving"),
+    [
+        ("in main\n    trainer.save_model()", True),
+        ("in save_pretrained", True),
+        ("in main\n    trainer.push_to_hub()", False),
+    ],
+)
+def test_an_error_while_saving_is_told_from_one_after(frame, saving):
+    text = f'Traceback (most recent call last):\n  File "train.py", line 9, {frame}\nOSError: refused\n'
+    assert ending_of(text.encode()).while_saving == saving

@@ -172,3 +172,8 @@ def test_a_login_as_a_line_and_as_a_list(command):
 )
 def test_hashes_paths_and_advice_stay(text):
     assert hide_credentials(text) == text
+
+
+@pytest.mark.parametrize("text", ["wandb_api={}", "the key gsk_{} was refused"])
+def test_keys_of_further_services(text):
+    assert "0a1b" not in hide_credentials(text.format("0a1b" * 10))

@@ -2,10 +2,12 @@ import random
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
 from tests.support.files import history, write_checkpoint
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.job import Failure
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
@@ -16,9 +18,10 @@ def series_of(values):
     return Series.of(range(1, len(values) + 1), values)
 
 
+make = partial(Run, framework=DEFAULT)
 NOW, HOUR = 1e9, 3600
 RUNS = [
-    Run(
+    make(
         "sweep/lr-1e-3",
         "/r/a",
         "finished",
@@ -36,7 +39,7 @@ RUNS = [
         tags=("Baseline",),
         note="bad data in shard 3",
     ),
-    Run(
+    make(
         "sweep/lr-1e-2",
         "/r/b",
         "stale",
@@ -47,8 +50,8 @@ RUNS = [
         findings=(Finding("died", "error", None, 1, ""), Finding("nonfinite", "error", None, 1, "")),
         failure=Failure("gpu_memory", "log", ""),
     ),
-    Run("grid[rho=0.7,seed=12]", "/r/c", "running", waiting="quiet", updated=NOW - 60),
-    Run("junk", "/r/d", "finished", hidden=True),
+    make("grid[rho=0.7,seed=12]", "/r/c", "running", waiting="quiet", updated=NOW - 60),
+    make("junk", "/r/d", "finished", hidden=True),
 ]
 
 
@@ -122,25 +125,25 @@ def test_what_a_query_selects(text, expected):
     ],
 )
 def test_a_piece_of_a_name_is_no_value_and_no_label(text, meant, others):
-    runs = [Run(name, name, "running") for name in (*meant, *others)]
+    runs = [make(name, name, "running") for name in (*meant, *others)]
     assert [run.name for run in parse_query(text).select(runs, NOW).runs] == meant
 
 
 def test_a_runs_own_value_overrules_its_name():
-    run = Run("lr=8e-5,r=16", "/r/a", "finished", params={"r": 8, "learning_rate": 1e-3})
+    run = make("lr=8e-5,r=16", "/r/a", "finished", params={"r": 8, "learning_rate": 1e-3})
     for text, holds in {"r=8": True, "r=16": False, "lr=8e-5": False, run.name: True}.items():
         query = parse_query(text)
         assert (query.matches(run, NOW), query.problems([run])) == (holds, []), text
 
 
 def test_an_overridden_parameter_has_no_value():
-    run = Run("a", "/r/a", "finished", params={"num_train_epochs": 3, "max_steps": 100})
+    run = make("a", "/r/a", "finished", params={"num_train_epochs": 3, "max_steps": 100})
     assert not parse_query("num_train_epochs=3").matches(run, NOW)
     assert parse_query("params.num_train_epochs=3").matches(run, NOW)
 
 
 def test_a_word_stands_for_the_start_of_a_label_only_where_no_name_has_it():
-    named = Run("overlap", "/r/e", "finished")
+    named = make("overlap", "/r/e", "finished")
     assert selected("over") == "a"
     assert parse_query("over").select([*RUNS, named], NOW).runs == (named,)
 
@@ -158,7 +161,7 @@ def test_a_word_stands_for_the_start_of_a_label_only_where_no_name_has_it():
     ],
 )
 def test_a_decayed_learning_rate_is_not_taken_for_the_one_that_was_set(rates, true, false):
-    run = Run("a", "/r/a", "finished", metrics={"learning_rate": series_of(rates)})
+    run = make("a", "/r/a", "finished", metrics={"learning_rate": series_of(rates)})
     assert parse_query(true).matches(run, NOW) and not parse_query(false).matches(run, NOW)
 
 

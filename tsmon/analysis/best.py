@@ -148,6 +148,9 @@ def _step_of_final_model(run: Run) -> int | None:
         return run.step
     if not best or best.origin != "trainer" or best.step is None:
         return None
+    # The Trainer never rotates its best away. If others are left without it, a resume may not have found it.
+    if run.checkpoints and all(saved.step != best.step for saved in run.checkpoints):
+        return None
     # If the best step was never saved, the Trainer loaded an earlier best, or none.
     every = run.params.get("save_steps") if run.params.get("save_strategy") == "steps" else None
     was_saved = not isinstance(every, int | float) or every < 1 or best.step % every == 0

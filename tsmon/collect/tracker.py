@@ -10,7 +10,7 @@ from dataclasses import replace
 from tsmon.analysis.best import located
 from tsmon.analysis.findings.diagnosis import Diagnosis
 from tsmon.analysis.liveness import status
-from tsmon.analysis.liveness.evidence import PATIENCE, Evidence, liveness
+from tsmon.analysis.liveness.evidence import PATIENCE, Evidence, Liveness, liveness
 from tsmon.analysis.liveness.file_times import Write, date_write
 from tsmon.analysis.liveness.job_findings import job_findings
 from tsmon.collect import file_findings
@@ -57,6 +57,7 @@ class Tracker:
         self._last_write = (0.0, Write(0.0))  # by the source's clock, and by ours
         self._seen_gaps: deque[float] = deque(maxlen=_SEEN_GAPS.stop)
         self._rhythm = status.Rhythm(None, 0.0, 0.0, 0.0, 0.0)
+        self._done: tuple[float, Liveness] | None = None  # with the last write at which it was judged so
         self._checkpoint_bytes: int | None = None  # as last measured
         self._assembled: Assembled | None = None
         self._plain = False
@@ -165,16 +166,23 @@ class Tracker:
         """`last` was made from the same data, and is returned if too little has changed."""
         run = assembled.run
         live = liveness(run, now, self._rhythm, self.evidence)
+        if self.evidence.process == "alive" and live.state in ("finished", "stopped") and not live.closing:
+            self._done = assembled.written, live
+        elif self._done and self._done[0] == assembled.written and live.writer == "alive":
+            live = self._done[1]  # a notebook that is used again is not saving again
         is_on_time = live.state == "running" and not live.waiting
         eta = status.eta_seconds(run, now, assembled.write_gap) if is_on_time else None
-        if last and (last.state, last.failure, last.waiting, last.writer, last.closing) == live:
+        if (
+            last
+            and (last.state, last.failure, last.waiting, last.writer, last.closing, last.stop_reason) == live
+        ):
             moved = abs((last.eta_seconds or 0.0) - (eta or 0.0)) >= _ETA_STEP
             judged = replace(last, eta_seconds=eta) if moved else last
         else:
             judged = replace(run, **live._asdict(), eta_seconds=eta)
             if live.state != run.state:
                 saving = [file_findings.SAVING] if live.state == "running" and live.writer == "alive" else []
-                judged = replace(judged, stop_reason=None, remarks=(*saving, *file_findings.remarks(run)))
+                judged = replace(judged, remarks=(*saving, *file_findings.remarks(run)))
         trained = run.state == "finished" or run.stop_reason == "early_stopping"
         of_job = job_findings(judged, trained, now, self._rhythm, self.evidence)
         found = (*of_job, *run.findings, *problems)

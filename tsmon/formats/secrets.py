@@ -12,7 +12,7 @@ HIDDEN = "***"
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _ALWAYS = re.compile(
     r"secret|passw(?:or)?d|passphrase|credential|authorization|api_?key|access_?key|private_?key"
-    r"|webhook|cookie|connection_string|ntfy_topic|(?:^|_)(?:auth|pwd?|creds|jwt|hmac)$"
+    r"|(?:wandb|comet|openai)_api$|webhook|cookie|connection_string|ntfy_topic|(?:^|_)(?:auth|pwd?|creds|jwt|hmac)$"
 )
 # Any other `*_token` or `*_key` is taken for a credential: to hide a setting is the smaller harm.
 _PLAIN_TOKENS = frozenset(
@@ -66,7 +66,7 @@ _SHAPES = [
     *_shape(r"()-----BEGIN [A-Z ]*PRIVATE KEY[\s\S]*", "PRIVATE KEY"),
     # Tokens that name their service.
     *_shape(
-        r"()(?<![A-Za-z0-9])(?:(?:hf|api_org|gh[pousr])_[A-Za-z0-9]{16,}|A[KS]IA[A-Z0-9]{16}"
+        r"()(?<![A-Za-z0-9])(?:(?:hf|api_org|gsk|r8|gh[pousr])_[A-Za-z0-9]{16,}|A[KS]IA[A-Z0-9]{16}"
         r"|(?:github_pat_|glpat-|xox[a-z]-|xapp-|sk-|wandb_v1_|AIza|ya29\.)[\w-]{20,}"
         r"|(?<![_-])eyJ[\w-]{8,}\.[\w.-]{8,})",
         "",

@@ -28,6 +28,7 @@ class LogEnding(NamedTuple):
     final: bool = False  # a launcher or a scheduler has said that the job is over
     requeued: bool = False  # the scheduler has said that it will start the job again
     launch: str = ""  # tells the endings of two launches apart
+    while_saving: bool = False  # its traceback passes through code that saves a model
 
 
 class Failure(NamedTuple):

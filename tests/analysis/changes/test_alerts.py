@@ -5,6 +5,7 @@ from random import Random
 
 from tsmon.analysis.changes.alerts import Alert, Alerts
 from tsmon.analysis.changes.watch import WatchState, advance
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.job import Failure, LogEnding
 from tsmon.model.run import Finding, Run
 from tsmon.model.snapshot import Snapshot
@@ -18,7 +19,7 @@ OVERFIT = Finding("overfit", "warning", "eval_loss", 50, "it overfits")
 
 def run_at(step, *findings, **fields):
     fields = {"name": "a", "path": "/a", "state": "running", "updated": OPENED + step, **fields}
-    return Run(step=step, findings=findings, **fields)
+    return Run(framework=DEFAULT, step=step, findings=findings, **fields)
 
 
 def see(alerts, *runs, loading=False):

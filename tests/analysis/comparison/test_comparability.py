@@ -101,3 +101,17 @@ def test_a_training_loss_is_ranked_across_batch_sizes_and_epochs_but_not_across_
     assert why_incomparable([trained("a", 1000, 8, epochs=1), trained("b", 2700, 8, epochs=1)], "loss")
     # These may be 100 and 1,000 steps of one stream.
     assert not why_incomparable([trained("a", 800, 8, epochs=1), trained("b", 8000, 8, epochs=1)], "loss")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "comparable"),
+    [
+        ("mistralai/Mistral-7B-v0.3", "Qwen/Qwen2.5-7B", False),
+        ("meta-llama/Llama-2-7b-hf", "meta-llama/Llama-3.1-8B", False),
+        ("Qwen/Qwen2.5-0.5B", "/models/Qwen2.5-7B-Instruct", True),
+        ("sft/checkpoint-200", "Qwen/Qwen2.5-7B", True),
+    ],
+)
+def test_adapters_on_models_of_other_families_have_other_vocabularies(one, other, comparable):
+    runs = [evaluated(name, **{"adapter.base_model_name_or_path": name}) for name in (one, other)]
+    assert (why_incomparable(runs, "eval_loss") is None) == comparable

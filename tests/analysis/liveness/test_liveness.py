@@ -8,8 +8,9 @@ from tsmon.analysis.changes.watch import WatchState, advance
 from tsmon.analysis.liveness.evidence import Evidence, Scheduled, liveness
 from tsmon.analysis.liveness.job_findings import job_findings
 from tsmon.analysis.liveness.status import Rhythm, quiet_after
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.job import Failure, LogEnding
-from tsmon.model.run import Checkpoint, Run
+from tsmon.model.run import Checkpoint, OffCurveValue, Patience, Run
 from tsmon.model.series import Series
 from tsmon.model.snapshot import Snapshot
 
@@ -30,6 +31,7 @@ def asked_after(seconds):
 
 def run_with(**fields):
     fields = {
+        "framework": DEFAULT,
         "state": "running",
         "step": 100,
         "max_steps": 1000,
@@ -41,7 +43,7 @@ def run_with(**fields):
 
 
 def status(run, silence, **evidence):
-    state, failure, waiting, _, closing = liveness(run, WRITTEN + silence, RHYTHM, Evidence(**evidence))
+    state, failure, waiting, _, closing, _ = liveness(run, WRITTEN + silence, RHYTHM, Evidence(**evidence))
     waiting = "closing" if closing else waiting
     return f"{failure.cause} by {failure.evidence}" if failure else waiting or state
 
@@ -89,6 +91,9 @@ def status(run, silence, **evidence):
         (None, 700, {"process": "alive", "idle_since": WRITTEN + 600}, "stale"),
         (None, 700, {"process": "alive", "idle_since": WRITTEN + 699, "has_worked": False}, "stale"),
         (None, 700, {"process": "alive", "blocked": "stopped", "scheduled": asked_after(690)}, "stale"),
+        (None, 700, {"next_job_started": WRITTEN + 500}, "quiet"),
+        (None, 9000, {"next_job_started": WRITTEN + 8900}, "stale"),
+        (LAST_WORD, 9000, {"process": "alive", "certain": False, "started": WRITTEN + 8900}, "running"),
         (None, 30000, {"process": "alive", "woke_at": WRITTEN + 29990}, "running"),
     ],
 )
@@ -96,6 +101,7 @@ def test_the_status(ending, silence, evidence, wanted):
     assert status(run_with(log_ending=ending), silence, **evidence) == wanted
 
 
+SUMMARY = {"off_curve": (OffCurveValue("train_loss", 1000, 2.0, None, "summary"),)}
 SAVED = {"checkpoints": (Checkpoint(1000, "/a/checkpoint-1000"),)}
 
 
@@ -117,6 +123,14 @@ SAVED = {"checkpoints": (Checkpoint(1000, "/a/checkpoint-1000"),)}
         ({"log_ending": TRACEBACK}, 1, {"process": "gone"}, "exception by process"),
         ({"log_ending": LAST_WORD, "has_final_model": True}, 9000, {"scheduled": ENDED}, "finished"),
         ({}, 5, {"scheduled": ENDED}, "timeout by scheduler"),
+        ({**SAVED, **SUMMARY, "log_ending": TRACEBACK}, 900, {}, "finished"),
+        (
+            {**SAVED, **SUMMARY, "log_ending": TRACEBACK._replace(while_saving=True)},
+            900,
+            {},
+            "exception by log",
+        ),
+        ({**SAVED, "log_ending": TRACEBACK}, 900, {}, "exception by log"),
         (SAVED, 5, {"scheduled": ENDED}, "finished"),
         ({}, 900, {"scheduled": ENDED._replace(ended=WRITTEN + 800, asked=WRITTEN + 890)}, "finished"),
     ],
@@ -182,6 +196,14 @@ def test_a_process_that_may_have_finished_without_a_sign_is_no_death(fields):
 def test_a_run_that_saves_only_its_best_is_finished_by_its_final_model(delay, silence, evidence, wanted):
     run = run_with(logs=(), params={"save_strategy": "best"}, model_delay=delay)
     assert status(run, silence, **evidence) == wanted
+
+
+@pytest.mark.parametrize(
+    ("params", "wanted"), [({}, "stopped"), ({"push_to_hub": True}, "unknown by process")]
+)
+def test_an_early_stop_between_two_saves_is_shown_by_the_final_model(params, wanted):
+    run = run_with(logs=(), params=params, patience=Patience(1, 2), model_delay=2)
+    assert status(run, 3, process="gone") == wanted
 
 
 def test_evaluations_and_saves_explain_silence():

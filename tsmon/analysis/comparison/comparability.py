@@ -54,6 +54,9 @@ _PACKING_IN_NAME = re.compile(
 )
 _FEWEST_SECONDS = 0.01  # the Trainer rounds a runtime to four places, and a rate to three
 _PRINTED_ERROR = 0.002  # a console log may give both to only four digits
+_FAMILY = re.compile(
+    r"([a-z]+(?:-?[0-9])?)(?:\.[0-9]+)?[-_](?:[0-9]+x)?[0-9.]+[bm](?![a-z])"
+)  # to its major version
 _ADDED_TOKENS = 0.01  # the share by which special tokens and padding change the size of a vocabulary
 _NAMED = 3
 
@@ -108,6 +111,8 @@ def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[
             yield from by_params("objectives", _PREFERENCE_PARAMS)
         if "model.vocab_size" in differing:
             yield "vocabularies", _by_size([_vocabulary(run) for run in runs], "tokens")
+        if "adapter.base_model_name_or_path" in differing:
+            yield "vocabularies", [_family(run) for run in runs]
     elif reward_metric((metric.removeprefix("eval_"),)):
         yield "rewards", [" + ".join(sorted(one.rewards)) or None for one in logged]
         yield from by_params("rewards", ["reward_weights"])
@@ -225,6 +230,13 @@ def _vocabulary(run: Run) -> _Size | None:
     size, head = run.params.get("model.vocab_size"), _head(run.params) or "LM"
     is_count = isinstance(size, int) and 0 < size < 2**32 and head.endswith("LM")
     return _Size(size, size * _ADDED_TOKENS) if isinstance(size, int) and is_count else None
+
+
+def _family(run: Run) -> str | None:
+    """An adapter records no vocabulary, but models that differ only in size share one: `Qwen2.5-7B`."""
+    base = str(run.params.get("adapter.base_model_name_or_path", "")).lower()
+    family = _FAMILY.search(base)
+    return family[1] if family and (_head(run.params) or "LM").endswith("LM") else None
 
 
 def _evaluation_size(run: Run, metric: str) -> _Size | None:

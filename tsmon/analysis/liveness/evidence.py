@@ -25,8 +25,9 @@ _UNKNOWN_RHYTHM_SECONDS = 120.0  # of silence after a traceback, for a run with 
 _ANSWER_SECONDS = 90.0  # for which the scheduler's word is awaited, or holds: three of its turns
 _FILE_LAG_SECONDS = 60.0  # NFS may show a finished job's last files this late
 _LAST_SAVE_SECONDS = 600.0  # after the end of training; later, a batch script is busy with something else
-_COPY_SECONDS = 60.0
+_COPY_SECONDS = 60.0  # within which a checkpoint is copied to the run's directory, to be pushed to the Hub
 _INTERRUPTIONS = ("timeout", "preempted", "node_failure", "cancelled")
+_SCRIPT_ERRORS = ("exception", "gpu_memory")
 _VAGUE_CAUSES = ("unknown", "killed", "cancelled")
 _NEARLY = 0.8  # the speed is only an estimate
 
@@ -52,7 +53,8 @@ class Evidence(NamedTuple):
     certain: bool = True  # else the process only names the run, and may be an evaluation or an upload
     pid: int | None = None
     gone_at: float | None = None
-    started: float | None = None  # of a process that was told to resume this run
+    started: float | None = None  # of a process that names this run, and has written nothing yet
+    next_job_started: float | None = None  # a job of no other run, which may be a relaunch of this one
     woke_at: float = 0.0  # when this machine last woke from sleep, during which no process could write
     idle_since: float | None = None  # none of its processes has used the CPU since
     has_worked: bool = True  # false if they have been idle at every look
@@ -70,6 +72,7 @@ class Liveness(NamedTuple):
     waiting: Literal["queued", "quiet"] | None = None
     writer: Writer | None = None
     closing: bool = False
+    stop_reason: Literal["early_stopping", "unknown"] | None = None
 
 
 def liveness(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Liveness:
@@ -77,7 +80,8 @@ def liveness(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Livene
     signs = _Signs(run, now, rhythm, evidence)
     if run.state == "running" or signs.was_interrupted:
         return _during_training(signs)
-    return _after_training(signs)
+    found = _after_training(signs)
+    return found._replace(stop_reason=run.stop_reason) if found.state == run.state else found
 
 
 def _during_training(signs: _Signs) -> Liveness:
@@ -90,21 +94,33 @@ def _during_training(signs: _Signs) -> Liveness:
         return Liveness("stale" if is_overdue else "running", writer="next")
     # Only a bad end overrules a requeue: a job that is no longer listed may just be held.
     has_failed = signs.job_has_ended and not (scheduled and scheduled.exited_cleanly)
+    if left := _end_by_final_model(signs):
+        return left
     if ending and ending.requeued and evidence.process != "alive" and not has_failed:
         if (scheduled and not signs.job_has_ended) or signs.silence <= rhythm.stale_after:
             return Liveness("running", waiting="queued", writer="next")
     elif failure := _failure(signs):
         return Liveness("stale", failure)
     writer: Writer | None = "alive" if signs.process_lives or signs.job_runs else None
-    is_silent = signs.silence > signs.allowed_silence
-    if signs.left_final_model and (
-        signs.process_is_gone or signs.job_has_ended or (is_silent and not writer)
-    ):
-        return Liveness("finished")
-    if is_silent:
+    if signs.silence > signs.allowed_silence and not signs.may_be_relaunched:
         return Liveness("stale", writer=writer)
     is_quiet = signs.silence > rhythm.quiet_after or signs.process_is_gone
     return Liveness("running", waiting="quiet" if is_quiet else None, writer=writer)
+
+
+def _end_by_final_model(signs: _Signs) -> Liveness | None:
+    """Without a log, a run that ends between two saves shows that only by the model in its directory."""
+    run, job = signs.run, signs.evidence.scheduled
+    delay = run.model_delay or 0.0
+    if run.logs or run.console_log or delay <= (_COPY_SECONDS if run.params.get("push_to_hub") else 0.0):
+        return None
+    is_over = signs.process_is_gone or (signs.job_has_ended and job is not None and job.exited_cleanly)
+    is_silent = signs.silence > signs.allowed_silence and not (signs.process_lives or signs.job_runs)
+    if not is_over and not (is_silent and delay > _COPY_SECONDS and not signs.failure_by_scheduler):
+        return None
+    if _may_have_finished(run, signs.written + delay):
+        return Liveness("finished")
+    return Liveness("stopped", stop_reason="early_stopping") if run.patience else None
 
 
 def _after_training(signs: _Signs) -> Liveness:
@@ -116,7 +132,7 @@ def _after_training(signs: _Signs) -> Liveness:
         return Liveness(run.state)
     if signs.may_be_saving:
         return Liveness("running", writer="alive")
-    if run.log_ending and not signs.process_lives:
+    if run.log_ending and not signs.process_lives and not signs.failed_after_saving:
         failure = _failure(signs)
         return Liveness("stale", failure) if failure else Liveness(run.state, closing=True)
     if failure := signs.failure_in_last_save:
@@ -224,6 +240,14 @@ class _Signs(NamedTuple):
         return started if started and started > self.written and not self.process_is_gone else None
 
     @property
+    def may_be_relaunched(self) -> bool:
+        """Whether a job that began before the run was overdue may yet turn out to be its next launch."""
+        started, allowed = self.evidence.next_job_started, self.rhythm.stale_after
+        if started is None or started - self.written > allowed:
+            return False
+        return self.now - started <= self.rhythm.stale_after_working
+
+    @property
     def may_be_retrying(self) -> bool:
         job = self.evidence.scheduled
         is_recent = job is not None and self.now - job.asked < _ANSWER_SECONDS
@@ -258,17 +282,22 @@ class _Signs(NamedTuple):
         return job.failure if (job.ended or job.asked) - self.written < _LAST_SAVE_SECONDS else None
 
     @property
-    def failure_in_last_save(self) -> Failure | None:
-        """With no error in the log, a whole checkpoint of the last step counts as the final model."""
+    def last_step_is_saved(self) -> bool:
         run = self.run
-        is_saved = any(one.step == run.step and one.step not in run.weightless for one in run.checkpoints)
-        return None if is_saved else self.failure_soon_after
+        return any(one.step == run.step and one.step not in run.weightless for one in run.checkpoints)
 
     @property
-    def left_final_model(self) -> bool:
-        """For a run whose files show no end. A checkpoint that is copied for the Hub comes sooner."""
-        delay = self.run.model_delay or 0.0
-        return delay > _COPY_SECONDS and _may_have_finished(self.run, self.written + delay)
+    def failure_in_last_save(self) -> Failure | None:
+        """With no error in the log, a whole checkpoint of the last step counts as the final model."""
+        return None if self.last_step_is_saved else self.failure_soon_after
+
+    @property
+    def failed_after_saving(self) -> bool:
+        """The final model may be anywhere, so an exception of an upload or a later script is no lost save."""
+        ending = self.run.log_ending
+        has_summary = any(logged.why == "summary" for logged in self.run.off_curve)
+        is_elsewhere = ending is not None and ending.cause in _SCRIPT_ERRORS and not ending.while_saving
+        return is_elsewhere and has_summary and self.last_step_is_saved
 
     @property
     def stop_is_unexplained(self) -> bool:
@@ -282,7 +311,8 @@ class _Signs(NamedTuple):
         job, ending = self.evidence.scheduled, self.run.log_ending
         is_requeued = job is not None and job.phase == "queued" and not self.run.superseded
         causes = [one.cause for one in (ending, self.failure_soon_after) if one]
-        return is_requeued or bool(self.restarted) or any(cause in _INTERRUPTIONS for cause in causes)
+        is_resumed = bool(self.restarted) and self.evidence.certain
+        return is_requeued or is_resumed or any(cause in _INTERRUPTIONS for cause in causes)
 
 
 def _may_have_finished(run: Run, ended: float) -> bool:

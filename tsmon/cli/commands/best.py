@@ -12,8 +12,8 @@ from tsmon.analysis.comparison.checkpoints import by_own_metric, choose_checkpoi
 from tsmon.analysis.metrics import goal_of
 from tsmon.cli.loading import load, one_metric, report_unreadable
 from tsmon.cli.messages import UsageError, emit, say
+from tsmon.frameworks.files import is_checkpoint
 from tsmon.model.run import Goal, Run
-from tsmon.sources.scanner import is_checkpoint
 from tsmon.text import figure, listing, printable
 
 

@@ -10,10 +10,10 @@ from collections.abc import Sequence
 from tsmon.cli.loading import NOTES_SECONDS, read_with_progress
 from tsmon.cli.messages import UsageError, emit, say
 from tsmon.cli.table import shown
+from tsmon.frameworks.files import is_checkpoint
 from tsmon.model.notes import Edit, Entry
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.sources.scanner import is_checkpoint
 from tsmon.text import count
 from tsmon.userdata.notebook import Notebook
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from tsmon.analysis.comparison.sweep.names import without_shared
 from tsmon.analysis.defaults import default_chart_metrics
-from tsmon.analysis.metrics import companions
 from tsmon.analysis.severity import findings_about
 from tsmon.charts import chart
 from tsmon.charts.curves import curves_for, curves_together
@@ -78,7 +77,7 @@ def _subjects(
         title = without_shared(metrics)[1] or listing(metrics)
         yield _Subject(title, metrics, curves_together(runs, metrics, args.x, light, ascii), view)
         return
-    for metric in _without_companions(metrics) if len(runs) == 1 else metrics:
+    for metric in _without_companions(metrics, runs[0]) if len(runs) == 1 else metrics:
         curves = curves_for(runs, metric, args.x, light=light, ascii=ascii)
         clip = view.clip or (not view.log_y and would_flatten(curves))
         yield _Subject(metric, [metric], curves, view._replace(clip=clip))
@@ -133,9 +132,10 @@ def _write_figure(
         raise UsageError(f"cannot write {args.output}: {error.strerror}") from error
 
 
-def _without_companions(metrics: list[str]) -> list[str]:
+def _without_companions(metrics: list[str], run: Run) -> list[str]:
     """One run's `loss` and `eval_loss` are the same chart."""
-    return [name for place, name in enumerate(metrics) if not companions(name, metrics[:place])]
+    companions = run.roles.companions
+    return [name for place, name in enumerate(metrics) if set(companions(name)).isdisjoint(metrics[:place])]
 
 
 def _capabilities(ascii: bool) -> Capabilities:
@@ -198,7 +198,7 @@ def _findings(runs: Sequence[Run], metrics: Sequence[str], ascii: bool) -> list[
         for severity, mark in marks.items()
         for run in runs
         if (logged := [name for name in metrics if name in run.metrics])
-        for found in findings_about(run, [*logged, *companions(logged[0], run.metrics)])
+        for found in findings_about(run, [*logged, *run.roles.companions(logged[0])])
         if found.severity == severity
     ]
 

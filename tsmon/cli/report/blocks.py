@@ -13,7 +13,6 @@ from tsmon.analysis.comparison.result import Comparison, Forecast, RankedRun
 from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
 from tsmon.cli.table import Cell, fitted, wrapped
 from tsmon.model.job import Job
-from tsmon.model.params import format_setting
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.text import cells_of, count, duration, figure, listing, printable
@@ -181,7 +180,7 @@ def _parameters(result: Comparison, runs: Mapping[str, Run]) -> list[Content]:
     labels |= {one.path: one.label for one in result.excluded}
     listed = [runs[path] for path in labels if path in next(iter(result.params.values()))]
     by_key = [["parameter", *(labels[one.path] for one in listed)]] + [
-        [key, *(format_setting(one.params, key) if key in one.params else _UNKNOWN for one in listed)]
+        [key, *(one.setting(key) if key in one.params else _UNKNOWN for one in listed)]
         for key in result.params
     ]
     by_run = [["run", *result.params], *map(list, list(zip(*by_key, strict=True))[1:])]

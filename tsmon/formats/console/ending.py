@@ -16,6 +16,7 @@ _LONGEST = 400  # characters kept: enough for CUDA's account of its memory
 _LAST_WORDS = 60  # of those, from the end of a line that quotes a command and then says how it ended
 _QUOTES_COMMAND = re.compile(r"\]'? (?:exits with|died with|returned non-zero)")
 _GOES_ON = re.compile(rb"(?i)\b(?:retry|trying again|restarting|resuming|falling back)")
+_SAVING_FRAME = re.compile(rb", line [0-9]+, in \w{0,40}(?:save|merge_and_unload)|\n +[\w.]{1,80}\.save\w*\(")
 _REQUEUE = re.compile(r"DUE TO JOB REQUEUE|^TERM_REQUEUE")
 
 
@@ -37,7 +38,8 @@ def ending_of(tail: bytes, bar_closed_at: int = -1, offset: int = 0) -> LogEndin
     over |= any(_ended_script(error, tail, bar_closed_at) for error in errors)
     requeued = any(error.ends is Ends.JOB and _REQUEUE.search(error.text) for error in errors)
     launch = str(offset + _first_of_process(errors).offset)
-    return LogEnding(_message(root), root.cause, _rank(root, errors), over and not requeued, requeued, launch)
+    final, saving = over and not requeued, bool(_SAVING_FRAME.search(tail))
+    return LogEnding(_message(root), root.cause, _rank(root, errors), final, requeued, launch, saving)
 
 
 def offset_of(ending: str, tail: bytes) -> int | None:

@@ -10,7 +10,7 @@ from typing import get_args
 from tsmon.analysis.attention import recent_value
 from tsmon.analysis.severity import worst_severity
 from tsmon.model.job import Cause
-from tsmon.model.params import Param, in_force
+from tsmon.model.params import Param
 from tsmon.model.run import SEVERITIES, Kind, Run, State, Status
 from tsmon.model.series import Series, per_series
 from tsmon.present.columns import COLUMNS
@@ -36,7 +36,6 @@ FIELDS: dict[str, Callable[[Run, float], Param]] = {
     "tags": lambda run, _: list(run.tags),
 }
 _RUNS_FOR_HINTS = 300  # a hint is worked out at every key
-_SHORT_KEYS = {"lr": "learning_rate", "batch": "effective_batch_size", "schedule": "lr_scheduler_type"}
 
 
 def labels_of(run: Run) -> list[str]:
@@ -64,9 +63,10 @@ def value_of(run: Run, key: str, now: float) -> Param:
     """
     if key in FIELDS:
         return FIELDS[key](run, now)
-    params, metrics, name = run.params, run.metrics, _SHORT_KEYS.get(key, key)
+    params, metrics, name = run.params, run.metrics, run.framework.params.short.get(key, key)
     if key in params or name in params:
-        return in_force(params)[key if key in params else name]
+        key = key if key in params else name
+        return None if key in run.overridden else params[key]
     if key in metrics or name in metrics:
         return recent_value(run, key if key in metrics else name)[0]
     where, _, name = key.partition(".")
@@ -80,10 +80,10 @@ def rate_bounds(run: Run, key: str) -> tuple[float, float] | None:
 
     The last row says nothing, as most schedules end near 0. The peak may fall between two rows.
     """
-    name = "learning_rate"
-    if _SHORT_KEYS.get(key, key) != name or key in run.params or name in run.params:
+    rate = run.roles.lr
+    if rate is None or rate not in (key, run.framework.params.short.get(key)):
         return None
-    return _peak_bounds(run.metrics[name]) if run.metrics.get(name) else None
+    return None if key in run.params or rate in run.params else _peak_bounds(run.metrics[rate])
 
 
 @per_series
