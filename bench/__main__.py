@@ -1,4 +1,4 @@
-"""Measure tsmon beside its peers and print a Markdown table. docs/performance.md has the method."""
+"""Measure tsmon beside its peers and print a Markdown table. bench/README.md has the method."""
 
 from __future__ import annotations
 

@@ -1,10 +1,13 @@
-"""The links between the manual's pages lead somewhere, and none of its files is forgotten."""
+"""The links between the manual's pages lead somewhere, and no page, picture or finding is forgotten."""
 
 import re
+from typing import get_args
 
 import pytest
 
+from tests.support.files import PROJECT
 from tests.support.manual import DOCS, PAGES
+from tsmon.model.run import Kind, Status
 
 
 def prose(page):
@@ -23,7 +26,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, PROJECT / "bench" / "README.md"], ids=lambda page: page.name)
 def test_links_and_anchors_resolve(page):
     broken = [
         f"{path.name}#{anchor}"
@@ -39,3 +42,9 @@ def test_the_readme_leads_to_every_page():
 
 def test_every_picture_is_shown():
     assert set((DOCS / "images").iterdir()) <= {path for page in PAGES for path, _ in links(page)}
+
+
+@pytest.mark.parametrize(("page", "names"), [("findings.md", Kind), ("jobs.md", Status)])
+def test_every_finding_and_status_has_a_row(page, names):
+    rows = re.findall(r"^\| `(\w+)` \|", prose(DOCS / page), re.MULTILINE)
+    assert set(rows) - {"status"} == set(get_args(names))

@@ -1,1 +1,1 @@
-"""How often the judgements about sweeps are right. docs/comparing.md has the figures."""
+"""How often the judgements about sweeps are right. bench/README.md has the figures."""

@@ -23,7 +23,9 @@ DEMO = PROJECT / "demo_runs"
 SHOWN_AS = "/data"
 # The fixtures have no weights. These are the sizes that the Trainer wrote for their model.
 SIZES = {"model.safetensors": 55_000, "optimizer.pt": 116_000}
-LIVE_PAGES = ("alerts.md", "slurm.md")
+# These need a live job, and have tests of their own.
+LIVE_PAGE, LIVE_COMMAND = "slurm.md", "tsmon watch"
+SESSIONS = [page.name for page in sorted(DOCS.glob("*.md")) if page.name != LIVE_PAGE and session(page.name)]
 
 
 @pytest.fixture
@@ -44,15 +46,16 @@ def run(command, home, **variables):
     return done.returncode, done.stdout.replace(str(home), SHOWN_AS)
 
 
-@pytest.mark.parametrize("page", [p.name for p in PAGES[1:] if session(p.name) and p.name not in LIVE_PAGES])
+@pytest.mark.parametrize("page", SESSIONS)
 def test_each_command_prints_what_the_page_shows(home, page):
     if page == "sweeps.md":
         for source in DEMO.glob("lr-*"):
             LiveRun(source, home / "halfway" / source.name, Schedule(600, 5.0), time.time())
     for command, shown in session(page):
-        _, printed = run(command, home)
-        assert shows(shown, printed), f"$ {command}\n{printed}"
-    assert len(list(home.glob("runs/sweep/*/checkpoint-*"))) == (4 if page == "tidy.md" else 8)
+        if not command.startswith(LIVE_COMMAND):
+            _, printed = run(command, home)
+            assert shows(shown, printed), f"$ {command}\n{printed}"
+    assert len(list(home.glob("runs/sweep/*/checkpoint-*"))) == (7 if page == "tidy.md" else 8)
 
 
 def listed_commands():
@@ -80,7 +83,7 @@ def test_each_command_without_output_works(tsmon, tmp_path, real, line):
 
 
 def test_the_events_of_a_job_that_dies(background, tmp_path):
-    ((command, shown),) = session("alerts.md")
+    ((command, shown),) = (step for step in session("scripting.md") if step[0].startswith(LIVE_COMMAND))
     job = LiveRun(DEMO / "bad-token", tmp_path / "out", Schedule(275, 1.0), time.time())
     watch = background("sh", "-c", f"{command} 2>&1")
     watch.says("watching")
@@ -117,7 +120,7 @@ def test_the_sweep_under_slurm(tmp_path):
             "PATH": f"{python.parent}:{environment()['PATH']}",
         }
         try:
-            for step in session("slurm.md"):
+            for step in session(LIVE_PAGE):
                 if step[0].startswith("tsmon"):
                     saved(tmp_path / "out" / "seed-2")
                     wait_for(lambda step=step: prints(*step), lambda: "\n".join(last))

@@ -5,12 +5,12 @@ import re
 from tests.support.files import PROJECT
 
 DOCS = PROJECT / "docs"
-PAGES = [PROJECT / "README.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [PROJECT / "README.md", PROJECT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 
 # Scripts that have a test of their own, by page and heading.
 RECIPE_PLACES = {
-    "phone": ("alerts.md", "Send a message to your phone"),
-    "cron": ("alerts.md", "Check every half hour with cron"),
+    "phone": ("scripting.md", "Send a message to your phone"),
+    "cron": ("scripting.md", "Check every half hour with cron"),
     "sbatch": ("slurm.md", "Run on Slurm"),
     "cancel": ("slurm.md", "Cancel a job on NaN"),
     "ci": ("scripting.md", "Fail a CI job on any warning"),
