@@ -9,17 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tsmon.analysis.spare import Need, Surroundings, judge, needs_of_runs, path_ends
-from tsmon.collect.files import Entry, Files, Unreachable
+from tsmon.collect.files import Files
 from tsmon.formats.checkpoint_files import file_kind, folder_kind, weights_in_optimizer
+from tsmon.frameworks.files import is_checkpoint
 from tsmon.model.disk import Contents, DiskUse, File
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.sources.scanner import is_checkpoint
+from tsmon.sources.base import Unreachable
+from tsmon.sources.disk.store import DiskEntry
 from tsmon.text import natural_key
 
 _AT_ONCE = 8  # listings under way on a host, as each is a round trip
 
-_Listings = Mapping[str, list[Entry] | Exception]
+_Listings = Mapping[str, list[DiskEntry] | Exception]
 
 
 def measure(
@@ -68,7 +70,7 @@ def _needs(files: Files, snapshot: Snapshot, around: Sequence[str]) -> Iterator[
 def _list_trees(files: Files, tops: Iterable[str]) -> _Listings:
     """Level by level, and never through a link."""
 
-    def listing(path: str) -> list[Entry] | Exception:
+    def listing(path: str) -> list[DiskEntry] | Exception:
         try:
             return files.list(path)
         except (NotADirectoryError, FileNotFoundError):  # a run that is only a log, or a queued job
@@ -76,7 +78,7 @@ def _list_trees(files: Files, tops: Iterable[str]) -> _Listings:
         except (OSError, Unreachable) as error:
             return error
 
-    listings: dict[str, list[Entry] | Exception] = {}
+    listings: dict[str, list[DiskEntry] | Exception] = {}
     level = list(tops)
     with ThreadPoolExecutor(_AT_ONCE, "tsmon-du") as pool:
         while level := [path for path in dict.fromkeys(level) if path not in listings]:
@@ -128,7 +130,7 @@ def _contents(top: str, listings: _Listings, runs: Collection[str], apart: Colle
     return Contents(top, tuple(files), tuple(problems))
 
 
-def _file(name: str, entry: Entry) -> File:
+def _file(name: str, entry: DiskEntry) -> File:
     kind = folder_kind(name) if entry.is_directory else file_kind(name)
     is_shared = entry.links > 1 and not entry.is_directory
     return File(

@@ -23,12 +23,11 @@ from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.saved.side_files import SideFiles
 from tsmon.collect.saved.state_files import StateFiles
 from tsmon.collect.timing import longest_save
+from tsmon.frameworks.files import is_checkpoint
 from tsmon.model.framework import Framework
 from tsmon.model.params import Param
 from tsmon.model.run import SEVERITIES, Finding, Run
-from tsmon.sources.base import Source
-from tsmon.sources.clock import Clock
-from tsmon.sources.scanner import FileStat, is_checkpoint
+from tsmon.sources.base import Clock, FileStat, Source
 
 _NO_EVIDENCE = Evidence()
 _ETA_STEP = 15.0  # seconds by which an ETA runs down before that is published
