@@ -167,8 +167,8 @@ COMMANDS = {
     ),
     "best": Command(
         "the path of the best checkpoint on disk",
-        "Print the path of the best checkpoint that is on disk, of all the runs given, and\n"
-        "nothing else. Exits 1 if there is none.",
+        "Print the path of the best whole model on disk, of all the runs given, and nothing\n"
+        "else. Exits 1 if there is none, and 2 when in doubt.",
         (
             *_metric("judge by this (default: the Trainer's best metric, else reward or eval_loss)"),
             _switch("--exact", "accept no second best: fail if the best is not on disk"),
@@ -205,7 +205,8 @@ COMMANDS = {
                 default=[],
                 metavar=("WHAT", "COMMAND"),
                 help="run COMMAND in sh, with the event in TSMON_* variables. WHAT is an event, a severity "
-                "(that or worse), a finding, or several joined by commas; may be repeated",
+                "(that or worse), a finding, or several joined by commas; may be repeated. "
+                "On best, it runs only with a checkpoint",
             ),
             Option(
                 "--hook-timeout",
