@@ -268,6 +268,24 @@ def test_the_checkpoints_that_a_process_uses_are_reported(shell, out, tmp_path, 
     assert listed(process.pid).paths == tuple(str(out / f"checkpoint-{step}") for step in steps)
 
 
+def test_a_checkpoint_in_the_environment_is_reported_if_it_exists(shell, out):
+    used = write_checkpoint(out, 100).parent
+    shell(f"MODEL={used} OTHER={out}/checkpoint-7 {sys.executable} -c 'import time; time.sleep(60)'")
+    wait_for(lambda: read_once([str(out)]).in_use)
+    assert read_once([str(out)]).in_use == {str(used)}
+
+
+def test_a_relaunch_that_is_still_loading_is_not_stale_and_its_end_is_no_death(out):
+    write_checkpoint(out, 100, mtime=time.time() - 9000, max_steps=1000)
+    loading = [sys.executable, "-c", "input()", "--output_dir", out]
+    with subprocess.Popen(loading, stdin=subprocess.PIPE) as job, watching(out) as live:
+        try:
+            live.until_run(lambda run: (run.state, run.writer) == ("running", "next"))
+        finally:
+            job.kill()
+        assert not live.until_run(lambda run: run.state == "stale").failure
+
+
 def test_a_checkpoint_that_many_processes_use_is_reported_once(shell, out, tmp_path):
     write_checkpoint(out, 1)
     for name in "ab":

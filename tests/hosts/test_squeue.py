@@ -121,3 +121,9 @@ def test_the_name_of_a_jobs_log(squeue, tmp_path, columns, name):
     squeue(**columns)
     (job,) = slurm.Slurm().queue().jobs
     assert job.logs == ((str(tmp_path / name),) if name else ())
+
+
+@pytest.mark.parametrize(("folder", "state"), [(".", "running"), ("elsewhere", "stale")])
+def test_a_new_job_that_was_submitted_above_a_silent_run_may_be_its_relaunch(squeue, tmp_path, folder, state):
+    squeue(StartTime=str(int(time.time()) - 700), STDOUT="new.txt", WorkDir=str(tmp_path.joinpath(folder)))
+    assert read_run(silent_run(tmp_path, 800)).state == state

@@ -137,6 +137,9 @@ def _checkpoints_in_use(
     pid: int, cwd: str, mounts: proc.Mounts, arguments: Sequence[str], maps: str
 ) -> tuple[str, ...]:
     """The checkpoint directories that it names, reads or works in. A name that leads nowhere is dropped."""
+    settings = (entry.partition("=") for entry in proc.read(pid, "environ").split("\0"))
+    in_environment = (value for name, _, value in settings if "checkpoint" in value and name != "OLDPWD")
+    arguments = [*arguments, *in_environment]
     pieces = [one for argument in arguments for one in _SEPARATORS.split(argument) if "checkpoint" in one]
     names = [name for name in dict.fromkeys([*arguments, *pieces]) if 0 < len(name) <= _LONGEST_PATH]
     # Hydra changes the working directory, and PWD still tells where the command was typed.

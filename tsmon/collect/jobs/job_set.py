@@ -141,7 +141,14 @@ class JobSet:
             job.processes.settle(is_read and not self._runs.logs.are_behind(tracker.logs), now)
             if job.processes.needs_check(now, job.in_batch_job):
                 self._check(path, tracker)
-            evidence = job.evidence(traces[path], host.skew)
+        tied = {job.slurm.id for job in self._jobs.values() if job.slurm}
+        untied = {
+            job.directory: job.started
+            for job in sorted(active_batch_jobs(host), key=lambda job: job.started or 0.0)
+            if job.state == "RUNNING" and job.started and job.id not in tied
+        }
+        for path, job in self._jobs.items():
+            tracker, evidence = trackers[path], job.evidence(traces[path], host.skew, untied)
             if room := space.get(self._last_checkpoint(tracker) or ""):
                 evidence = evidence._replace(free_bytes=room.free, checkpoint_bytes=room.size)
             tracker.evidence = evidence

@@ -10,6 +10,7 @@ from tsmon.collect.jobs import scheduler
 from tsmon.collect.jobs.host import Host
 from tsmon.collect.jobs.run_processes import RunProcesses
 from tsmon.collect.jobs.ties import CLOCK_SLACK, Traces
+from tsmon.collect.layout import upwards
 from tsmon.hosts.report import MAX_JOBS, Device, GpuReading, SlurmJob, Usage
 from tsmon.model.job import Gpu, Job
 
@@ -49,8 +50,13 @@ class RunJob:
             self.processes.forget()
         self._update_gpus(host.report.gpus, pids)
 
-    def evidence(self, traces: Traces, skew: float) -> Evidence:
+    def evidence(self, traces: Traces, skew: float, untied: Mapping[str, float]) -> Evidence:
+        """`untied`: the last start of a running job that is no run's, by where it was submitted."""
         evidence = self.processes.evidence(traces, self._usage)
+        if untied and evidence.process != "alive" and not self.in_batch_job:
+            started = max(untied.get(folder, 0.0) for folder in upwards(traces.directory))
+            if started > traces.written:
+                evidence = evidence._replace(next_job_started=started - skew)
         if not self.slurm:
             return evidence
         return evidence._replace(

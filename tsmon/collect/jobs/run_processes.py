@@ -98,12 +98,16 @@ class RunProcesses:
     def evidence(self, traces: Traces, usage: Sequence[Usage]) -> Evidence:
         if not self.first:
             return Evidence()
-        pid, resumed = self.first.pid, self._resumes(self.first, traces)
-        if self._started > traces.written + CLOCK_SLACK and not resumed:  # nothing shows that it trains this
+        pid, is_alive = self.first.pid, any(process.role == "python" for process in self.alive)
+        is_output = self.first.output_dir == traces.directory
+        resumed = is_output and self.first.resumes
+        # It has written nothing yet. It may be a relaunch whose script resumes by itself, or an evaluation.
+        is_unproven = self._started > traces.written + CLOCK_SLACK and not resumed
+        if is_unproven and not (is_output and is_alive):
             return Evidence()
         if self._settled:
             return Evidence("gone", self.certain, pid, self.gone_at)
-        if not any(process.role == "python" for process in self.alive):
+        if not is_alive:
             return Evidence("pending", self.certain, pid)
         idle = [one.idle_since for one in usage if one.idle_since is not None]
         stopped = next((one for one in usage if one.state == "T"), None)
@@ -112,9 +116,9 @@ class RunProcesses:
         self._has_worked |= not is_idle and any(one.cpu_percent for one in usage)
         return Evidence(
             "alive",
-            self.certain,
+            self.certain and not is_unproven,
             blocked.pid if blocked else pid,
-            started=self._started - self._skew if resumed else None,
+            started=self._started - self._skew if resumed or is_unproven else None,
             woke_at=self._woke_at,
             idle_since=max(idle) - self._skew if is_idle else None,
             has_worked=self._has_worked,
@@ -137,7 +141,3 @@ class RunProcesses:
         self.certain = tie.certain or (self.certain and bool(kept))
         self.alive = list({process.pid: process for process in (*tie.processes, *kept)}.values())
         self._strength, self.gone_at, self._settled = tie.strength, None, False
-
-    @staticmethod
-    def _resumes(process: Process, traces: Traces) -> bool:
-        return process.resumes and process.output_dir == traces.directory
