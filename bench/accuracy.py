@@ -16,7 +16,6 @@ from typing import NamedTuple
 
 from bench.injected_faults import DIP, LOSS_FAULTS, POLICY_FAULTS, Fault, lead
 from tsmon.analysis.findings.diagnosis import Diagnosis
-from tsmon.analysis.metrics import reward_metric
 from tsmon.collect.monitor import read_once
 from tsmon.model.run import Finding, Run
 
@@ -183,7 +182,7 @@ def main() -> None:
         one.run for runs in sets.values() for one in runs if not (one.labels or alarms(one.run.findings))
     ]
     hosts = [run for run in sound if len(lead(run)) >= HOST_ROWS]
-    policies = [run for run in hosts if reward_metric(run.metrics)]
+    policies = [run for run in hosts if run.roles.reward]
     print_injections("losses", [run for run in hosts if run not in policies], LOSS_FAULTS)
     print_injections("policies", policies, POLICY_FAULTS)
     print_dips(policies)

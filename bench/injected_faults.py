@@ -8,14 +8,16 @@ import statistics
 from collections.abc import Callable
 from dataclasses import replace
 
-from tsmon.analysis.metrics import CLIPPED, DIVERGENCES, ENTROPIES, LENGTHS, reward_metric
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Run
 from tsmon.model.series import Series
+
+NAMES = DEFAULT.metrics.roles
 
 
 def lead(run: Run) -> Series:
     """The curve that the run is judged by."""
-    return run.metrics.get(reward_metric(run.metrics) or "loss", Series())
+    return run.curve(run.roles.lead)
 
 
 def altered(run: Run, name: str, row: int, change: Callable[[int, float], float]) -> Run:
@@ -94,7 +96,7 @@ def dead_reward(offset: float, rows: float = math.inf) -> Callable[[Run, int], R
     """Every completion fails, for so many rows. `offset` is added to all rewards, before and after."""
 
     def inject(run: Run, row: int) -> Run | None:
-        name, values = reward_metric(run.metrics) or "", lead(run).values
+        name, values = run.roles.reward or "", lead(run).values
         if len(values) - row < 10:
             return None
         floor = min(0, *values)
@@ -121,10 +123,10 @@ Fault = tuple[
 POLICY_FAULTS: list[Fault] = [
     ("reward_collapse", "every completion fails", dead_reward(0)),
     ("reward_collapse", "the same, with 5 taken off all rewards", dead_reward(-5)),
-    ("degenerate", "completions are 1 token long", first_of(LENGTHS, lambda *_: 1)),
-    ("degenerate", "all completions are clipped", first_of((CLIPPED,), lambda *_: 1)),
-    ("degenerate", "entropy is a fiftieth", first_of(ENTROPIES, lambda _, value: value / 50)),
-    ("degenerate", "KL doubles with each row", first_of(DIVERGENCES, lambda n, kl: kl * 2 ** min(n + 1, 20))),
+    ("degenerate", "completions are 1 token long", first_of(NAMES["length"], lambda *_: 1)),
+    ("degenerate", "all completions are clipped", first_of(NAMES["clipped"], lambda *_: 1)),
+    ("degenerate", "entropy is a fiftieth", first_of(NAMES["entropy"], lambda _, value: value / 50)),
+    ("degenerate", "KL doubles with each row", first_of(NAMES["kl"] + NAMES["completion_kl"], lambda n, kl: kl * 2 ** min(n + 1, 20))),
 ]
 DIP = dead_reward(0, rows=5)
 

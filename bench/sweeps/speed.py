@@ -12,6 +12,7 @@ from dataclasses import replace
 from statistics import median
 
 from tsmon.analysis.comparison.ranking import compare
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Run, State
 from tsmon.model.series import Series
 
@@ -26,7 +27,14 @@ def made_up(number: int, state: State, rng: random.Random) -> Run:
     name = f"sweep/lr{rate:.3e}-s{seed}"
     metrics = {"loss": loss, "eval_loss": Series.of(steps[19::20], loss.values[19::20])}
     return Run(
-        name, f"/{name}", state, step=steps[-1], max_steps=2 * steps[-1], metrics=metrics, params=params
+        name,
+        f"/{name}",
+        state,
+        step=steps[-1],
+        max_steps=2 * steps[-1],
+        metrics=metrics,
+        params=params,
+        framework=DEFAULT,
     )
 
 

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.ranking import compare
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Run
 from tsmon.model.series import Series
 
@@ -69,7 +70,9 @@ def sweep(rng: random.Random, configurations: int, seeds: int, lead: float, desi
             else:
                 metrics = {"eval_loss": Series.of(_STEPS, (2 + worse, 1.1 + worse, 1 + worse))}
             name = f"c{number}-{design.repeat}{seed}"
-            runs.append(Run(name, f"/{name}", "finished", step=300, max_steps=300, metrics=metrics))
+            runs.append(
+                Run(name, f"/{name}", "finished", step=300, max_steps=300, metrics=metrics, framework=DEFAULT)
+            )
     return runs
 
 

@@ -7,6 +7,7 @@ from tests.support.curves import make_run, up_to
 from tsmon.analysis.attention import recent_value
 from tsmon.analysis.best import best_checkpoint, find_best, has_false_zero
 from tsmon.analysis.defaults import default_metric
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Checkpoint, Finding, Run, Saved
 from tsmon.model.series import Series
 
@@ -16,6 +17,7 @@ BROKEN = Run(
     "a",
     "/a",
     "finished",
+    DEFAULT,
     metrics={"loss": Series.of(STEPS, (3, 2, 0)), "eval_loss": Series.of(STEPS, (2, 3, math.nan))},
     checkpoints=tuple(Checkpoint(step, f"/a/checkpoint-{step}") for step in STEPS),
     findings=(NAN,),

@@ -1,3 +1,4 @@
+from tsmon.frameworks.table import DEFAULT
 import math
 
 import pytest
@@ -72,9 +73,9 @@ def test_lead_metric(names, lead):
 
 def test_losses_are_charted_together():
     names = ["eval_wiki_loss", "teacher_loss", "eval_accuracy", "eval_loss", "loss"]
-    assert metrics.companions("loss", names) == ["eval_loss", "eval_wiki_loss"]
-    assert metrics.companions("eval_loss", names) == ["loss", "eval_wiki_loss"]
-    assert metrics.companions("eval_accuracy", names) == []
+    assert DEFAULT.roles(names).companions("loss") == ["eval_loss", "eval_wiki_loss"]
+    assert DEFAULT.roles(names).companions("eval_loss") == ["loss", "eval_wiki_loss"]
+    assert DEFAULT.roles(names).companions("eval_accuracy") == []
 
 
 def test_a_constant_has_one_finite_value_throughout():

@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.curves import make_run, up_to
 from tests.support.findings import diagnose, ever, found
+from tsmon.analysis.findings.curve import last_good_checkpoint
 from tsmon.analysis.findings.diagnosis import Diagnosis
-from tsmon.analysis.findings.last_good import last_good_checkpoint
 
 LIVE = {"every": 1, "max_steps": 100_000}
 RISING = [0.2 + row / 200 for row in range(120)]

@@ -13,12 +13,13 @@ from tests.support.reading import COMPLETIONS
 from tsmon.analysis.samples import ranked, reward_weights
 from tsmon.formats.completions import parse_samples
 from tsmon.formats.rows import BadFile
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Run
 from tsmon.model.sample import Sample
 from tsmon.model.series import Series
 
 REAL = (COMPLETIONS / "completions_00040.parquet").read_bytes()
-RUN = Run("run", "/run", "running")
+RUN = Run("run", "/run", "running", DEFAULT)
 
 
 def test_a_real_file():

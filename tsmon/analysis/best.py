@@ -13,11 +13,12 @@ from tsmon.analysis.metrics import (
     is_constant,
     is_evaluation,
     is_loss,
+    is_policy_loss,
     is_score,
     is_timing,
-    reward_metric,
 )
 from tsmon.analysis.severity import errors
+from tsmon.analysis.statistics import finite, mean_within
 from tsmon.model.run import Best, Checkpoint, Goal, Run, Saved
 from tsmon.model.series import Series, per_series
 
@@ -30,8 +31,7 @@ _MOST_AVERAGED = 1024  # a longer stretch is sampled evenly
 def extreme(series: Series, goal: Goal) -> tuple[float, int] | None:
     """The best finite value and its step; of equal ones the earliest, as in the Trainer."""
     values = list(series.values)
-    finite = values if math.isfinite(sum(values)) else list(filter(math.isfinite, values))
-    value = (min if goal == "min" else max)(finite, default=None)
+    value = (min if goal == "min" else max)(finite(values), default=None)
     return None if value is None else (value, int(series.steps[values.index(value)]))
 
 
@@ -40,12 +40,12 @@ def goes_by_level(run: Run, metric: str) -> bool:
     series = run.metrics.get(metric)
     if not series or not is_batch_metric(metric):
         return False
-    return metric == reward_metric(run.metrics) or is_noisy(series)
+    return metric == run.roles.reward or is_noisy(series)
 
 
 def best_point(run: Run, metric: str, goal: Goal) -> tuple[float, int] | None:
     """The best valid value and its step. Where the metric goes by its level, that is the best level."""
-    series = run.metrics.get(metric, Series()).before(invalid_from(run, metric))
+    series = run.curve(metric).before(invalid_from(run, metric))
     if not series or not goes_by_level(run, metric):
         return extreme(series, goal)
     # Stretches end at a power of two, not at each row, so that a live run has no new best with every row.
@@ -69,9 +69,7 @@ def _mean_up_to(series: Series, step: int) -> float | None:
     stop, rows = bisect_right(series.steps, step), _stretch_rows(series)
     if not stop or step - series.steps[-1] > series.steps[-1] - series.steps[max(len(series) - 1 - rows, 0)]:
         return None  # the curve does not reach that step
-    values = series.values[max(stop - rows, 0) : stop][:: -(rows // _MOST_AVERAGED | 1)]
-    finite = list(filter(math.isfinite, values))
-    return min(max(sum(finite) / len(finite), min(finite)), max(finite)) if finite else None
+    return mean_within(series.values[max(stop - rows, 0) : stop][:: -(rows // _MOST_AVERAGED | 1)])
 
 
 def goal_for(metric: str, runs: Iterable[Run]) -> Goal:
@@ -107,15 +105,18 @@ def invalid_from(run: Run, metric: str) -> float:
 def has_false_zero(run: Run, metric: str) -> bool:
     """Whether the metric's last value is the 0 that the Trainer logs in place of a NaN loss."""
     series = run.metrics.get(metric)
-    if metric != "loss" or not series:
+    if metric != run.roles.loss or not series:
         return False
     return series.values[-1] == 0 and invalid_from(run, metric) <= series.steps[-1]
 
 
 def has_best(run: Run, metric: str) -> bool:
-    """Whether one of the metric's points is worth marking as the best. A policy's loss is no score."""
-    is_policy_loss = is_loss(metric) and reward_metric(run.metrics) is not None
-    return bool(score_goal(metric, [run])) and not is_constant(run.metrics[metric]) and not is_policy_loss
+    """Whether one of the metric's points is worth marking as the best."""
+    return (
+        bool(score_goal(metric, [run]))
+        and not is_constant(run.metrics[metric])
+        and not is_policy_loss(run, metric)
+    )
 
 
 def own_best(run: Run, metric: str, goal: Goal) -> Best | None:
@@ -141,8 +142,8 @@ def _whole_checkpoints(run: Run) -> list[Checkpoint]:
 
 
 def _step_of_final_model(run: Run) -> int | None:
-    loads_best, best = run.params.get("load_best_model_at_end"), run.best
-    if not run.has_final_model or not isinstance(loads_best, bool):
+    loads_best, best = run.plan.ends_with_best, run.best
+    if not run.has_final_model or loads_best is None:
         return None
     if not loads_best:
         return run.step
@@ -152,15 +153,15 @@ def _step_of_final_model(run: Run) -> int | None:
     if run.checkpoints and all(saved.step != best.step for saved in run.checkpoints):
         return None
     # If the best step was never saved, the Trainer loaded an earlier best, or none.
-    every = run.params.get("save_steps") if run.params.get("save_strategy") == "steps" else None
-    was_saved = not isinstance(every, int | float) or every < 1 or best.step % every == 0
+    every = run.plan.saves.every
+    was_saved = every is None or every < 1 or best.step % every == 0
     return best.step if was_saved or best.step == run.step else None
 
 
 def _best_of(models: Iterable[Checkpoint], run: Run, metric: str, goal: Goal) -> Saved | None:
     """Of those that have a valid, finite value or level at their own step. The first wins a tie."""
     invalid = invalid_from(run, metric)
-    series, by_level = run.metrics.get(metric, Series()).before(invalid), goes_by_level(run, metric)
+    series, by_level = run.curve(metric).before(invalid), goes_by_level(run, metric)
     scored = [
         Saved(value, step, path)
         for step, path in models
@@ -176,23 +177,28 @@ def _best_of(models: Iterable[Checkpoint], run: Run, metric: str, goal: Goal) ->
 
 
 def find_best(run: Run, recorded: float | None, recorded_step: int | None, saved_step: int) -> Best | None:
-    """The Trainer's own best where it has one, else the best level of reward or the lowest `eval_loss`.
+    """The Trainer's own best where it has one, else the best level of reward or the lowest validation loss.
 
     `recorded` is the state file's `best_metric`, and `saved_step` the last step that the file covers.
     """
     metric = _named_metric(run, recorded) or _matching_metric(run.metrics, recorded)
-    reward = reward_metric(run.metrics)
-    # The Trainer's default is `eval_loss`, which says nothing of a policy.
+    reward, val_loss = run.roles.reward, run.roles.val_loss
+    # The Trainer's default is the validation loss, which says nothing of a policy.
     if reward and (metric is None or is_loss(metric)):
         found = best_point(run, reward, "max")
         return found and located(run, Best(reward, "max", "inferred", *found, None, None))
     if metric is None:
-        found = extreme(run.metrics.get("eval_loss", Series()), "min")
-        return found and located(run, Best("eval_loss", "min", "inferred", *found, None, None))
+        found = extreme(run.curve(val_loss), "min")
+        return (
+            located(run, Best(val_loss, "min", "inferred", *found, None, None))
+            if val_loss and found
+            else None
+        )
 
     series = run.metrics[metric]
     match = _match(series, recorded, recorded_step)
-    goal = _stated_goal(run, metric) or _evident_goal(series.before(saved_step + 1), match) or goal_of(metric)
+    stated = run.plan.best_goal if metric == run.plan.best_metric else None
+    goal = stated or _evident_goal(series.before(saved_step + 1), match) or goal_of(metric)
     goal = goal or "max"  # the Trainer's default for anything that is not a loss
     # Old Trainers update their best only at saves, so only rows after the last save can replace it.
     later = extreme(series.after(saved_step) if match else series, goal)
@@ -216,16 +222,9 @@ def located(run: Run, best: Best) -> Best:
     return best._replace(checkpoint=path, on_disk=on_disk)
 
 
-def _argument_metric(run: Run) -> str | None:
-    name = run.params.get("metric_for_best_model")
-    if not isinstance(name, str):
-        return None
-    return name if name.startswith("eval_") else f"eval_{name}"
-
-
 def _named_metric(run: Run, recorded: float | None) -> str | None:
     """The metric that the arguments name, unless the recorded best clearly belongs to another."""
-    name = _argument_metric(run)
+    name = run.plan.best_metric
     if name is None or name not in run.metrics:
         return None
     if _match(run.metrics[name], recorded) or not _matching_metric(run.metrics, recorded):
@@ -257,13 +256,6 @@ def _match(series: Series, recorded: float | None, step: int | None = None) -> t
         if value == recorded or (abs(value - recorded) < _ROUNDING and round(value, 8) == recorded)
     ]
     return min(points, key=lambda point: point[1] != step, default=None)
-
-
-def _stated_goal(run: Run, metric: str) -> Goal | None:
-    greater = run.params.get("greater_is_better")
-    if metric != _argument_metric(run) or not isinstance(greater, bool):
-        return None
-    return "max" if greater else "min"
 
 
 def _evident_goal(series: Series, match: tuple[float, int] | None) -> Goal | None:

@@ -11,18 +11,13 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from enum import IntEnum
-from weakref import WeakKeyDictionary
 
 from tsmon.model.identity import Place, Point, RunIdentity
-from tsmon.model.run import Run
-from tsmon.model.series import Series
+from tsmon.model.run import Run, per_run
 
 _ROUNDING = 1e-3  # a console log has 4 digits, and a state file may since have replaced its rows
 _DURATIONS = 4  # of each metric
 _SAME_MOMENT = 60.0  # seconds between two logs' times of one row, or two last lines of one job
-_NO_POINTS = Series()
-
-_identities: WeakKeyDictionary[Run, RunIdentity] = WeakKeyDictionary()
 
 
 class Likeness(IntEnum):
@@ -34,32 +29,31 @@ class Likeness(IntEnum):
     SAME = 5  # it has the very files
 
 
+@per_run
 def identify(run: Run) -> RunIdentity:
-    if run not in _identities:
-        settled = run.checkpoints[-1].step if run.checkpoints else math.inf  # a resume trains the rest again
-        lead = "loss" if "loss" in run.metrics else next(iter(run.metrics), "")
-        count = bisect_right(run.metrics.get(lead, _NO_POINTS).steps, settled)
-        rows = sorted({min(2**power, count) - 1 for power in range(count.bit_length() + 1)} - {-1})
-        points = [_point(run, lead, row) for row in rows]
-        durations = [
-            _point(run, name, row)
-            for name, series in run.metrics.items()
-            if name.endswith("_runtime")
-            for row in range(min(bisect_right(series.steps, settled), _DURATIONS))
-        ]
-        summaries = [one for one in run.off_curve if one.metric == "train_runtime"]
-        durations += [Point(one.metric, 0, one.step or 0, one.value) for one in summaries[:1]]
-        _identities[run] = RunIdentity(
-            points=tuple(point for point in points if math.isfinite(point.value)),
-            durations=tuple(point for point in durations if math.isfinite(point.value)),
-            began=(run.times.at(points[0].step) if points else None) or 0.0,
-            files=tuple(file._replace(inode=0) for file in run.files),
-            output_dir=str(run.params.get("output_dir") or ""),
-            step=run.step or 0,
-            updated=run.updated or 0.0,
-            status=run.status,
-        )
-    return _identities[run]
+    settled = run.checkpoints[-1].step if run.checkpoints else math.inf  # a resume trains the rest again
+    lead = run.roles.loss or next(iter(run.metrics), "")
+    count = bisect_right(run.curve(lead).steps, settled)
+    rows = sorted({min(2**power, count) - 1 for power in range(count.bit_length() + 1)} - {-1})
+    points = [_point(run, lead, row) for row in rows]
+    durations = [
+        _point(run, name, row)
+        for name, series in run.metrics.items()
+        if name.endswith("_runtime")
+        for row in range(min(bisect_right(series.steps, settled), _DURATIONS))
+    ]
+    totals = [one for one in run.off_curve if one.metric in run.framework.metrics.candidates("seconds")]
+    durations += [Point(one.metric, 0, one.step or 0, one.value) for one in totals[:1]]
+    return RunIdentity(
+        points=tuple(point for point in points if math.isfinite(point.value)),
+        durations=tuple(point for point in durations if math.isfinite(point.value)),
+        began=(run.times.at(points[0].step) if points else None) or 0.0,
+        files=tuple(file._replace(inode=0) for file in run.files),
+        output_dir=run.plan.output_dir or "",
+        step=run.step or 0,
+        updated=run.updated or 0.0,
+        status=run.status,
+    )
 
 
 def is_outdated(known: RunIdentity, run: Run) -> bool:
@@ -126,7 +120,7 @@ class KnownRuns:
         for key, (path, identity) in places.items():
             for clue in (path, *(file.mtime for file in identity.files)):
                 self._keys[clue].append(key)
-            if not identity.points:  # then only a job's `output_dir` may lead back to it
+            if not identity.points:  # then only the output directory that a job was given may lead back to it
                 self._keys[posixpath.basename(path)].append(key)
             for metric, _, step, value in identity.points[-1:]:
                 self._ends[metric, step].append((value, key))
@@ -156,7 +150,7 @@ class KnownRuns:
 
     def _compare(self, path: str, run: Run) -> dict[str, Likeness]:
         homes = (path, *run.logs)  # a log is a run of its own until its directory is found
-        started_in = posixpath.basename(str(run.params.get("output_dir", "")).rstrip("/"))
+        started_in = posixpath.basename((run.plan.output_dir or "").rstrip("/"))
         clues = (*homes, started_in, *(file.mtime for file in run.files))
         keys = {*(key for clue in clues for key in self._keys.get(clue, ())), *self._by_last_point(run)}
         likes = {
@@ -166,7 +160,7 @@ class KnownRuns:
 
     def _by_last_point(self, run: Run) -> Iterator[str]:
         for (metric, step), ends in self._ends.items():
-            if (value := run.metrics.get(metric, _NO_POINTS).at(step)) is not None:
+            if (value := run.curve(metric).at(step)) is not None:
                 low, high = (bisect_left(ends, (value + side * _margin(value),)) for side in (-1, 1))
                 yield from (key for _, key in ends[low:high])
 
@@ -213,7 +207,7 @@ def _margin(value: float) -> float:
 
 def _holds(run: Run, point: Point) -> bool | None:
     """None if it has no row at that step."""
-    series = run.metrics.get(point.metric, _NO_POINTS)
+    series = run.curve(point.metric)
     at_step = series.at(point.step)
     values = (at_step, *series.values[point.row : point.row + 1])
     if any(value is not None and abs(value - point.value) <= _margin(value) < math.inf for value in values):

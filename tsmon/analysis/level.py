@@ -8,6 +8,7 @@ from bisect import bisect_right
 from functools import lru_cache
 
 from tsmon.analysis.metrics import is_evaluation, is_score, is_timing
+from tsmon.analysis.statistics import mean_within
 from tsmon.model.series import Series, per_series
 
 _STRETCH = 0.1  # of the steps so far
@@ -85,8 +86,4 @@ def _level(series: Series, stop: int) -> float | None:
     begin = series.steps[0] - (series.steps[1] - series.steps[0] if stop > 1 else 0)
     start = min(bisect_right(series.steps, last - (last - max(begin, 0)) * _STRETCH, 0, stop), stop - 1)
     stride = -(-(stop - start) // _MOST_AVERAGED)
-    finite = list(filter(math.isfinite, series.values[start:stop][::-stride]))
-    if not finite:
-        return None
-    mean = sum(value / len(finite) for value in finite)  # divided first, so that it cannot overflow
-    return min(max(mean, min(finite)), max(finite))  # rounding must not move a constant
+    return mean_within(series.values[start:stop][::-stride])

@@ -1,14 +1,15 @@
-"""What a metric means, going by its name."""
+"""What a metric means, going by the words in its name, and which metrics to show first."""
 
 from __future__ import annotations
 
 import math
 import re
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import chain
 
+from tsmon.frameworks.table import ANY
 from tsmon.model.run import Goal, Run
 from tsmon.model.series import Series, per_series
 
@@ -52,19 +53,6 @@ _TIMING = re.compile(
     r"(?<![a-z])(runtime|time|timing|elapsed|seconds|latency|throughput|speed|profiling|per_sec(ond)?)(?![a-z])"
 )
 _EVALUATION = re.compile(r"(eval|test|predict|val|valid|validation)[_/]")
-_EVALUATION_LOSS = re.compile(r"eval_(.+_)?loss", re.DOTALL)
-# What the reinforcement learning trainers call the figure that they drive up.
-_REWARDS = ("reward", "objective/rlhf_reward", "objective/scores", "ppo/mean_scores", "env/reward_mean")
-# And what they call the signs of a policy's health.
-ENTROPIES = ("entropy", "policy/entropy_avg", "objective/entropy")
-DIVERGENCES = ("kl", "objective/kl")
-LENGTHS = ("completions/mean_length", "completion_length")
-CLIPPED = "completions/clipped_ratio"  # the share of completions that ran into the length limit
-_POLICY_SIGNS = (*ENTROPIES, *DIVERGENCES, *LENGTHS, CLIPPED)
-_REWARD_SPREADS = ("reward_std", "frac_reward_zero_std")
-_REWARD_FUNCTION = re.compile(r"rewards/([^/]+)(?:/mean)?")
-_PREFERENCE = ("chosen", "rejected", "accuracies", "margins")  # `rewards/...` too, but of DPO and its kin
-_OPTIMISER = ("grad_norm", "learning_rate", "lr")
 
 
 def _words(name: str) -> list[str]:
@@ -78,7 +66,7 @@ def goal_of(name: str) -> Goal | None:
     if is_timing(name):
         return "max" if re.search("per_sec|throughput|/s(?!tep)(?!/)", name) else "min"
     words = _words(name)
-    if reward_function(name.removeprefix("eval_")):
+    if _is_reward_term(name):
         return "max"  # whatever the function is called
     if "non_score" in name:
         return None  # PPO's penalty for KL
@@ -97,16 +85,16 @@ def goal_of(name: str) -> Goal | None:
     return "max" if "score" in words or "scores" in words else None
 
 
+def _is_reward_term(name: str) -> bool:
+    """One of the terms that make up a reward, as `rewards/length` and `rewards/length/mean` are."""
+    folder, *rest = name.removesuffix("/mean").split("/")
+    return folder.endswith("rewards") and len(rest) == 1 and rest[0] not in ("chosen", "rejected", "std")
+
+
 def _is_negated(words: list[str], index: int) -> bool:
     """As in `negative_mse` and `neg_mean_squared_error`. In `negative_loss` the word names the examples."""
     before = [word for word in words[:index] if word not in ("root", "mean", "median", "squared", "absolute")]
     return bool(before) and before[-1] in _NEGATIONS and words[index] not in ("loss", "nll")
-
-
-def reward_function(name: str) -> str | None:
-    """The function behind `rewards/<function>/mean`, or behind `rewards/<function>` in older TRL."""
-    match = _REWARD_FUNCTION.fullmatch(name)
-    return match[1] if match and match[1] not in _PREFERENCE and match[1] != "std" else None
 
 
 @lru_cache(_NAMES_CACHED)
@@ -132,14 +120,9 @@ def is_loss(name: str) -> bool:
     return goal_of(name) == "min" and is_score(name) and any(map(_LOSS.fullmatch, _words(name)))
 
 
-def is_evaluation_loss(name: str) -> bool:
-    """`eval_loss`, or `eval_<set>_loss`."""
-    return _EVALUATION_LOSS.fullmatch(name) is not None
-
-
-def reward_metric(names: Container[str]) -> str | None:
-    """The reward of a reinforcement learning run, whose loss says nothing of its progress."""
-    return next((name for name in _REWARDS if name in names), None)
+def is_policy_loss(run: Run, name: str) -> bool:
+    """A loss of reinforcement learning. It may rise while the reward improves, so it is no score."""
+    return is_loss(name) and run.roles.reward is not None
 
 
 def ordered(names: Iterable[str]) -> list[str]:
@@ -148,22 +131,26 @@ def ordered(names: Iterable[str]) -> list[str]:
     In reinforcement learning, entropy, KL and length follow the reward, and the clip ratios go to the end.
     """
     unique = dict.fromkeys(names)
-    reward = reward_metric(unique)
-    leaders = (reward, "eval_reward", *(_POLICY_SIGNS if reward else ()), "loss", "eval_loss")
+    roles = ANY.roles(unique)
+
+    def playing(*parts: str) -> list[str]:
+        return [name for part in parts for name in ANY.metrics.candidates(part)]
+
+    signs = playing("entropy", "kl", "completion_kl", "length", "clipped") if roles.reward else []
+    leaders = [roles.reward, roles.val_reward, *signs, *playing("loss", "val_loss")]
+    after_scores = playing("grad_norm", "lr", "reward_spread", "same_reward")
 
     def rank(name: str) -> tuple[int, int]:
         if name in leaders:
             return 0, leaders.index(name)
-        if is_evaluation_loss(name):
+        if name in roles.val_losses:
             return 1, 0
         if is_score(name):
-            # A large family would otherwise push `grad_norm` off the screen.
+            # A large family would otherwise push the gradient norm off the screen.
             in_family = families[name.rpartition("/")[0]] > _FAMILY and "/" in name
             return (4 if in_family else 2), not is_evaluation(name)
-        if name in _OPTIMISER:
-            return 3, _OPTIMISER.index(name)
-        if name in _REWARD_SPREADS:
-            return 3, len(_OPTIMISER)
+        if name in after_scores:
+            return 3, after_scores.index(name)
         return (7 if is_timing(name) else 6 if "clip" in name else 5), is_evaluation(name)
 
     families = Counter(name.rpartition("/")[0] for name in unique if is_score(name))
@@ -184,19 +171,12 @@ def ordered_in(runs: Sequence[Run]) -> list[str]:
 
 def lead_metric(run: Run) -> str | None:
     """The one curve that best says whether the run is learning; never a timing."""
-    usual = reward_metric(run.metrics) or "loss"
-    if usual in run.metrics:
-        return usual
-    return next((name for name in ordered(run.metrics) if not is_timing(name)), None)
+    return run.roles.lead or next((name for name in ordered(run.metrics) if not is_timing(name)), None)
 
 
 def companions(name: str, names: Iterable[str]) -> list[str]:
     """The others of `names` that belong on one chart with it: training and evaluation losses."""
-    if name != "loss" and not is_evaluation_loss(name):
-        return []
-    return ordered(
-        other for other in names if other != name and (other == "loss" or is_evaluation_loss(other))
-    )
+    return ANY.roles([name, *names]).companions(name)
 
 
 @per_series

@@ -6,13 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Run
 from tsmon.model.sample import Sample
 
 Order = Literal["best first", "worst first", "by prompt"]
 ORDERS: tuple[Order, ...] = ("best first", "worst first", "by prompt")
 ADVANTAGE = "advantage"
-_TOTAL = "reward"
+TOTAL = DEFAULT.metrics.candidates("reward")[0]  # the column of the sum is named as its metric is
 
 
 class Scored(NamedTuple):
@@ -23,18 +24,14 @@ class Scored(NamedTuple):
 def reward_weights(run: Run, samples: Sequence[Sample]) -> dict[str, float]:
     """The columns that are reward functions, each with its weight. A script may log other numbers too."""
     columns = list(dict.fromkeys(name for sample in samples for name in sample.numbers if name != ADVANTAGE))
-    named = (metric.removeprefix("rewards/") for metric in run.metrics if metric.startswith("rewards/"))
-    logged = list(dict.fromkeys(name.removesuffix("/mean").removesuffix("/std") for name in named))
+    logged = list(run.roles.reward_functions.values())
     if not set(logged) & set(columns):
-        logged = [_TOTAL] if _TOTAL in columns else columns
-    given = run.params.get("reward_weights")
-    weights = (
-        [weight for weight in given if isinstance(weight, int | float)] if isinstance(given, list) else []
-    )
+        logged = [TOTAL] if TOTAL in columns else columns
+    weights = run.plan.reward_weights
     # The weights are in the order of the functions, which the columns keep and a saved history does not.
     functions = [name for name in columns if name in logged]
     if len(weights) > len(functions):
-        weights = []
+        weights = ()
     # TRL puts the rewards of environments after those of the functions, each with a weight of 1.
     return dict.fromkeys(functions, 1.0) | dict(zip(functions, weights, strict=False))
 

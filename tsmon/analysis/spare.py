@@ -11,9 +11,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tsmon.analysis.best import best_checkpoint, goes_by_level, wrong_direction
-from tsmon.analysis.findings.last_good import last_good_checkpoint
+from tsmon.analysis.findings.curve import last_good_checkpoint
 from tsmon.analysis.metrics import goal_of, is_evaluation, is_score
 from tsmon.analysis.severity import errors
+from tsmon.frameworks.files import NUMBERED_CHECKPOINT, is_checkpoint_of
 from tsmon.model.disk import CheckpointUse, Contents, DiskUse, FileKind
 from tsmon.model.job import Job
 from tsmon.model.run import Checkpoint, Goal, Run
@@ -24,8 +25,7 @@ _REQUEUE_SECONDS = 86400.0  # for which a job that ended like that may wait in a
 _LIVE_JOB_STATES = ("PENDING", "CONFIGURING", "RUNNING", "SUSPENDED", "REQUEUED", "COMPLETING")
 _WHOLE_SHARE = 0.98  # of the run's largest files of a kind; less is a save that was cut short, or a stub
 _REASONS_SHOWN = 2  # of those from outside, as a sweep of adapters has hundreds
-_CHECKPOINT_NAME = re.compile(r"checkpoint-[0-9]+")
-_CHECKPOINT_PATH = re.compile(r"(?:([^/$]+)/+|\$[^/]*/)?(checkpoint-[0-9]+)")
+_CHECKPOINT_PATH = re.compile(rf"(?:([^/$]+)/+|\$[^/]*/)?({NUMBERED_CHECKPOINT.pattern})")
 _KEEP = re.compile(r"(?i)(?<![a-z])(keep|kept|preserve|(do.?n.?.?t|never|no).?(delete|remove|rm|touch))")
 _STEP = re.compile(r"(?i)([0-9]+(?:\.[0-9]+)?)(k?)")
 
@@ -53,7 +53,7 @@ def needs_of_runs(runs: Iterable[Run]) -> Iterator[tuple[str, Need]]:
     for run in runs:
         for value in run.params.values():
             for text in value if isinstance(value, list) else [value]:
-                if isinstance(text, str) and "checkpoint-" in text:
+                if isinstance(text, str) and NUMBERED_CHECKPOINT.search(text):
                     yield from (
                         (end, Need("another run starts from it", run.path)) for end in path_ends(text)
                     )
@@ -173,7 +173,7 @@ def _whole(run: Run, own: Mapping[str, Contents], kind: FileKind) -> list[Checkp
 def _doubts(run: Run, one: Contents, step: int | None) -> Iterator[str]:
     if step is None:
         yield "not known to be of this run"
-    elif posixpath.basename(one.path) != f"checkpoint-{step}":
+    elif not is_checkpoint_of(step, posixpath.basename(one.path)):
         yield "named by hand or by another tool"
     if run.source and run.source.startswith(f"{one.path}/"):
         yield "holds the history"
@@ -202,7 +202,7 @@ def _needs(run: Run, one: Contents, around: Surroundings) -> list[str]:
 def _last_doubts(run: Run, one: Contents, step: int, kept_files: Collection[str]) -> Iterator[str]:
     """Those that are worth saying only where there is no other reason."""
     name = posixpath.basename(one.path)
-    if any(name in _CHECKPOINT_NAME.findall(finding.message) for finding in run.findings):
+    if any(name in NUMBERED_CHECKPOINT.findall(finding.message) for finding in run.findings):
         yield "a finding names it"
     if _could_be_best(run, step):
         yield "could be the best"

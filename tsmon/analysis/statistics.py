@@ -7,19 +7,65 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from operator import sub
 
 NORMAL_SD = 1.4826  # of a normal variable, in units of its median absolute deviation
 _MOST_FREEDOM = 200  # beyond it the t distribution hardly changes
 
 
+def finite(values: Sequence[float]) -> list[float]:
+    listed = list(values)
+    return listed if math.isfinite(sum(listed)) else list(filter(math.isfinite, listed))
+
+
+def median(values: Sequence[float]) -> float:
+    """The upper one of an even count; NaN if no value is finite."""
+    ranked = sorted(finite(values))
+    return ranked[len(ranked) // 2] if ranked else math.nan
+
+
+def thinned(values: Sequence[float], most: int = 500) -> Sequence[float]:
+    """Enough rows for a mean or a median, so that a long curve costs no more than a short one."""
+    return values[:: len(values) // most | 1]  # odd, so that alternating batches are both sampled
+
+
+def deviation(values: Sequence[float]) -> float:
+    """The standard deviation of the finite values; 0 for fewer than two."""
+    usable = finite(values)
+    if len(usable) < 2:
+        return 0.0
+    return math.dist(usable, [sum(usable) / len(usable)] * len(usable)) / math.sqrt(len(usable) - 1)
+
+
+def noise(values: Sequence[float], most: int = 500) -> float:
+    """The standard deviation of a row, from its moves to the next, which a trend hardly affects."""
+    return deviation(list(map(sub, thinned(values[1:], most), thinned(values[:-1], most)))) / math.sqrt(2)
+
+
+def jitter(values: Sequence[float], most: int = 500) -> float:
+    """Like `noise`, but from the median move, which a few large jumps do not affect either."""
+    return median(list(map(abs, map(sub, thinned(values[1:], most), thinned(values[:-1], most)))))
+
+
 def mean(values: Sequence[float]) -> float:
-    return math.fsum([value / len(values) for value in values])
+    """Of the finite values; NaN if there is none."""
+    usable = finite(values)
+    try:
+        return math.fsum(usable) / len(usable) if usable else math.nan
+    except OverflowError:
+        return math.fsum([value / len(usable) for value in usable])
+
+
+def mean_within(values: Sequence[float]) -> float | None:
+    """Like `mean`, but rounding cannot take it outside the values. None if no value is finite."""
+    usable = finite(values)
+    return min(max(mean(usable), min(usable)), max(usable)) if usable else None
 
 
 def spread(values: Sequence[float]) -> float:
     """The root of the sum of squared deviations. No square is formed, so a diverged run cannot overflow."""
     middle = mean(values) if min(values) < max(values) else values[0]
-    return math.hypot(*(value - middle for value in values))
+    return math.dist(values, [middle] * len(values))
 
 
 def sd(values: Sequence[float]) -> float | None:

@@ -11,17 +11,17 @@ from typing import NamedTuple
 from tsmon.analysis.best import find_best, located
 from tsmon.analysis.liveness import status
 from tsmon.collect import file_findings
-from tsmon.collect.completion import has_final_model, ran_every_epoch, with_final_evaluation
 from tsmon.collect.logs.activity import activity_of
 from tsmon.collect.logs.assignment import RunLogs
 from tsmon.collect.logs.merging import Merged, merge
-from tsmon.collect.own_files import own_files
+from tsmon.collect.run_end import has_final_model, ran_every_epoch, with_final_evaluation
 from tsmon.collect.saved.params import TRIAL, ParamLayers, clean, combine
 from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.collect.timing import axes_of, measure, wall_times
 from tsmon.formats.trainer_state import StateFields
 from tsmon.model.framework import Framework
+from tsmon.model.identity import Written
 from tsmon.model.params import Param
 from tsmon.model.run import Checkpoint, Patience, Run
 
@@ -75,7 +75,7 @@ def assemble(
         logs=tuple(
             dict.fromkeys(prefix + log.path for log in [each.log for each in assigned.launches] or rowless)
         ),
-        files=own_files(run_id.directory, saved, assigned, merged.restarted),
+        files=_own_files(run_id.directory, saved, assigned, merged.restarted),
         step=activity.step,
         max_steps=planned,
         epoch=epoch if epoch is not None and math.isfinite(epoch) else None,
@@ -112,7 +112,7 @@ def assemble(
     remarks = file_findings.remarks(run, timing, activity.has_live_log)
     run = replace(run, remarks=(*remarks, file_findings.NUMBERED) if numbered else remarks)
     written = max(activity.written, activity.ended_at) if run.log_ending else activity.written
-    return Assembled(run, written, timing.gap, status.stale_after(timing.gap, history.metrics))
+    return Assembled(run, written, timing.gap, status.stale_after(run, timing.gap))
 
 
 def _with_best(run: Run, merged: Merged, fields: StateFields | None) -> Run:
@@ -186,3 +186,10 @@ def _param_layers(saved: SavedRun, merged: Merged, checkpoints: Sequence[Checkpo
             if merged.relaunched_at is not None or name not in layers:
                 layers[name] = logged
     return layers
+
+
+def _own_files(directory: str, saved: SavedRun, assigned: RunLogs, restarted: bool) -> tuple[Written, ...]:
+    """The file times for its identity: of its state files, unless it restarted, or else of the logs in it."""
+    states = [(file.step, file.entry) for file in saved.own if not restarted]
+    logs = [(None, log.entry) for log in assigned.logs if f"{log.path}/".startswith(f"{directory}/")]
+    return tuple(Written(step, entry.mtime, entry.ctime, entry.inode) for step, entry in states or logs)

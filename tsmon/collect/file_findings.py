@@ -9,12 +9,13 @@ from tsmon.analysis.best import wrong_direction
 from tsmon.analysis.metrics import is_timing
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import Merged
-from tsmon.collect.problems import Problem
+from tsmon.collect.problems import FileProblem
 from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState, StateFile
 from tsmon.collect.timing import Timing
+from tsmon.frameworks.files import role
 from tsmon.model.run import Finding, Run, Severity
-from tsmon.sources.listing import FileStat, role
+from tsmon.sources.base import FileStat
 from tsmon.text import duration, listing
 
 _PROBLEMS_LISTED = 5  # a clone without Git LFS has one for every checkpoint
@@ -54,16 +55,16 @@ def stopped_short(merged: Merged, planned: int | None) -> tuple[Finding, ...]:
     return (Finding("stopped_short", "warning", None, step, message),)
 
 
-def log_problems(logs: Iterable[LogInfo]) -> dict[str, Problem]:
+def log_problems(logs: Iterable[LogInfo]) -> dict[str, FileProblem]:
     causes = {
         log.path: log.problem or log.facts.damage or log.truncation for log in logs if not log.facts.foreign
     }
-    return {path: Problem(cause) for path, cause in causes.items() if cause}
+    return {path: FileProblem(cause) for path, cause in causes.items() if cause}
 
 
-def directory_problems(files: Mapping[str, FileStat]) -> dict[str, Problem]:
+def directory_problems(files: Mapping[str, FileStat]) -> dict[str, FileProblem]:
     return {
-        path: Problem(entry.problem)
+        path: FileProblem(entry.problem)
         for path, entry in files.items()
         if entry.problem and not role(os.path.basename(path))
     }
@@ -81,23 +82,24 @@ def unreadable(prefix: str, causes: Mapping[str, str], has_data: bool) -> tuple[
 def remarks(run: Run, timing: Timing | None = None, has_live_log: bool = False) -> tuple[str, ...]:
     """`timing` is left out for a run that has died or gone stale."""
     lines = []
+    interval = run.framework.params.log_interval
     is_live = timing is not None and run.state == "running"
-    evaluations = [name for name in run.metrics if name.startswith("eval_")]
+    evaluations = list(filter(run.framework.metrics.is_val, run.metrics))
     if not run.metrics and any(logged.why == "summary" for logged in run.off_curve):
-        lines.append("Only the closing summary was logged: logging_steps is longer than the run.")
+        lines.append(f"Only the closing summary was logged: {interval} is longer than the run.")
     elif not run.metrics and run.source is None:
         if run.step and is_live:
             lines.append("Its log has no rows so far. Without PYTHONUNBUFFERED=1, Python holds them back.")
         elif run.step:
             lines.append("Its log has a progress bar but no rows.")
     elif not run.metrics:
-        lines.append("Nothing has been logged: no step so far was a multiple of logging_steps.")
+        lines.append(f"Nothing has been logged: no step so far was a multiple of {interval}.")
     elif evaluations and all(map(is_timing, evaluations)):
         lines.append("Evaluation logged no loss or score, only timings: does the evaluation set have labels?")
     if evaluations and len(evaluations) == len(run.metrics) and run.step:
-        lines.append("No training loss was logged: no step so far was a multiple of logging_steps.")
+        lines.append(f"No training loss was logged: no step so far was a multiple of {interval}.")
     if reason := wrong_direction(run.best):
-        lines.append(f"No checkpoint is named as the best: {reason}. Check greater_is_better.")
+        lines.append(f"No checkpoint is named as the best: {reason}. Check {run.framework.params.best_goal}.")
     if timing and is_live and not has_live_log:
         rhythm = f" (every {duration(timing.gap)})" if timing.gap else ""
         lines.append(f"Updates only at saves{rhythm}; for every row, add the console log as a PATH.")

@@ -5,13 +5,14 @@ from __future__ import annotations
 import struct
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
+from tsmon.analysis.metrics import is_evaluation
 from tsmon.formats.rows import MAX_METRICS, BadFile, is_summary, numbers, step_number
 from tsmon.frameworks.table import DEFAULT
-from tsmon.model.framework import Framework
+from tsmon.model.framework import Framework, Roles
 from tsmon.model.run import OffCurveValue
 from tsmon.model.series import NO_POINTS as NO_POINTS
 from tsmon.model.series import Series
@@ -29,6 +30,10 @@ class History(NamedTuple):
     @property
     def losses(self) -> Series:
         return self.curve("loss")
+
+    @property
+    def roles(self) -> Roles:
+        return self.framework.roles(self.metrics)
 
     def curve(self, role: str) -> Series:
         """The metric that plays a part, which is named as a field of `Roles`. Empty if none does."""
@@ -66,9 +71,7 @@ class History(NamedTuple):
         return History(metrics, epochs, self.off_curve + off_curve, other.closed_at, self.framework)
 
 
-class Column:
-    """A Series that is still growing."""
-
+class GrowingSeries:
     def __init__(self, series: Series = NO_POINTS) -> None:
         self._series = series
         self._steps = array("d")
@@ -99,13 +102,23 @@ class Column:
         return self._series
 
 
+def is_training(framework: Framework, names: Collection[str]) -> bool:
+    """Whether a row with these names was logged by training, and is no evaluation or closing summary."""
+    if any(name in names for name in framework.metrics.candidates("loss")):
+        return True
+    counters = ("epoch", *framework.metrics.candidates("tokens"))
+    return not is_summary(names) and not all(
+        is_evaluation(name) or name.startswith(counters) for name in names
+    )
+
+
 class HistoryBuilder:
     """Adds rows to a History. The adding methods raise BadFile."""
 
     def __init__(self, base: History | None = None) -> None:
         base = base or History()
-        self._columns = {name: Column(series) for name, series in base.metrics.items()}
-        self._epochs = Column(base.epochs)
+        self._columns = {name: GrowingSeries(series) for name, series in base.metrics.items()}
+        self._epochs = GrowingSeries(base.epochs)
         self._off_curve = list(base.off_curve)
         self._closed_at = base.closed_at
         self._framework = base.framework
@@ -203,7 +216,7 @@ class HistoryBuilder:
         if column is None:
             if len(self._columns) >= MAX_METRICS:
                 raise BadFile(f"more than {MAX_METRICS:,} metrics")
-            column = self._columns[name] = Column()
+            column = self._columns[name] = GrowingSeries()
         if steps[0] < column.last_step:  # a step that goes back supersedes the later points
             removed = column.rewind(steps[0])
             if name != "epoch":

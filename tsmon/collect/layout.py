@@ -11,13 +11,11 @@ from tsmon.formats.log_formats import (
     SNIFF_BYTES,
     LogFormat,
     format_by_content,
-    format_by_name,
     neighbour_folders,
 )
-from tsmon.model.params import Param
-from tsmon.sources.base import Source, Span
-from tsmon.sources.listing import FileStat, checkpoint_owner, is_checkpoint, role
-from tsmon.sources.scanner import Changes, Root
+from tsmon.frameworks.files import STATE_FILES, checkpoint_owner, is_checkpoint, log_format, role
+from tsmon.model.framework import Plan
+from tsmon.sources.base import Changes, FileStat, Root, Source, Span
 
 _LOG_FOLDER = re.compile(r"(?s)(.*)/(?:logs(?:/[^/]+)?|runs)")
 _WANDB_LOG = re.compile(r"(?s)(.*)/wandb/([^/]+)/files(?:/output\.log)?((?:#[0-9]+)?)")
@@ -87,7 +85,7 @@ class Layout:
                 del table[run]
 
     def is_given(self, path: str) -> bool:
-        """Whether a path lies in a PATH, as opposed to a `logging_dir` that a run led to."""
+        """Whether a path lies in a PATH, as opposed to a folder of logs that a run led to."""
         return path in self._files or self._is_searched(path)
 
     def is_named(self, path: str) -> bool:
@@ -117,7 +115,7 @@ class Layout:
 
     def home_of(self, log: str) -> str | None:
         """The run that a log belongs to by where it lies, if that tells."""
-        log_format, folder = self.logs[log][0], os.path.dirname(log)
+        its_format, folder = self.logs[log][0], os.path.dirname(log)
         tied = next(filter(None, map(self.followed.get, upwards(log))), None) if self.followed else None
         if tied and tied.partition("#")[0] not in self.logs:
             return tied
@@ -125,7 +123,7 @@ class Layout:
             return None
         if folder in self.states:
             return folder
-        if (run := log_format.run_directory(folder)) and self._is_searched(run):
+        if (run := its_format.run_directory(folder)) and self._is_searched(run):
             return run
         inside = _LOG_FOLDER.fullmatch(folder)
         return inside[1] if inside and inside[1] in self.states else None
@@ -145,7 +143,7 @@ class Layout:
         file, mark, number = run.rpartition("#")
         if self._files.get(file):  # a later training of a log
             return self._files[file] + mark + number
-        own_state = self._files.get(os.path.join(run, "trainer_state.json"), "")
+        own_state = next(filter(None, (self._files.get(os.path.join(run, name)) for name in STATE_FILES)), "")
         return self._files.get(run) or os.path.dirname(own_state) or os.path.basename(run)
 
     def _is_searched(self, path: str) -> bool:
@@ -164,7 +162,7 @@ class Layout:
     def _kind(self, path: str, entry: FileStat) -> LogFormat | str:
         """A log's format, or another file's role. The content decides for a PATH with an unclear name."""
         name = os.path.basename(path)
-        by_name, its_role = format_by_name(name), role(name)
+        by_name, its_role = log_format(name), role(name)
         if path not in self._files or its_role in ("state", "log") or (its_role and self._is_searched(path)):
             return by_name or its_role
         if path in self.logs and self.logs[path][1].size:
@@ -174,10 +172,10 @@ class Layout:
         return (by_name if isinstance(head, OSError) else format_by_content(name, head)) or "state"
 
 
-def logging_directory(run: str, arguments: Mapping[str, Param]) -> str | None:
-    """Where the run's `logging_dir` is now, if that is outside the run and can be told."""
-    output, logs = arguments.get("output_dir"), arguments.get("logging_dir")
-    if not isinstance(output, str) or not isinstance(logs, str) or "\0" in logs:
+def logging_directory(run: str, plan: Plan) -> str | None:
+    """Where the folder of the run's event files is now, if that is outside the run and can be told."""
+    output, logs = plan.output_dir, plan.log_dir
+    if output is None or logs is None or "\0" in logs:
         return None
     output, logs = os.path.normpath(output), os.path.normpath(logs)
     if (logs + "/").startswith(output + "/"):

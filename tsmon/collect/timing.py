@@ -8,11 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tsmon.collect.history import NO_POINTS, History
+from tsmon.collect.history import History
 from tsmon.collect.logs.launches import Launch
 from tsmon.collect.logs.merging import Merged
 from tsmon.model.run import Axis
-from tsmon.model.series import Series
+from tsmon.model.series import NO_POINTS, Series
 
 _MAX_COUNT = 1e18  # seconds, tokens or epochs; larger values are corrupt, and their sums overflow
 _AXIS_POINTS = 300  # of an axis; finer than any terminal is wide
@@ -39,14 +39,14 @@ def measure(merged: Merged, saves: Mapping[int, float]) -> Timing:
     logged = _until_next(merged.launches, [launch.times or launch.elapsed for launch in merged.launches])
     by_rows = bool(logged) and len(logged[-1]) > 1 and logged[-1].steps[-1] >= max(saves, default=0)
     stretches = [_thinned(series) for series in logged] if by_rows else []
-    stretches = stretches or _rising(_thinned(history.metrics.get("train_runtime", NO_POINTS)))
+    stretches = stretches or _rising(_thinned(history.curve("seconds")))
     timed = [stretch for stretch in stretches if _rate(stretch)]
     saved = _between_saves(saves)
     if timed:
         working = _without_pauses(timed[-1], history)
         speed = _rate(working[-max(len(working) // 4, _RECENT_SAVES) :]) or _rate(working) or _rate(timed[-1])
     else:
-        timed, speed = saved, _median([_rate(pair) for pair in saved[-_RECENT_SAVES:]])
+        timed, speed = saved, _usual_rate(saved[-_RECENT_SAVES:])
 
     gap = max((pair[1][1] - pair[0][1] for pair in saved[-_RECENT_SAVES:]), default=None)
     if by_rows:
@@ -72,7 +72,7 @@ def axes_of(history: History, clock: Series, step: int | None, epoch: float | No
         axes["epoch"] = Series.of((0, step), (0, epoch))
     if clock:
         axes["time"] = clock
-    tokens = history.metrics.get("num_input_tokens_seen") or history.metrics.get("num_tokens")
+    tokens = history.curve("tokens")
     if tokens and (counted := _clock(_rising([(0.0, 0.0), *_thinned(tokens)]))):
         axes["tokens"] = counted
     return axes
@@ -120,15 +120,14 @@ def _without_pauses(stretch: list[Point], history: History) -> list[Point]:
 
 def _evaluation_seconds(history: History, first: float, last: float) -> float:
     return sum(
-        sum(series.after(first - 1).before(last + 1).values)
-        for name, series in history.metrics.items()
-        if name.startswith("eval_") and name.endswith("_runtime")
+        sum(history.metrics[name].after(first - 1).before(last + 1).values)
+        for name in history.roles.val_seconds
     )
 
 
-def _median(values: list[float]) -> float:
-    """Of two, the higher: downtime only ever makes a rate look lower."""
-    return sorted(values)[len(values) // 2] if values else 0.0
+def _usual_rate(stretches: Sequence[Sequence[Point]]) -> float:
+    """The median. Of two, the higher: downtime only ever makes a rate look lower."""
+    return sorted(map(_rate, stretches))[len(stretches) // 2] if stretches else 0.0
 
 
 def _between_saves(saves: Mapping[int, float]) -> list[list[Point]]:
@@ -137,7 +136,7 @@ def _between_saves(saves: Mapping[int, float]) -> list[list[Point]]:
     if any(_rate(pair) <= 0 and pair[0][1] != pair[1][1] for pair in pairs):
         return []  # out of order: the times are a copy's
     pairs = [pair for pair in pairs if pair[1][1] - pair[0][1] >= _COPY_SECONDS]
-    usual = _median([_rate(pair) for pair in pairs])
+    usual = _usual_rate(pairs)
     return [pair for pair in pairs if _rate(pair) * _DOWNTIME >= usual]
 
 

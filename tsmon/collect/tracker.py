@@ -11,20 +11,20 @@ from tsmon.analysis.best import located
 from tsmon.analysis.findings.diagnosis import Diagnosis
 from tsmon.analysis.liveness import status
 from tsmon.analysis.liveness.evidence import PATIENCE, Evidence, Liveness, liveness
-from tsmon.analysis.liveness.file_times import Write, date_write
 from tsmon.analysis.liveness.job_findings import job_findings
+from tsmon.analysis.liveness.status import Write, date_write
 from tsmon.collect import file_findings
 from tsmon.collect.assembly import Assembled, RunId, assemble
 from tsmon.collect.logs.assignment import Candidate, RunLogs
 from tsmon.collect.logs.log_info import LogInfo
-from tsmon.collect.problems import Problem
-from tsmon.collect.saved.params import ParamLayers, combine
-from tsmon.collect.saved.saved_run import SavedRun
-from tsmon.collect.saved.side_files import SideFiles
+from tsmon.collect.problems import FileProblem
+from tsmon.collect.saved.params import ParamLayers, combine, plan_of
+from tsmon.collect.saved.saved_run import SavedRun, SideFiles
 from tsmon.collect.saved.state_files import StateFiles
 from tsmon.collect.timing import longest_save
 from tsmon.frameworks.files import is_checkpoint
-from tsmon.model.framework import Framework
+from tsmon.frameworks.table import DEFAULT
+from tsmon.model.framework import Framework, Plan
 from tsmon.model.params import Param
 from tsmon.model.run import SEVERITIES, Finding, Run
 from tsmon.sources.base import Clock, FileStat, Source
@@ -40,6 +40,7 @@ class Tracker:
     def __init__(self, source: Source, run_id: RunId, stale_after: float | None, clock: Clock) -> None:
         self.run: Run | None = None  # None until there is data, or a problem worth showing
         self.saved = SavedRun()
+        self.arguments = Plan()  # as it has saved them
         self.watched_at = 0.0  # when the reader last knew that it had missed no change
         self.evidence = Evidence()  # about its job
         self.logs: Sequence[LogInfo] = ()
@@ -49,8 +50,8 @@ class Tracker:
         self._clock = clock
         self._states = StateFiles(source, clock)
         self._side = SideFiles(source, run_id.directory, clock)
-        self._directory_problems: dict[str, Problem] = {}
-        self._problems: dict[str, Problem] = {}
+        self._directory_problems: dict[str, FileProblem] = {}
+        self._problems: dict[str, FileProblem] = {}
         self._diagnosis = Diagnosis()
         self._params: tuple[ParamLayers, Mapping[str, Param]] = {}, {}
         self._last_write = (0.0, Write(0.0))  # by the source's clock, and by ours
@@ -63,14 +64,8 @@ class Tracker:
         self._judged: Assembled | None = None  # what `run` was made from
 
     @property
-    def arguments(self) -> Mapping[str, Param]:
-        return self.saved.params.get("training_args.bin") or self.saved.params.get("args.json", {})
-
-    @property
     def candidate(self) -> Candidate:
-        return Candidate(
-            self.saved.current, self.arguments.get("output_dir"), self.arguments.get("save_steps")
-        )
+        return Candidate(self.saved.current, self.arguments.output_dir, self.arguments.saves.steps)
 
     @property
     def unjudged(self) -> Run | None:
@@ -106,21 +101,10 @@ class Tracker:
         return bool(self._problems) and any(problem.due > now for problem in self._problems.values())
 
     def read(self, state_files: Mapping[str, FileStat], other_files: Mapping[str, FileStat]) -> None:
-        states, side = self._states, self._side
-        states.update(state_files)
-        side.update(other_files, states)
+        self._states.update(state_files)
         self._directory_problems = file_findings.directory_problems(other_files)
-        self.saved = SavedRun(
-            current=states.current,
-            own=tuple(states.own),
-            foreign=tuple(states.foreign),
-            save_times=dict(states.saves),
-            params=dict(side.layers),
-            results=side.results,
-            evaluation=side.evaluation,
-            incomplete=side.incomplete,
-            model_written=side.model_written,
-        )
+        self.saved = saved = self._side.read(other_files, self._states)
+        self.arguments = plan_of(saved.params, saved.current.history.framework if saved.current else DEFAULT)
 
     def assemble(self, assigned: RunLogs, partial: bool) -> None:
         """`partial`: a log that is, or may be, this run's has yet to be read through."""

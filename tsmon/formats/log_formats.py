@@ -28,7 +28,7 @@ _CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]|(?<=[^\0])\0")
 _TRAINER_EVENT_FOLDER = re.compile(r"(?s)(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*")
 
 
-class Sample(NamedTuple):
+class Head(NamedTuple):
     """A file's name and its first `SNIFF_BYTES`."""
 
     name: str
@@ -40,7 +40,7 @@ class LogFormat(NamedTuple):
     name: str
     file_names: str  # a regular expression for the whole base name
     training_only: bool  # other programs write no file of such a name, so its directory holds a run
-    sniff: Callable[[Sample], bool]  # whether a file that is given as a PATH is of this format
+    sniff: Callable[[Head], bool]  # whether a file that is given as a PATH is of this format
     new_parser: Callable[[], LogParser]
     rank: int  # where several logs have the same rows, the lowest rank has the most exact ones
     slice_bytes: int  # parsed in a tenth of a second at worst, after which other runs get their turn
@@ -65,30 +65,30 @@ def _console_parser() -> LogParser:
     return ConsoleParser()
 
 
-def _is_binary(sample: Sample) -> bool:
+def _is_binary(start: Head) -> bool:
     """Zeros prove nothing: a log has them after a crash, or when it was truncated under its writer."""
-    return len(_CONTROL.findall(sample.text)) > len(sample.text.strip("\0")) // 50
+    return len(_CONTROL.findall(start.text)) > len(start.text.strip("\0")) // 50
 
 
-def _is_events(sample: Sample) -> bool:
+def _is_events(start: Head) -> bool:
     from tsmon.formats.tfevents import recognises
 
-    return b"\0" in sample.data and not sample.name.endswith(".json") and recognises(sample.data)
+    return b"\0" in start.data and not start.name.endswith(".json") and recognises(start.data)
 
 
-def _is_jsonl(sample: Sample) -> bool:
-    first_line = sample.text.partition("\n")[0]
+def _is_jsonl(start: Head) -> bool:
+    first_line = start.text.partition("\n")[0]
     has_total = re.search(r'"(total_steps|global_step/max_steps)"|"iteration": ?"[0-9]+/', first_line)
-    return bool((has_total or _ROW_LINE.match(sample.text)) and _JSON_OBJECT.match(sample.text))
+    return bool((has_total or _ROW_LINE.match(start.text)) and _JSON_OBJECT.match(start.text))
 
 
-def _is_console(sample: Sample) -> bool:
-    if has_ambiguous_log_name(sample.name) or re.search(r"'epoch': |%\|", sample.text):
+def _is_console(start: Head) -> bool:
+    if has_ambiguous_log_name(start.name) or re.search(r"'epoch': |%\|", start.text):
         return True
     # After JSON, a line that starts with other text shows that the file is no damaged state file.
-    is_json = _JSON_OBJECT.match(sample.text) or _JSON_LIST.match(sample.text)
-    only_json = is_json and not re.search(r"\}\s*\n[^\s\]},\"]", sample.text)
-    return not (only_json or sample.name.endswith(".json") or _is_binary(sample))
+    is_json = _JSON_OBJECT.match(start.text) or _JSON_LIST.match(start.text)
+    only_json = is_json and not re.search(r"\}\s*\n[^\s\]},\"]", start.text)
+    return not (only_json or start.name.endswith(".json") or _is_binary(start))
 
 
 def _above_event_folder(folder: str) -> str | None:
@@ -155,8 +155,8 @@ def neighbour_folders(run: str) -> tuple[str, ...]:
 
 def format_by_content(file_name: str, head: bytes) -> LogFormat | None:
     """The format of a file of any name. None for a state file, and for anything else that is no log."""
-    sample = Sample(file_name, head, head.decode(json.detect_encoding(head), "ignore"))
-    is_state = _JSON_OBJECT.match(sample.text) and re.search(r'"(log_history|global_step)"', sample.text)
-    if is_state and not _ROW_LINE.match(sample.text):
+    start = Head(file_name, head, head.decode(json.detect_encoding(head), "ignore"))
+    is_state = _JSON_OBJECT.match(start.text) and re.search(r'"(log_history|global_step)"', start.text)
+    if is_state and not _ROW_LINE.match(start.text):
         return None
-    return next((each for each in LOG_FORMATS if each.sniff(sample)), None)
+    return next((each for each in LOG_FORMATS if each.sniff(start)), None)

@@ -33,6 +33,15 @@ class PrintedRow:
     forms: tuple[object, ...] = ()  # the ways in which it was printed: by which rank, and with which names
 
     @property
+    def has_loss(self) -> bool:
+        return "loss" in self.values
+
+    @property
+    def rate(self) -> float:
+        """The learning rate; NaN if it has none."""
+        return self.values.get("learning_rate", math.nan)
+
+    @property
     def is_summary(self) -> bool:
         values = self.values
         return "loss" not in values and ("train_samples_per_second" in values or "total_flos" in values)
@@ -153,3 +162,14 @@ class PrintedLaunch:
             bool(bar.marks) or next(iter(bar.last_in.values())).step < latest.step
         )
         return latest.total == self.announced.get("total"), spans_rows, latest.elapsed or 0.0, latest.total
+
+
+def total_by_speed(summary: PrintedRow | None) -> tuple[float | None, float]:
+    """The planned steps, and the error as a fraction. The speed is printed to three decimals."""
+    values = summary.values if summary else {}
+    speed, runtime = values.get("train_steps_per_second", 0.0), values.get("train_runtime", 0.0)
+    return (
+        (speed * runtime, 0.0005 / speed + 0.0001)
+        if speed > 0 and 1 <= speed * runtime < 1e15
+        else (None, 0.0)
+    )

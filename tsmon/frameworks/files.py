@@ -53,3 +53,8 @@ def checkpoint_owner(folder: str) -> str | None:
         return nested[1]
     parent, name = os.path.split(folder)
     return parent if is_checkpoint(name) else None
+
+
+def is_checkpoint_of(step: int, name: str) -> bool:
+    """Whether a trainer would give this name to the checkpoint of that step."""
+    return any(name == f"{prefix}{step}" for prefix in FILE_NAMES["checkpoints"])

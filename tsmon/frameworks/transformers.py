@@ -50,6 +50,7 @@ def _plan(params: Params) -> Plan:
         ends_with_best=loads_best if isinstance(loads_best, bool) else None,
         keeps_only_best=(loads_best is True and params.get("save_total_limit") == 1)
         or params.get("save_strategy") == "best",
+        copies_checkpoints=bool(params.get("push_to_hub")),
         reward_weights=tuple(one for one in weights if isinstance(one, int | float))
         if isinstance(weights, list)
         else (),
@@ -143,7 +144,7 @@ _METRICS = MetricNames(
     val_losses=("eval_(?:.+_)?loss",),
     val_seconds=("eval_(?:.*_)?runtime",),
     val_prefix="eval_",
-    sample_rate="samples_per_second",
+    sample_timing=("runtime", "samples_per_second"),
 )
 _PARAMS = ParamNames(
     renamed={
@@ -172,6 +173,8 @@ _PARAMS = ParamNames(
         "greater_is_better|(local_)?rank|n_gpu|label_names|remove_unused_columns|prediction_loss_only",
         "half_precision_backend",
     ),
+    log_interval="logging_steps",
+    best_goal="greater_is_better",
     bookkeeping=(
         *("output_dir", "logging_dir", "run_name", "cache_dir", "overwrite_output_dir"),
         *("resume_from_checkpoint", "hub_model_id", "push_to_hub_model_id", "disable_tqdm"),

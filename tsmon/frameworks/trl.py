@@ -24,6 +24,7 @@ FRAMEWORK = Framework(
         },
         # Older versions have no `/mean`. DPO and its kin use the same folder for other things.
         reward_functions=("rewards/(?!(?:chosen|rejected|accuracies|margins|std)(?:/|$))([^/]+)(?:/mean)?",),
+        routine_scores=("token_accuracy",),
         objectives={
             ("log_odds_ratio",): "ORPO",
             ("rewards/margins", "kl"): "KTO",

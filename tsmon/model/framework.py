@@ -82,6 +82,7 @@ class Plan(NamedTuple):
     best_goal: Literal["min", "max"] | None = None
     ends_with_best: bool | None = None  # its final model is the best checkpoint, not the last step
     keeps_only_best: bool = False  # so its last checkpoint may be long before its last step
+    copies_checkpoints: bool = False  # each into its own directory, where it looks like a final model
     reward_weights: tuple[float, ...] = ()  # in the order of the reward functions
 
 
@@ -106,11 +107,17 @@ class MetricNames(NamedTuple):
     val_seconds: tuple[str, ...] = ()  # patterns
     reward_functions: tuple[str, ...] = ()  # patterns whose one group is the function's name
     val_prefix: str = ""  # turns the name of a training metric into that of its evaluation
-    sample_rate: str = ""  # ends the name of a duration's twin in samples a second, in place of its last word
+    # How the names of a duration and of its samples a second end, for `train_` or for an evaluation set.
+    sample_timing: tuple[str, ...] = ()
+    routine_scores: tuple[str, ...] = ()  # endings of those that some versions log for any task
     objectives: Mapping[tuple[str, ...], str] = {}  # by metrics that only it logs. The first match decides
 
     def candidates(self, role: str) -> tuple[str, ...]:
         return self.roles.get(role, ())
+
+    def is_reward(self, name: str) -> bool:
+        """In training or in an evaluation."""
+        return self.plain(name) in self.candidates("reward")
 
     def is_val(self, name: str) -> bool:
         return bool(self.val_prefix) and name.startswith(self.val_prefix)
@@ -128,6 +135,8 @@ class ParamNames(NamedTuple):
     short: Mapping[str, str] = {}  # what people may type, such as "lr"
     leading: tuple[str, ...] = ()  # those that people sweep, in the order shown
     routine: tuple[str, ...] = ()  # patterns for those that are shown last
+    log_interval: str = ""  # these two are named in advice
+    best_goal: str = ""
     # What a difference between two runs means.
     bookkeeping: tuple[str, ...] = ()  # nothing at all: paths and names
     incidental: tuple[str, ...] = ()  # patterns for how a run was logged, saved and launched

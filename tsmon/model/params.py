@@ -1,4 +1,4 @@
-"""The value of a run's parameter, whether it is in force, and how it is written."""
+"""The value of a run's parameter, and how it is written."""
 
 from __future__ import annotations
 
@@ -9,12 +9,6 @@ from typing import TypeAlias
 
 Param: TypeAlias = "str | int | float | bool | list[Param] | None"
 
-# These differ between runs without making them different experiments.
-BOOKKEEPING = frozenset(
-    {"output_dir", "logging_dir", "run_name", "exp_name", "ray_run_name", "swanlab_exp_name", "cache_dir"}
-    | {"overwrite_output_dir", "resume_from_checkpoint", "ckpt_dir", "hub_model_id", "push_to_hub_model_id"}
-    | {"local_rank", "rank", "process_index", "local_process_index", "disable_tqdm"}
-)
 
 _WITHOUT_WARMUP = ("constant", "reduce_lr_on_plateau")  # these schedules ignore it
 _LISTED_ITEMS = 8  # shows LoRA's usual seven target modules whole

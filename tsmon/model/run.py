@@ -9,8 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import Literal, NamedTuple, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
 
 from tsmon.model.framework import UNKNOWN, Framework, Plan, Roles, StepUnit
 from tsmon.model.identity import Written
@@ -18,6 +17,7 @@ from tsmon.model.job import Failure, LogEnding
 from tsmon.model.params import Param, format_param
 from tsmon.model.series import NO_POINTS, Series
 
+P = ParamSpec("P")
 T = TypeVar("T")
 State = Literal["running", "finished", "stopped", "stale", "unreadable"]
 Status = Literal["queued", "running", "quiet", "failed", "finished", "stopped", "stale", "unreadable"]
@@ -159,6 +159,8 @@ class Run:
     hidden: bool = False
     said: tuple[str, ...] = ()  # every note and #tag that may be meant for it, also those that are not shown
 
+    memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)  # for `per_run`
+
     @cached_property
     def roles(self) -> Roles:
         return self.framework.roles(self.metrics)
@@ -190,19 +192,23 @@ class Run:
         return "failed" if self.failure else self.waiting or self.state
 
     @property
+    def has_ended(self) -> bool:
+        """Whether training came to an end of its own. A run that died has not."""
+        return self.state in ("finished", "stopped")
+
+    @property
     def ending(self) -> str | None:
         return self.log_ending and self.log_ending.message
 
 
-def per_run(derive: Callable[[Run], T]) -> Callable[[Run], T]:
-    """Cache a function of a run for as long as that version of the run exists."""
-    results: WeakKeyDictionary[Run, T] = WeakKeyDictionary()
+def per_run(derive: Callable[Concatenate[Run, P], T]) -> Callable[Concatenate[Run, P], T]:
+    """Cache a function of a run on that run, for its latest arguments. The result must not hold the run."""
 
     @wraps(derive)
-    def cached(run: Run) -> T:
-        try:
-            return results[run]
-        except KeyError:
-            return results.setdefault(run, derive(run))
+    def cached(run: Run, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        known: tuple[object, T] | None = run.memo.get(derive)
+        if known is None or known[0] != args or kwargs:
+            known = run.memo[derive] = kwargs or args, derive(run, *args, **kwargs)
+        return known[1]
 
     return cached

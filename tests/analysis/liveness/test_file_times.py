@@ -1,6 +1,6 @@
 import pytest
 
-from tsmon.analysis.liveness.file_times import Write, date_write
+from tsmon.analysis.liveness.status import Write, date_write
 
 NOW = 5000
 

@@ -4,6 +4,7 @@ import pytest
 
 from tsmon.analysis.liveness import status
 from tsmon.analysis.liveness.status import EndEvidence
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.job import LogEnding
 from tsmon.model.run import Best, Patience, Run
 from tsmon.model.series import Series
@@ -11,7 +12,7 @@ from tsmon.model.series import Series
 
 def make_run(state="running", **fields):
     usual = {"step": 400, "max_steps": 1000, "epoch": 4.0, "updated": 1000.0, "steps_per_second": 2.0}
-    return Run("run", "/run", state, **{**usual, **fields})
+    return Run("run", "/run", state, DEFAULT, **{**usual, **fields})
 
 
 @pytest.mark.parametrize(
@@ -36,9 +37,9 @@ def test_how_a_run_ended(evidence, fields, expected):
 
 def test_silence_is_allowed_for_three_writes_and_all_evaluations():
     metrics = {"eval_a_runtime": Series.of([1, 2], [30, 20]), "eval_b_runtime": Series.of([1], [5])}
-    assert status.stale_after(400, metrics) == 1235
-    assert status.stale_after(1, metrics) == 600
-    assert status.stale_after(None, metrics) == 3600
+    assert status.stale_after(make_run(metrics=metrics), 400) == 1235
+    assert status.stale_after(make_run(metrics=metrics), 1) == 600
+    assert status.stale_after(make_run(metrics=metrics), None) == 3600
 
 
 def test_the_eta_runs_down_by_no_more_than_one_gap():

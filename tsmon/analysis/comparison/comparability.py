@@ -9,35 +9,15 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
-from tsmon.analysis.metrics import is_evaluation, is_loss, is_score, reward_metric
+from tsmon.analysis.metrics import is_evaluation, is_loss, is_score
+from tsmon.frameworks.table import ANY
+from tsmon.model.framework import Framework
 from tsmon.model.params import Param, format_param
-from tsmon.model.run import Run
+from tsmon.model.run import Run, per_run
 from tsmon.text import listing
 
-_SUPERVISED, _REWARD_MODEL = "supervised", "reward model"
-# A trainer is recognised by metrics that only it logs. The first match decides.
-_OBJECTIVES = (
-    ("ORPO", ("log_odds_ratio",)),
-    ("KTO", ("rewards/margins", "kl")),
-    ("preference and NLL", ("rewards/margins", "nll_loss")),
-    ("DPO", ("rewards/margins",)),
-    ("DPO", ("rewards/chosen",)),
-    (_REWARD_MODEL, ("mean_reward", "margin")),
-)
-# These are part of the loss's formula, so they move it whatever the model has learnt.
-_LOSS_PARAMS = (
-    "loss_type",
-    "label_smoothing_factor",
-    "label_smoothing",
-    "assistant_only_loss",
-    "completion_only_loss",
-)
-_PREFERENCE_PARAMS = ("beta", "rpo_alpha", "cpo_alpha", "simpo_gamma")
-_TASK_PARAMS = ("model.finetuning_task", "task_name", "model.num_labels", "model.problem_type")
-_TRAINING_DATA = ("dataset", "dataset_name", "dataset_config_name", "train_file")
-_EVALUATION_DATA = ("eval_dataset", "val_dataset", "validation_file")
+_SUPERVISED = "supervised"
 _HEAD = re.compile(r"For(\w+Classification|QuestionAnswering|MultipleChoice|MaskedLM|CausalLM|CTC)$")
 _ADAPTER_HEADS = {
     "SEQ_CLS": "SequenceClassification",
@@ -45,18 +25,14 @@ _ADAPTER_HEADS = {
     "QUESTION_ANS": "QuestionAnswering",
     "CAUSAL_LM": "CausalLM",
 }
-_REWARD_FUNCTION = re.compile(r"rewards/([^/]+)(?:/mean)?")
-# Packed into blocks of another length, the same text makes another number of samples.
-_PACKING_PARAMS = ("packing", "eval_packing", "packing_strategy", "max_length", "block_size", "cutoff_len")
 _PACKING_IN_NAME = re.compile(
     r"(?:no|un)?[-_]?pack(?:ed|ing)?(?:[-_=]?(?:true|false|on|off|yes|no|[0-9]+))?"
     r"|(?:len|length|seq|ctx|context|block|block_size|cutoff)[-_=]?[0-9]+k?"
 )
 _FEWEST_SECONDS = 0.01  # the Trainer rounds a runtime to four places, and a rate to three
 _PRINTED_ERROR = 0.002  # a console log may give both to only four digits
-_FAMILY = re.compile(
-    r"([a-z]+(?:-?[0-9])?)(?:\.[0-9]+)?[-_](?:[0-9]+x)?[0-9.]+[bm](?![a-z])"
-)  # to its major version
+# A model's family with its major version, before its size.
+_FAMILY = re.compile(r"([a-z]+(?:-?[0-9])?)(?:\.[0-9]+)?[-_](?:[0-9]+x)?[0-9.]+[bm](?![a-z])")
 _ADDED_TOKENS = 0.01  # the share by which special tokens and padding change the size of a vocabulary
 _NAMED = 3
 
@@ -95,7 +71,7 @@ def why_incomparable(runs: Sequence[Run], metric: str) -> str | None:
 
 def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[str, Kinds]]:
     """Each respect in which the runs must agree, the plainest first."""
-    logged, differing = _logged_by(runs), setup.params[0]
+    logged, differing, known = list(map(_logged, runs)), setup.params[0], ANY.params
 
     def by_params(what: str, keys: Sequence[str]) -> Iterator[tuple[str, Kinds]]:
         return ((what, [_setting(run, key) for run in runs]) for key in keys if key in differing)
@@ -106,30 +82,30 @@ def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[
             yield "tasks", [_head(run.params) for run in runs]
         if logged.count(logged[0]) < len(logged):
             yield "tasks", _by_shared_scores([one.scores for one in logged])
-        yield from by_params("objectives", _LOSS_PARAMS)
+        yield from by_params("objectives", known.loss)
         if logged[0].objective != _SUPERVISED:
-            yield from by_params("objectives", _PREFERENCE_PARAMS)
+            yield from by_params("objectives", known.preference_loss)
         if "model.vocab_size" in differing:
             yield "vocabularies", _by_size([_vocabulary(run) for run in runs], "tokens")
         if "adapter.base_model_name_or_path" in differing:
             yield "vocabularies", [_family(run) for run in runs]
-    elif reward_metric((metric.removeprefix("eval_"),)):
+    elif ANY.metrics.is_reward(metric):
         yield "rewards", [" + ".join(sorted(one.rewards)) or None for one in logged]
-        yield from by_params("rewards", ["reward_weights"])
-    yield from by_params("tasks", _TASK_PARAMS)
+        yield from by_params("rewards", known.reward)
+    yield from by_params("tasks", known.task)
 
     # Other training data is a fair experiment, if all are evaluated on one set that is no part of it.
     evaluated = is_evaluation(metric)
-    sizes = _evaluation_sizes(runs, metric) if evaluated else []
+    sizes = [_evaluation_size(run, metric) for run in runs] if evaluated else []
     if evaluated:
-        yield from by_params("evaluation sets", _EVALUATION_DATA)
-    for what, kinds in by_params("data", _TRAINING_DATA):
-        if not evaluated or any(run.params.get("split_dataset_ratio") for run in runs):
+        yield from by_params("evaluation sets", known.evaluation_data)
+    for what, kinds in by_params("data", known.training_data):
+        if not evaluated or any(run.params.get(key) for run in runs for key in known.split):
             yield what, kinds
     if any(sizes):
         yield from (("evaluation sets", kinds) for kinds in _by_packing(runs, sizes, setup))
     else:
-        sizes = _training_sizes(runs)
+        sizes = list(map(_training_size, runs))
         yield from (("training sets", kinds) for kinds in _by_packing(runs, sizes, setup))
 
 
@@ -142,27 +118,29 @@ def _sentence(runs: Sequence[Run], metric: str, what: str, kinds: Kinds, labels:
     listed = "; ".join(parts[:_NAMED]) + (f"; {len(parts) - _NAMED} more" if len(parts) > _NAMED else "")
     hint = "narrow them down by PATH or a filter (--where)"
     if what in ("objectives", "vocabularies"):
-        shared = frozenset.intersection(*(one.scores for one in _logged_by(runs)))
+        shared = frozenset.intersection(*(_logged(run).scores for run in runs))
         example = min(shared, key=lambda name: ("accura" not in name, name), default=None)
         hint += ", or rank by a score that they share" + (f", such as {example}" if example else "")
     return f"cannot compare {metric} across different {what} ({listed}): {hint}"
 
 
+@per_run
 def _logged(run: Run) -> _Logged:
-    logged = _from_names(tuple(run.metrics))
-    # An older RewardTrainer logs no metric of its own, but it alone has this parameter.
-    return logged._replace(objective=_REWARD_MODEL) if "center_rewards_coefficient" in run.params else logged
+    logged = _from_names(run.framework, tuple(run.metrics))
+    by_param = (name for key, name in run.framework.params.objectives.items() if key in run.params)
+    return logged._replace(objective=name) if (name := next(by_param, None)) else logged
 
 
 @lru_cache(256)
-def _from_names(names: tuple[str, ...]) -> _Logged:
-    plain = {name.removeprefix("eval_") for name in names}
-    objective = next((name for name, marks in _OBJECTIVES if plain.issuperset(marks)), None)
+def _from_names(framework: Framework, names: tuple[str, ...]) -> _Logged:
+    known = framework.metrics
+    plain = set(map(known.plain, names))
+    objective = next((name for marks, name in known.objectives.items() if plain.issuperset(marks)), None)
     scores = (name for name in names if is_evaluation(name) and is_score(name) and not is_loss(name))
     return _Logged(
-        objective or ("RL" if reward_metric(plain) else _SUPERVISED),
-        frozenset(name for name in scores if "token_accuracy" not in name),  # newer versions of TRL add it
-        frozenset(match[1] for name in names if (match := _REWARD_FUNCTION.fullmatch(name))),
+        objective or ("RL" if any(map(known.is_reward, names)) else _SUPERVISED),
+        frozenset(name for name in scores if not name.endswith(known.routine_scores)),
+        frozenset(framework.roles(names).reward_functions.values()),
     )
 
 
@@ -208,9 +186,10 @@ def _by_packing(runs: Sequence[Run], sizes: Sequence[_Size | None], setup: Setup
 
 def _packing(run: Run, differing: Container[str]) -> tuple[str, ...]:
     """What its parameters or its name say of how it packs texts into samples."""
-    if run.params.get("packing") is False:
+    keys = run.framework.params.packing
+    if keys and run.params.get(keys[0]) is False:
         return ()
-    settings = filter(None, (_setting(run, key) for key in _PACKING_PARAMS if key in differing))
+    settings = filter(None, (_setting(run, key) for key in keys if key in differing))
     return (*settings, *_PACKING_IN_NAME.findall(run.name.lower()))
 
 
@@ -239,31 +218,36 @@ def _family(run: Run) -> str | None:
     return family[1] if family and (_head(run.params) or "LM").endswith("LM") else None
 
 
+@per_run
 def _evaluation_size(run: Run, metric: str) -> _Size | None:
     """The Trainer does not log how many samples it evaluated, but logs their rate and the time."""
-    prefix = metric
-    while prefix := prefix.rpartition("_")[0]:  # `eval_wiki_loss` goes with `eval_wiki_runtime`
-        seconds, rate = (run.metrics.get(f"{prefix}_{end}") for end in ("runtime", "samples_per_second"))
+    prefix, ends = metric, run.framework.metrics.sample_timing
+    while ends and (prefix := prefix.rpartition("_")[0]):  # `eval_wiki_loss` goes with `eval_wiki_runtime`
+        seconds, rate = (run.metrics.get(f"{prefix}_{end}") for end in ends)
         if seconds and rate:
             return _product(seconds.values[0], rate.values[0])
     return None
 
 
+@per_run
 def _training_size(run: Run) -> _Size | None:
     """The samples in an epoch, which stay the same with any batch size, accumulation or number of GPUs."""
     if not (run.epochs and run.max_steps and run.epochs.values[-1] > 0 and run.epochs.steps[-1] > 0):
         return None
     epoch, summary = run.epochs.values[-1], {one.metric: one.value for one in run.off_curve}
     steps = run.epochs.steps[-1] / epoch
-    batch = run.params.get("effective_batch_size")
-    if planned := _product(summary.get("train_runtime", 0), summary.get("train_samples_per_second", 0)):
+    batch, timing = (
+        run.plan.batch_size,
+        [summary.get(f"train_{end}", 0) for end in run.framework.metrics.sample_timing],
+    )
+    if timing and (planned := _product(*timing)):
         size, error = (amount * steps / run.max_steps for amount in planned)
-    elif isinstance(batch, int):
+    elif batch is not None:
         size, error = batch * steps, 0
     else:
         return None
     # A stream has one "epoch", as long as the steps that were asked for, which are mostly a round number.
-    asked = run.params["max_steps"] != -1 if "max_steps" in run.params else run.max_steps % 10 == 0
+    asked = run.max_steps % 10 == 0 if run.plan.counts_steps is None else run.plan.counts_steps
     if asked and abs(steps - run.max_steps) < 0.01 * steps:
         return None
     # An epoch's last batch may be short or dropped, and old versions log epochs to two places.
@@ -276,8 +260,3 @@ def _product(seconds: float, rate: float) -> _Size | None:
         return None
     # Equal parts of a data set, such as folds, differ by one sample.
     return _Size(size, 0.5 + size * (_PRINTED_ERROR + 0.00005 / seconds + 0.0005 / rate))
-
-
-_logged_by = PerRun(_logged)
-_evaluation_sizes = PerRun(_evaluation_size)
-_training_sizes = PerRun(_training_size)

@@ -15,6 +15,7 @@ from tsmon.analysis.comparison.sweep.factors import Factor, Value, is_drawn
 from tsmon.analysis.comparison.sweep.repeats import Draw
 from tsmon.analysis.comparison.sweep.setup import setup_of
 from tsmon.analysis.statistics import correlation, mean, sd, spread
+from tsmon.frameworks.table import ANY
 from tsmon.model.params import Param
 from tsmon.model.run import Run
 from tsmon.text import figure, listing, natural_key
@@ -24,15 +25,6 @@ _LONGEST_NUMBER = 10  # characters; a longer value is rounded for display
 _LOG_RATIO = 8  # a log axis is considered once the highest value is this many times the lowest
 _MOST_SENTENCES = 3
 _IN_STEP = 0.95  # the rank correlation from which two parameters of a search count as varied together
-# Each of these is one setting under several names, so it is no news that they vary together.
-_ONE_SETTING = (
-    {"num_train_epochs", "max_steps"},
-    {"warmup_steps", "warmup_ratio"},
-    {"effective_batch_size", "per_device_train_batch_size"},
-    {"effective_batch_size", "gradient_accumulation_steps"},
-    {"effective_batch_size", "world_size", "n_gpu"},
-    {"model.name_or_path", "adapter.base_model_name_or_path"},
-)
 
 
 class Setting(NamedTuple):
@@ -98,7 +90,7 @@ def _confounders(factor: Factor, factors: Sequence[Factor], scored: Sequence[int
     return tuple(
         other.key
         for other in others
-        if not any({factor.key, other.key} <= keys for keys in _ONE_SETTING)
+        if not any(factor.key in keys and other.key in keys for keys in ANY.params.one_setting)
         and not (_is_label(factor) and other.recorded)
         and not (_is_label(other) and factor.recorded)
     )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
-from tsmon.model.params import BOOKKEEPING, Param, in_force
+from tsmon.frameworks.table import ANY
+from tsmon.model.params import Param
 
 _ADAPTER, _MODEL = "adapter.peft_type", "model.model_type"
 
@@ -17,6 +18,14 @@ class Configured(Protocol):
     def path(self) -> str: ...
     @property
     def params(self) -> Mapping[str, Param]: ...
+
+    @property
+    def overridden(self) -> Mapping[str, str]: ...
+
+
+def in_force(run: Configured) -> Mapping[str, Param]:
+    """With None for each parameter that is overridden."""
+    return {**run.params, **dict.fromkeys(run.overridden)} if run.overridden else run.params
 
 
 def has_no_adapter(run: Configured) -> bool:
@@ -38,7 +47,7 @@ def split_params(runs: Sequence[Configured]) -> tuple[dict[str, dict[str, Param]
     shared: set[str] = set()
     differing: set[str] = set()
     for run in runs:
-        for key, value in in_force(run.params).items():
+        for key, value in in_force(run).items():
             if key not in seen:
                 seen[key] = value
             elif value == seen[key]:
@@ -47,10 +56,11 @@ def split_params(runs: Sequence[Configured]) -> tuple[dict[str, dict[str, Param]
                 differing.add(key)
     if _ADAPTER in seen and any(map(has_no_adapter, runs)):
         differing.add(_ADAPTER)
-    keys = [key for key in seen if key in differing and key not in BOOKKEEPING]
+    bookkeeping = set(ANY.params.bookkeeping)
+    keys = [key for key in seen if key in differing and key not in bookkeeping]
     table: dict[str, dict[str, Param]] = {key: {} for key in keys}
     for run in runs:
-        params = in_force(run.params)
+        params = in_force(run)
         for key in keys:
             table[key][run.path] = params.get(key)
-    return table, len(shared - differing - BOOKKEEPING)
+    return table, len(shared - differing - bookkeeping)

@@ -13,7 +13,6 @@ from tsmon.analysis.comparison.axes import SAME_POINT, position
 from tsmon.analysis.comparison.result import Group, RankedRun
 from tsmon.analysis.comparison.sweep.setup import Setup
 from tsmon.analysis.level import level
-from tsmon.analysis.metrics import reward_metric
 from tsmon.analysis.statistics import NORMAL_SD, mean, sd
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.series import Series, per_series
@@ -108,7 +107,7 @@ def score_noise(run: Run, score: float, rules: Rules) -> float:
     noise = level_noise(series, stop) if rules.by_level else row_noise(series, stop)
     # A share such as an accuracy varies less as it nears 1.
     size = 2 * math.sqrt(score * (1 - score)) if rules.goal == "max" and 0 < score < 1 else abs(score)
-    is_reward = reward_metric((rules.metric.removeprefix("eval_"),))
+    is_reward = run.framework.metrics.is_reward(rules.metric)
     return math.hypot(noise, size * (_SEED_NOISE_OF_REWARD if is_reward else _SEED_NOISE))
 
 

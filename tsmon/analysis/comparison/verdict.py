@@ -20,9 +20,8 @@ from tsmon.analysis.comparison.significance import (
     paired_gaps,
 )
 from tsmon.analysis.comparison.sweep.repeats import Draw
-from tsmon.analysis.metrics import is_loss, reward_metric
+from tsmon.analysis.metrics import is_loss
 from tsmon.analysis.statistics import mean, sd
-from tsmon.model.params import Param
 from tsmon.model.run import Axis, Run
 from tsmon.text import count, figure, listing
 
@@ -245,19 +244,18 @@ def warnings_about(
     ranking: Sequence[RankedRun],
     leaders: Sequence[RankedRun],
     runs: Mapping[str, Run],
-    params: Mapping[str, Mapping[str, Param]],
     rules: Rules,
 ) -> tuple[str, ...]:
-    """`leaders` are the first run, or the runs of the first group. `params` are those that differ."""
+    """`leaders` are the first run, or the runs of the first group."""
     warnings, ranked = [], list(runs.values())
-    batches = {size for size in params.get("effective_batch_size", {}).values() if isinstance(size, int)}
+    batches = {size for run in ranked if (size := run.plan.batch_size)}
     if rules.axis == "step" and len(batches) > 1:
         fairer = [other for other in ("tokens", "epoch") if other in shared_axes(ranked)]
         warnings.append(
             f"effective batch sizes differ ({min(batches)} to {max(batches)}), so steps are unequal"
             + (f"; compare by {fairer[0]}" if fairer else "")
         )
-    if is_loss(rules.metric) and (reward := reward_metric(ranked[0].metrics)):
+    if is_loss(rules.metric) and (reward := ranked[0].roles.reward):
         warnings.append(f"the loss of reinforcement learning says nothing of its progress; rank by {reward}")
     zeroed = [one for one in ranking if one.findings and has_false_zero(runs[one.path], rules.metric)]
     for entry in zeroed[:_NAMED]:

@@ -7,21 +7,11 @@ import re
 from collections.abc import Callable
 from functools import partial
 
-from tsmon.analysis.findings.curve import (
-    LOSS,
-    MARGIN,
-    VALIDATION_LOSS,
-    has_ended,
-    jitter,
-    mean,
-    noise,
-    step_text,
-    thinned,
-)
-from tsmon.analysis.findings.last_good import checkpoint_clause
-from tsmon.analysis.findings.progress import ENOUGH_ROWS, ENOUGH_STEPS, can_tell_flat, is_late
+from tsmon.analysis.findings.coverage import ENOUGH_ROWS, ENOUGH_STEPS, can_tell_flat, is_late
+from tsmon.analysis.findings.curve import checkpoint_clause, step_text
 from tsmon.analysis.findings.shifts import STAY_ROWS, crossing
 from tsmon.analysis.metrics import is_evaluation, is_score
+from tsmon.analysis.statistics import jitter, mean, noise, thinned
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
 from tsmon.text import figure
@@ -44,13 +34,13 @@ _CHANCE_LEVELS = (
 
 def at_chance(run: Run) -> Finding | None:
     """A classifier can guess for a while before it takes off, so this waits as long as for a flat loss."""
-    if not (is_late(run) or (LOSS in run.metrics and can_tell_flat(run, LOSS))):
+    if not (is_late(run) or can_tell_flat(run, run.roles.loss)):
         return None
     scores = {name: series for name, series in run.metrics.items() if is_evaluation(name) and is_score(name)}
     for name, series in scores.items():
         is_guess = _test_for(run, name)
         # One evaluation decides only when it is of the final model.
-        rows = 1 if has_ended(run) and series.steps[-1] == run.step else 2
+        rows = 1 if run.has_ended and series.steps[-1] == run.step else 2
         if is_guess and len(series) >= rows and all(is_guess(-back) for back in range(1, rows + 1)):
             first = len(series) - rows
             while first and is_guess(first - 1):
@@ -60,14 +50,14 @@ def at_chance(run: Run) -> Finding | None:
                 f" {step_text(run, series.steps[first])}; check the learning rate and the labels."
             )
             return Finding("not_learning", "warning", name, int(series.steps[first]), message)
-    return None if scores.keys() - {VALIDATION_LOSS} or not is_late(run) else _loss_of_a_guess(run)
+    return None if scores.keys() - {run.roles.val_loss} or not is_late(run) else _loss_of_a_guess(run)
 
 
 def _test_for(run: Run, name: str) -> Callable[[int], bool] | None:
     """Tells whether a row of this score is that of a guess."""
     score = run.metrics[name]
-    if _ACCURACY.fullmatch(name) and VALIDATION_LOSS in run.metrics:
-        return partial(_is_one_in_k, score, run.metrics[VALIDATION_LOSS])
+    if _ACCURACY.fullmatch(name) and run.roles.val_loss:
+        return partial(_is_one_in_k, score, run.curve(run.roles.val_loss))
     level = next((level for names, level in _CHANCE_LEVELS if names.fullmatch(name)), None)
     return None if level is None else lambda row: abs(score.values[row] - level) <= NEAR_CHANCE
 
@@ -86,8 +76,8 @@ def _classes(loss: float, within: float) -> int | None:
 
 def _loss_of_a_guess(run: Run) -> Finding | None:
     """With no score to go by: a loss that began near ln k, settled on it, and never got below."""
-    name = LOSS if len(run.metrics.get(LOSS, ())) >= 3 else VALIDATION_LOSS
-    loss = run.metrics.get(name, Series())
+    name = run.roles.loss if len(run.curve(run.roles.loss)) >= 3 else run.roles.val_loss
+    loss = run.curve(name)
     if len(loss) < 3 or loss.steps[-1] < ENOUGH_STEPS:
         return None
     third = len(loss) // 3
@@ -99,7 +89,7 @@ def _loss_of_a_guess(run: Run) -> Finding | None:
         return None
     if not jitter(loss.values[third:]) <= SAME_FOR_ALL * late:
         return None
-    held_out = run.metrics.get(VALIDATION_LOSS, loss)
+    held_out = run.curve(run.roles.val_loss) or loss
     if not 1 - NEAR_GUESS <= early / late <= 1 + FRESH_HEAD or (
         held_out is not loss and classes != _classes(held_out.values[-1], NEAR_GUESS)
     ):
@@ -113,9 +103,9 @@ def _loss_of_a_guess(run: Run) -> Finding | None:
 
 def prefers_rejected(run: Run) -> Finding | None:
     """Preference training whose margin is below 0, and not on its way up."""
-    margin = run.metrics.get(MARGIN, Series())
+    margin = run.curve(run.roles.margin)
     values, stay = margin.values, max(len(margin) // 5, STAY_ROWS if len(margin) >= ENOUGH_ROWS else 3)
-    if len(margin) < stay or not (can_tell_flat(run, MARGIN) or is_late(run)):
+    if len(margin) < stay or not (can_tell_flat(run, run.roles.margin) or is_late(run)):
         return None
     latest = mean(thinned(values[-stay:]))
     error = noise(values[-2 * stay :]) / math.sqrt(stay)
@@ -125,8 +115,8 @@ def prefers_rejected(run: Run) -> Finding | None:
         return None
     onset = crossing(values, 0, latest / 2, upward=False)
     message = (
-        f"{MARGIN} has been below 0 since step {step_text(run, margin.steps[onset])}, about"
+        f"{run.roles.margin} has been below 0 since step {step_text(run, margin.steps[onset])}, about"
         f" {figure(latest, 3)} lately, so the model prefers the rejected answers; check the pairs and the"
         f" learning rate{checkpoint_clause(run, margin, onset) if onset else ''}."
     )
-    return Finding("not_learning", "warning", MARGIN, int(margin.steps[onset]), message)
+    return Finding("not_learning", "warning", run.roles.margin, int(margin.steps[onset]), message)

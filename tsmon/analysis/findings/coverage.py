@@ -1,16 +1,20 @@
-"""What the rules could judge in a run, so that having no findings does not claim too much."""
+"""What can be judged of a run so far, so that neither a finding nor the lack of one claims too much."""
 
 from __future__ import annotations
 
+from itertools import compress
 from typing import NamedTuple
 
-from tsmon.analysis.findings.curve import LOSS
-from tsmon.analysis.findings.progress import ENOUGH_ROWS, can_tell_flat
-from tsmon.analysis.metrics import CLIPPED, DIVERGENCES, ENTROPIES, LENGTHS, is_evaluation_loss, reward_metric
+from tsmon.analysis.statistics import thinned
 from tsmon.model.run import Run
 from tsmon.text import count
 
-_POLICY_SIGNS = {"length": (*LENGTHS, CLIPPED), "entropy": ENTROPIES, "KL": DIVERGENCES}
+ENOUGH_ROWS = 10  # two in each fifth
+ENOUGH_STEPS = 50  # a shorter run is a trial of the script
+# Shares of the planned steps that are past any usual slow start, which is longer for a policy.
+ENOUGH_PROGRESS, ENOUGH_POLICY_PROGRESS = 0.3, 0.5
+ENOUGH_STEPS_UNPLANNED = 1000  # where `max_steps` is unknown, and at most for a policy
+LATE = 2 / 3  # of `max_steps`; a usual schedule has by then spent nine tenths of its learning rate
 
 
 class Coverage(NamedTuple):
@@ -20,21 +24,45 @@ class Coverage(NamedTuple):
 
 def coverage(run: Run) -> Coverage:
     """For a run with no findings: what was checked, or why little could be."""
-    lead = reward_metric(run.metrics) or LOSS
-    if lead not in run.metrics:
+    roles = run.roles
+    if (lead := roles.lead) is None:
         why = "it logs no training loss or reward" if run.metrics else "it has logged no rows"
         return Coverage(False, f"not judged: {why}")
     rows = len(run.metrics[lead])
     if rows < ENOUGH_ROWS:
         return Coverage(False, f"too short to judge: {count(rows, 'row')} of {lead}")
-    if lead == LOSS:
+    if lead == roles.loss:
         checked = ["NaN", "spikes", "divergence"]
-        checked += ["overfitting"] * any(map(is_evaluation_loss, run.metrics))
+        checked += ["overfitting"] * bool(roles.val_losses)
     else:
         checked = ["NaN", "reward collapse"]
-        checked += [
-            sign for sign, names in _POLICY_SIGNS.items() if any(name in run.metrics for name in names)
-        ]
+        signs = roles.length or roles.clipped, roles.entropy, roles.kl or roles.completion_kl
+        checked += compress(("length", "entropy", "KL"), signs)
     if can_tell_flat(run, lead):
         return Coverage(True, f"checked {', '.join(checked)} and progress")
     return Coverage(True, f"checked {', '.join(checked[:-1])} and {checked[-1]}; too early to judge progress")
+
+
+def can_tell_flat(run: Run, lead: str | None) -> bool:
+    """`lead` names the reward or the training loss."""
+    series = run.curve(lead)
+    if len(series) < ENOUGH_ROWS or (step := series.steps[-1]) - series.steps[0] < ENOUGH_STEPS:
+        return False
+    if run.state == "finished":
+        return True
+    share = ENOUGH_PROGRESS if lead == run.roles.loss else ENOUGH_POLICY_PROGRESS
+    due = share * run.max_steps if run.max_steps else ENOUGH_STEPS_UNPLANNED
+    if lead != run.roles.loss:
+        due = min(due, ENOUGH_STEPS_UNPLANNED)
+    return step >= due and not is_warming_up(run)
+
+
+def is_late(run: Run) -> bool:
+    """Whether little is left that could change what a few rows say."""
+    step = max((series.steps[-1] for series in run.metrics.values()), default=0)
+    return run.has_ended or (bool(run.max_steps) and step >= LATE * (run.max_steps or 0))
+
+
+def is_warming_up(run: Run) -> bool:
+    rate = run.curve(run.roles.lr).values
+    return not run.has_ended and len(rate) > 1 and rate[-1] > rate[-2] and rate[-1] >= max(thinned(rate))

@@ -1,20 +1,16 @@
-"""Helpers that the rules for findings share."""
+"""What the rules share: a fast search for rows, and how a step and the last good checkpoint are named."""
 
 from __future__ import annotations
 
-import math
+import re
 from collections.abc import Callable, Sequence
-from operator import sub
 
-from tsmon.model.run import Run
+from tsmon.analysis.statistics import mean, thinned
+from tsmon.model.run import Checkpoint, Run
 from tsmon.model.series import Series
 
-# The curves that the rules ask for by their meaning, under the Trainer's names.
-LOSS = "loss"
-VALIDATION_LOSS = "eval_loss"
-LEARNING_RATE = "learning_rate"
-GRAD_NORM = "grad_norm"
-MARGIN = "rewards/margins"  # of preference training
+_CLAUSE = "; the last checkpoint from before that is "
+_NAMED = re.compile(f"{_CLAUSE}(.+)\\.$", re.DOTALL)
 
 
 class RowMask:
@@ -25,60 +21,16 @@ class RowMask:
         self.series = Series()
         self.passed = bytearray()
 
-    def update(self, series: Series) -> int:
-        """Test only the rows that are new. Returns the number of rows that were already known."""
-        kept = series.shared(self.series)
-        self.passed[kept:] = bytes(map(self._test, series.values[kept:]))
-        self.series = series
-        return kept
-
-
-def finite(values: Sequence[float]) -> list[float]:
-    listed = list(values)
-    return listed if math.isfinite(sum(listed)) else list(filter(math.isfinite, listed))
-
-
-def median(values: Sequence[float]) -> float:
-    """The upper one of an even count; NaN if no value is finite."""
-    ranked = sorted(finite(values))
-    return ranked[len(ranked) // 2] if ranked else math.nan
-
-
-def mean(values: Sequence[float]) -> float:
-    """NaN if no value is finite."""
-    usable = finite(values)
-    return sum(usable) / len(usable) if usable else math.nan
-
-
-def has_ended(run: Run) -> bool:
-    return run.state in ("finished", "stopped")
+    def update(self, series: Series) -> None:
+        """Test only the rows that are new."""
+        if series is not self.series:
+            kept = series.shared(self.series)
+            self.passed[kept:] = bytes(map(self._test, series.values[kept:]))
+            self.series = series
 
 
 def directory_name(path: str) -> str:
     return path.rpartition("/")[2]
-
-
-def thinned(values: Sequence[float], most: int = 500) -> Sequence[float]:
-    """Enough rows for a mean or a median, so that a long curve costs no more than a short one."""
-    return values[:: len(values) // most | 1]  # odd, so that alternating batches are both sampled
-
-
-def deviation(values: Sequence[float]) -> float:
-    """The standard deviation of the finite values; 0 for fewer than two."""
-    usable = finite(values)
-    if len(usable) < 2:
-        return 0.0
-    return math.dist(usable, [sum(usable) / len(usable)] * len(usable)) / math.sqrt(len(usable) - 1)
-
-
-def noise(values: Sequence[float], most: int = 500) -> float:
-    """The standard deviation of a row, from its moves to the next, which a trend hardly affects."""
-    return deviation(list(map(sub, thinned(values[1:], most), thinned(values[:-1], most)))) / math.sqrt(2)
-
-
-def jitter(values: Sequence[float], most: int = 500) -> float:
-    """Like `noise`, but from the median move, which a few large jumps do not affect either."""
-    return median(list(map(abs, map(sub, thinned(values[1:], most), thinned(values[:-1], most)))))
 
 
 def opening(values: Sequence[float]) -> float:
@@ -90,3 +42,22 @@ def step_text(run: Run, step: float) -> str:
     """`~120` for a step that was estimated for a console log's row."""
     estimated = run.estimated_from is not None and step >= run.estimated_from
     return f"{'~' if estimated else ''}{step:.0f}"
+
+
+def checkpoint_clause(run: Run, series: Series, onset: int) -> str:
+    """A clause that names the last checkpoint from before the row `onset`, if the run has any."""
+    if not run.checkpoints:
+        return ""
+    # A row covers all steps since the previous row, so a save between the two may already be affected.
+    good = [path for step, path in run.checkpoints if onset and step <= series.steps[onset - 1]]
+    return f"{_CLAUSE}{directory_name(good[-1])}" if good else "; no checkpoint on disk is from before that"
+
+
+def last_good_checkpoint(run: Run) -> Checkpoint | None:
+    """The earliest checkpoint that a warning or error tells the user to go back to, if one does.
+
+    It is read from the sentence, since a finding's step is not always its onset, and the two must agree.
+    """
+    alarms = (finding for finding in run.findings if finding.severity != "note")
+    named = {match[1] for finding in alarms if (match := _NAMED.search(finding.message))}
+    return next((saved for saved in run.checkpoints if directory_name(saved.path) in named), None)

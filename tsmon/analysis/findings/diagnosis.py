@@ -1,4 +1,4 @@
-"""Applies the rules to a run, in order. Each rule has a module of its own."""
+"""Applies the rules to a run, in order."""
 
 from __future__ import annotations
 
@@ -7,27 +7,25 @@ from bisect import bisect_left
 from collections import defaultdict
 from functools import partial
 
+from tsmon.analysis.best import goes_by_level, wrong_direction
 from tsmon.analysis.findings import spikes
-from tsmon.analysis.findings.best_missing import best_missing
 from tsmon.analysis.findings.chance import at_chance
-from tsmon.analysis.findings.curve import GRAD_NORM, LOSS, RowMask
-from tsmon.analysis.findings.degenerate import degenerate
+from tsmon.analysis.findings.curve import RowMask, directory_name, step_text
 from tsmon.analysis.findings.divergence import diverged
 from tsmon.analysis.findings.jumps import JumpFinder
-from tsmon.analysis.findings.memory import MemoryRule
 from tsmon.analysis.findings.nonfinite import nonfinite
 from tsmon.analysis.findings.not_learning import not_learning
 from tsmon.analysis.findings.overfit import overfit
 from tsmon.analysis.findings.params_ignored import params_ignored
-from tsmon.analysis.findings.resume_jump import resume_jump
-from tsmon.analysis.findings.reward_collapse import reward_collapse
-from tsmon.analysis.findings.setback import setback
+from tsmon.analysis.findings.policy import degenerate, reward_collapse
+from tsmon.analysis.findings.resources import MemoryRule, slowdown
+from tsmon.analysis.findings.setback import resume_jump, setback
 from tsmon.analysis.findings.shifts import Levels
-from tsmon.analysis.findings.slowdown import slowdown
 from tsmon.analysis.findings.spikes import Spike
-from tsmon.analysis.metrics import is_evaluation_loss, is_loss, reward_metric
+from tsmon.analysis.metrics import is_loss
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
+from tsmon.text import figure
 
 LISTED_OVERFITS = 3  # a run may have dozens of evaluation sets
 
@@ -42,24 +40,23 @@ class Diagnosis:
         self._finite: dict[str, RowMask] = {}
         self._nonzero: defaultdict[str, RowMask] = defaultdict(lambda: RowMask(bool))
         self._levels: defaultdict[str, Levels] = defaultdict(Levels)
-        self._finders = {LOSS: JumpFinder(spikes.LOSS_RULE), GRAD_NORM: JumpFinder(spikes.GRAD_NORM_RULE)}
+        self._loss_jumps = JumpFinder(spikes.LOSS_RULE)
+        self._norm_jumps = JumpFinder(spikes.GRAD_NORM_RULE)
         self._memory = MemoryRule()
 
     def update(self, run: Run) -> tuple[Finding, ...]:
         self._read_new_rows(run)
-        others = (params_ignored(run), slowdown(run), self._memory.update(run), best_missing(run))
+        others = (params_ignored(run), slowdown(run), self._memory.update(run), _best_missing(run))
         return (*self._curve_findings(run), *filter(None, others))
 
     def _read_new_rows(self, run: Run) -> None:
-        names = [*self._finders, *filter(is_loss, run.metrics)]
+        roles = run.roles
+        self._loss_jumps.update(run.curve(roles.loss))
+        self._norm_jumps.update(run.curve(roles.grad_norm))
+        names = filter(None, (roles.loss, roles.grad_norm, *filter(is_loss, run.metrics), *roles.val_losses))
         self._finite = {name: self._finite.get(name) or RowMask(math.isfinite) for name in names}
         for name, mask in self._finite.items():
-            series = run.metrics.get(name) or Series()
-            if series is mask.series:
-                continue
-            kept = mask.update(series)
-            if name in self._finders:
-                self._finders[name].update(series, kept)
+            mask.update(run.metrics[name])
 
     def _nonzero_rows(self, run: Run, name: str) -> RowMask:
         self._nonzero[name].update(run.metrics[name])
@@ -71,18 +68,18 @@ class Diagnosis:
 
     def _curve_findings(self, run: Run) -> list[Finding]:
         # A policy loss may be zero, negative or rising while the reward improves.
-        reward = reward_metric(run.metrics)
-        judge_loss = LOSS in run.metrics and reward is None
-        ends_in_zero = judge_loss and run.metrics[LOSS].values[-1] == 0
-        invalid = nonfinite(run, self._finite, self._nonzero_rows(run, LOSS) if ends_in_zero else None)
+        roles = run.roles
+        reward, loss = roles.reward, None if roles.reward else roles.loss
+        nonzero = self._nonzero_rows(run, loss) if loss and run.metrics[loss].values[-1] == 0 else None
+        invalid = nonfinite(run, self._finite, nonzero)
         error = invalid if invalid and invalid.severity == "error" else None
         findings = [invalid] if invalid and not error else []
         onset = math.inf if error is None or error.step is None else error.step
         causes: list[Finding | None] = []  # these may explain an error, so it does not silence them
         in_loss: list[Spike] = []
-        if judge_loss:
-            finder, jump = self._finders[LOSS], resume_jump(run, onset)
-            # A far rise stands in for an error here, also while it is still only a warning.
+        if loss:
+            finder, jump = self._loss_jumps, resume_jump(run, onset)
+            # A divergence takes the place of an error here, even while it is only a warning.
             error, onset = diverged(run, finder, error) or (error, onset)
             in_loss = _before(onset, finder, spikes.until_back(run, finder, spikes.find_spikes(run, finder)))
             lasting = jump or (None if error else setback(run, in_loss))
@@ -93,22 +90,22 @@ class Diagnosis:
             onset = math.inf if error is None or error.step is None else error.step
             causes.append(degenerate(run, reward, partial(self._levels_of, run)))
         if not reward:
-            overfits = (overfit(run, name, onset) for name in run.metrics if is_evaluation_loss(name))
+            overfits = (overfit(run, name, onset) for name in roles.val_losses)
             findings += list(filter(None, overfits))[:LISTED_OVERFITS]
-        if (judge_loss or reward) and not error:
-            findings += filter(None, [not_learning(run, reward or LOSS, partial(self._nonzero_rows, run))])
+        if roles.lead and not error:
+            findings += filter(None, [not_learning(run, roles.lead, partial(self._nonzero_rows, run))])
         elif not error:  # a run shorter than its logging interval has only evaluations
             findings += filter(None, [at_chance(run)])
-        if GRAD_NORM in run.metrics:
+        if roles.grad_norm:
             findings += spikes.listed_spikes(
-                run, GRAD_NORM, "note", self._gradient_spikes(run, onset, in_loss)
+                run, roles.grad_norm, "note", self._gradient_spikes(run, onset, in_loss)
             )
         earlier = [finding for finding in findings if (finding.step or 0) < onset]
         return [*filter(None, [error, *causes]), *earlier]
 
     def _gradient_spikes(self, run: Run, onset: float, loss_spikes: list[Spike]) -> list[Spike]:
         """Those that are not part of a spike of the loss."""
-        finder, loss_steps = self._finders[GRAD_NORM], self._finders[LOSS].series.steps
+        finder, loss_steps = self._norm_jumps, self._loss_jumps.series.steps
         ends = [spike.stop for spike in loss_spikes]
 
         def is_apart(spike: Spike) -> bool:
@@ -131,3 +128,21 @@ def _apart_from(lasting: Finding | None, loss: Series, found: list[Spike]) -> li
 
 def _before(onset: float, finder: JumpFinder, found: list[Spike]) -> list[Spike]:
     return [spike for spike in found if finder.series.steps[spike.stop - 1] < onset]
+
+
+def _best_missing(run: Run) -> Finding | None:
+    """The run has checkpoints, but none of its best step."""
+    best = run.best
+    if not best or best.step is None or best.checkpoint or not run.checkpoints or wrong_direction(best):
+        return None
+    if goes_by_level(run, best.metric):
+        return None  # a level belongs to a stretch of steps, so no one step is missing
+    if run.state == "running" and best.step > run.checkpoints[-1].step:
+        return None  # a step is evaluated before it is saved
+    step = step_text(run, best.step)
+    lacking = "whole weights" if best.step in run.weightless else "checkpoint"
+    message = f"the best {best.metric}, {figure(best.value)} at step {step}, has no {lacking} on disk"
+    if best.on_disk:
+        value, _, path = best.on_disk
+        message += f"; the best that has is {directory_name(path)}, with {figure(value)}"
+    return Finding("best_missing", "note", best.metric, best.step, f"{message}.")

@@ -6,10 +6,10 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 
-from tsmon.analysis.findings.curve import LOSS, finite, has_ended, median, step_text, thinned
+from tsmon.analysis.findings.curve import checkpoint_clause, step_text
 from tsmon.analysis.findings.jumps import BLOCK_ROWS, EARLY_RATIO, EARLY_ROWS, LEVEL_ROWS, JumpFinder
-from tsmon.analysis.findings.last_good import checkpoint_clause
 from tsmon.analysis.findings.recovery import evaluation_held, is_falling_back, may_fall_back
+from tsmon.analysis.statistics import finite, median, thinned
 from tsmon.model.run import Finding, Run
 from tsmon.text import figure
 
@@ -26,7 +26,7 @@ def diverged(run: Run, finder: JumpFinder, error: Finding | None) -> tuple[Findi
 
     A divergence that ends in NaN is one finding. It keeps the NaN's kind, which a hook may be waiting for.
     """
-    series = finder.series
+    series, name = finder.series, run.roles.loss
     steps, values = series.steps, series.values
     stop = bisect_left(steps, error.step or 0) if error else len(series)
     if stop < 2:
@@ -41,16 +41,20 @@ def diverged(run: Run, finder: JumpFinder, error: Finding | None) -> tuple[Findi
     rise = f"risen from about {figure(floor)} to {figure(values[stop - 1])} since step {step_text(run, step)}"
     if error:
         end = "it fell to exactly 0" if error.kind == "collapsed" else "NaN or infinity set in"
-        message = f"loss had diverged, having {rise}, when {end} at step {step_text(run, error.step or 0)}"
+        message = f"{name} had diverged, having {rise}, when {end} at step {step_text(run, error.step or 0)}"
         return error._replace(message=f"{message}{advice}."), step
     if evaluation_held(run, series, onset):
-        message = f"loss has {rise}, but evaluation is no worse, so the data may have changed{advice}."
-        return Finding("diverged", "warning", LOSS, step, message), step
+        message = (
+            f"{name} has {rise}, but evaluation is no worse, so the data may have changed{advice}."
+        )
+        return Finding("diverged", "warning", name, step, message), step
     if may_fall_back(run, series, onset, floor):
-        message = f"loss has {rise}, and it is not yet clear whether it is falling back{advice}."
-        return Finding("diverged", "warning", LOSS, step, message), step
-    message = f"loss has {rise} and stayed high, often a sign of too high a learning rate{advice}."
-    return Finding("diverged", "error", LOSS, step, message), step
+        message = f"{name} has {rise}, and it is not yet clear whether it is falling back{advice}."
+        return Finding("diverged", "warning", name, step, message), step
+    message = (
+        f"{name} has {rise} and stayed high, often a sign of too high a learning rate{advice}."
+    )
+    return Finding("diverged", "error", name, step, message), step
 
 
 def _from_a_level(run: Run, finder: JumpFinder, stop: int, to_the_end: bool) -> tuple[float, int] | None:
@@ -62,7 +66,7 @@ def _from_a_level(run: Run, finder: JumpFinder, stop: int, to_the_end: bool) -> 
         return None
     stay = min(max(STAY_SHARE * steps[stop - 1], STAY_STEPS[0]), STAY_STEPS[1])
     start = min(bisect_left(steps, steps[stop - 1] - stay), stop - STAY_ROWS)
-    if has_ended(run) and to_the_end and finder.jump and stop - finder.jump.start >= STAY_ROWS:
+    if run.has_ended and to_the_end and finder.jump and stop - finder.jump.start >= STAY_ROWS:
         start = max(start, finder.jump.start)  # no more rows will come to bring it back
     window = sorted(finite(values[start:stop])) if start > 0 else []
     if len(window) < STAY_ROWS:

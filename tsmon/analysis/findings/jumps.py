@@ -12,7 +12,7 @@ from bisect import bisect_left, bisect_right
 from itertools import chain, pairwise
 from typing import NamedTuple
 
-from tsmon.analysis.findings.curve import finite, median
+from tsmon.analysis.statistics import finite, median
 from tsmon.model.series import Series
 
 BLOCK_ROWS = 256  # at most; longer ones would save little time
@@ -46,7 +46,7 @@ class Jump(NamedTuple):
     stop: int = 0  # the first row that was back
 
 
-class Block(NamedTuple):
+class RowBlock(NamedTuple):
     """What is known once the rows before `stop` have been seen."""
 
     stop: int = 0
@@ -65,13 +65,15 @@ class JumpFinder:
         self._rule = rule
         self._stops = [0]
         self.series = Series()
-        self.blocks = [Block()]  # the whole ones
+        self.blocks = [RowBlock()]  # the whole ones
         self.jumps: list[Jump] = []  # those that have ended
         self.jump: Jump | None = None  # the one under way at the last row
 
-    def update(self, series: Series, kept: int) -> None:
-        """Go on to the end of `series`, whose first `kept` rows are those already seen."""
-        whole = bisect_right(self._stops, kept)
+    def update(self, series: Series) -> None:
+        """Go on to the end of `series`, from the first row that is new or has changed."""
+        if series is self.series:
+            return
+        whole = bisect_right(self._stops, series.shared(self.series))
         del self._stops[whole:], self.blocks[whole:]
         block = self.blocks[-1]
         del self.jumps[block.jumps :]
@@ -104,7 +106,7 @@ class JumpFinder:
         rows = chain(range(start, min(start + BLOCK_ROWS, low)), range(max(low - 2 * BLOCK_ROWS, start), low))
         return next((row for row in rows if values[row] < limit), low)
 
-    def _scatter(self, block: Block) -> float:
+    def _scatter(self, block: RowBlock) -> float:
         """The curve's relative noise. Slow, so computed only for a block that may hold a jump."""
         rows = self.series.values[max(block.stop - SCATTER_ROWS, 0) : block.stop]
         logs = [math.log(value) for value in finite(rows) if value > 0]
@@ -112,7 +114,7 @@ class JumpFinder:
             return math.nan
         return median([abs(b - a) for a, b in pairwise(logs)])  # 0.95 deviations, for normal noise
 
-    def _follow(self, block: Block, stop: int, threshold: float, scatter: float) -> Jump | None:
+    def _follow(self, block: RowBlock, stop: int, threshold: float, scatter: float) -> Jump | None:
         """Go row by row through a block that is not calm."""
         values, jump = self.series.values, block.jump
         for row, value in enumerate(values[block.stop : stop], block.stop):
@@ -129,7 +131,7 @@ class JumpFinder:
                 jump = None
         return jump
 
-    def _close(self, last: Block, stop: int, values: list[float], calm_top: float) -> Block:
+    def _close(self, last: RowBlock, stop: int, values: list[float], calm_top: float) -> RowBlock:
         curve, total, rises = self.series.values, last.total + sum(values), last.rises
         rows = min(max(stop - last.stop, LEVEL_ROWS[0]), LEVEL_ROWS[1], stop)
         recent = sorted(values[-rows:] if len(values) >= rows else finite(curve[stop - rows : stop]))
@@ -156,4 +158,4 @@ class JumpFinder:
             threshold = level + margin if margin else math.inf
             far = level + max((FAR_RATIO - 1) * size, least, noise) if margin else math.inf
         floor, far = (level, far) if far < last.far else (last.floor, last.far)
-        return Block(stop, total, rises, level, threshold, floor, far, self.jump, len(self.jumps))
+        return RowBlock(stop, total, rises, level, threshold, floor, far, self.jump, len(self.jumps))

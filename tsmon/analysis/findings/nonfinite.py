@@ -7,18 +7,9 @@ from bisect import bisect_left
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tsmon.analysis.findings.curve import (
-    GRAD_NORM,
-    LOSS,
-    VALIDATION_LOSS,
-    RowMask,
-    has_ended,
-    median,
-    opening,
-    step_text,
-)
-from tsmon.analysis.findings.last_good import checkpoint_clause
+from tsmon.analysis.findings.curve import RowMask, checkpoint_clause, opening, step_text
 from tsmon.analysis.metrics import is_evaluation
+from tsmon.analysis.statistics import median
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
 from tsmon.text import count, figure
@@ -47,7 +38,7 @@ class _BadStretch(NamedTuple):
 def nonfinite(run: Run, finite: Mapping[str, RowMask], nonzero: RowMask | None) -> Finding | None:
     """One finding for all the curves, as a NaN soon reaches every one of them.
 
-    `finite` has a mask for each loss and `grad_norm`. `nonzero` is the loss's, given only if it ends in 0.
+    `finite` has a mask for each loss and the gradient norm. `nonzero` is the loss's, if that ends in 0.
     """
     affected = {name: mask for name, mask in finite.items() if 0 in mask.passed}
     stretches = [found for name, mask in affected.items() if (found := _bad_stretch(run, name, mask))]
@@ -62,29 +53,31 @@ def nonfinite(run: Run, finite: Mapping[str, RowMask], nonzero: RowMask | None) 
             if (row := mask.passed.find(0, bisect_left(mask.series.steps, loss.steps[drop - 1]))) >= 0
         ]
         if stretches or near_drop:
-            return _error(run, min(stretches + near_drop, key=_precedence), drop)
+            return _error(run, _first(run, stretches + near_drop), drop)
         rows, steps = len(loss) - drop, loss.steps[-1] - loss.steps[drop - 1]
-        if rows >= PERSISTENT_ROWS - has_ended(run) and steps >= ZERO_STEPS and not _solved(run, loss, drop):
+        if rows >= PERSISTENT_ROWS - run.has_ended and steps >= ZERO_STEPS and not _solved(run, loss, drop):
             message = (
-                f"loss fell from {figure(loss.values[drop - 1])} to exactly 0 at step"
+                f"{run.roles.loss} fell from {figure(loss.values[drop - 1])} to exactly 0 at step"
                 f" {step_text(run, loss.steps[drop])} and stayed there, a sign of a hidden NaN or of labels"
                 f" that are all masked{checkpoint_clause(run, loss, drop - 1)}."
             )
             # With no gradient logged, data that was learnt by heart looks the same.
-            unsure = GRAD_NORM not in run.metrics and _was_learnt(loss, drop)
+            unsure = not run.roles.grad_norm and _was_learnt(loss, drop)
             return Finding(
-                "collapsed", "warning" if unsure else "error", LOSS, int(loss.steps[drop]), message
+                "collapsed", "warning" if unsure else "error", run.roles.loss, int(loss.steps[drop]), message
             )
     if any(stretch.certain for stretch in stretches):
-        return _error(run, min(stretches, key=_precedence), None)
+        return _error(run, _first(run, stretches), None)
     # A new bad stretch may still recover, so it is not reported until more rows arrive.
-    undecided = {} if has_ended(run) else {stretch.metric: stretch.row for stretch in stretches}
+    undecided = {} if run.has_ended else {stretch.metric: stretch.row for stretch in stretches}
     notes = [_note(run, name, mask, undecided.get(name, len(mask.passed))) for name, mask in affected.items()]
-    return min(filter(None, notes), key=lambda note: (note.step, note.metric != LOSS), default=None)
+    return min(filter(None, notes), key=lambda note: (note.step, note.metric != run.roles.loss), default=None)
 
 
-def _precedence(stretch: _BadStretch) -> tuple[int, bool, bool]:
-    return stretch.step, stretch.metric != LOSS, stretch.metric != GRAD_NORM
+def _first(run: Run, stretches: list[_BadStretch]) -> _BadStretch:
+    """Of those at one step, the loss's, and else the gradient norm's."""
+    roles = run.roles
+    return min(stretches, key=lambda one: (one.step, one.metric != roles.loss, one.metric != roles.grad_norm))
 
 
 def _bad_stretch(run: Run, name: str, mask: RowMask) -> _BadStretch | None:
@@ -97,11 +90,11 @@ def _bad_stretch(run: Run, name: str, mask: RowMask) -> _BadStretch | None:
     if passed[-1] and not intermittent:
         return None
     streak = len(passed) - 1 - passed.rfind(1)
-    certain = intermittent or streak >= PERSISTENT_ROWS - has_ended(run)
-    if name == GRAD_NORM:
-        certain = certain and (row > 0 or steps[-1] > SCALER_STEPS or has_ended(run))
+    certain = intermittent or streak >= PERSISTENT_ROWS - run.has_ended
+    if name == run.roles.grad_norm:
+        certain = certain and (row > 0 or steps[-1] > SCALER_STEPS or run.has_ended)
     else:  # one bad loss is an error, unless the loss has recovered from NaN before
-        certain = certain or has_ended(run) or passed.find(0) == len(passed) - streak
+        certain = certain or run.has_ended or passed.find(0) == len(passed) - streak
     return _BadStretch(name, row, int(steps[row]), certain)
 
 
@@ -128,7 +121,7 @@ def _was_learnt(loss: Series, drop: int) -> bool:
 
 def _solved(run: Run, loss: Series, drop: int) -> bool:
     """Whether the zeros are real. A fault leaves the gradient as it was or at 0, or evaluations NaN."""
-    norms, held_out = (run.metrics.get(name, Series()) for name in (GRAD_NORM, VALIDATION_LOSS))
+    norms, held_out = (run.curve(name) for name in (run.roles.grad_norm, run.roles.val_loss))
     row = bisect_left(norms.steps, loss.steps[drop])
     usual = median(norms.values[max(row - RECENT_ROWS, 0) : row])
     left = norms.values[row] / usual if row < len(norms) and usual > 0 else math.nan
@@ -151,9 +144,9 @@ def _error(run: Run, stretch: _BadStretch, drop: int | None) -> Finding:
             message = f"{what}{checkpoint_clause(run, series, row)}."
         return Finding("nonfinite", "error", name, step, message)
 
-    loss = run.metrics[LOSS]
+    loss = run.curve(run.roles.loss)
     zero = int(loss.steps[drop])
-    zeros = f"loss has read 0 since step {step_text(run, zero)}"
+    zeros = f"{run.roles.loss} has read 0 since step {step_text(run, zero)}"
     reason = "which is how the Trainer hides a NaN"
     if zero < step:
         message = f"{zeros}, {reason}, and {what}{checkpoint_clause(run, loss, drop - 1)}."
@@ -171,5 +164,5 @@ def _note(run: Run, name: str, mask: RowMask, stop: int) -> Finding | None:
     message = f"{name} was {_name_of(mask.series.values[row])} at step {step_text(run, step)}"
     message += f" and in {count(later, 'later row')}" if later else ""
     message += ", and training went on" if mask.passed[stop - 1] else ", at the very end"
-    message += "; a skipped step is normal under fp16." if name == GRAD_NORM else "."
+    message += "; a skipped step is normal under fp16." if name == run.roles.grad_norm else "."
     return Finding("nonfinite", "note", name, step, message)

@@ -10,26 +10,11 @@ from itertools import pairwise
 
 from tsmon.analysis.best import extreme
 from tsmon.analysis.findings.chance import at_chance, prefers_rejected
-from tsmon.analysis.findings.curve import (
-    GRAD_NORM,
-    LEARNING_RATE,
-    LOSS,
-    MARGIN,
-    VALIDATION_LOSS,
-    RowMask,
-    finite,
-    has_ended,
-    mean,
-    median,
-    noise,
-    opening,
-    step_text,
-    thinned,
-)
-from tsmon.analysis.findings.last_good import checkpoint_clause
+from tsmon.analysis.findings.coverage import ENOUGH_ROWS, ENOUGH_STEPS, can_tell_flat, is_late, is_warming_up
+from tsmon.analysis.findings.curve import RowMask, checkpoint_clause, opening, step_text
 from tsmon.analysis.findings.nonfinite import SCALER_STEPS
-from tsmon.analysis.findings.progress import ENOUGH_ROWS, ENOUGH_STEPS, can_tell_flat, is_late, is_warming_up
-from tsmon.analysis.metrics import goal_of, is_constant, is_evaluation, is_evaluation_loss, is_loss, is_score
+from tsmon.analysis.metrics import goal_of, is_constant, is_evaluation, is_loss, is_score
+from tsmon.analysis.statistics import finite, mean, median, noise, thinned
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
 from tsmon.text import figure
@@ -57,10 +42,10 @@ NonzeroRows = Callable[[str], RowMask]
 
 
 def not_learning(run: Run, lead: str, nonzero: NonzeroRows) -> Finding | None:
-    """`lead` is the reward's name or `loss`."""
-    if lead == LOSS:
+    """`lead` names the reward or the training loss."""
+    if lead == run.roles.loss:
         return (
-            _zero_loss(run, nonzero)
+            _zero_loss(run, lead, nonzero)
             or _no_update(run, lead, nonzero)
             or _same_as_reference(run)
             or _same_score(run)
@@ -71,7 +56,7 @@ def not_learning(run: Run, lead: str, nonzero: NonzeroRows) -> Finding | None:
     return _no_variance(run, lead, nonzero) or _no_update(run, lead, nonzero) or _flat_reward(run, lead)
 
 
-def _finding(name: str, step: float, message: str) -> Finding:
+def _finding(name: str | None, step: float, message: str) -> Finding:
     return Finding("not_learning", "warning", name, int(step), message)
 
 
@@ -82,18 +67,20 @@ def _span(run: Run, series: Series, row: int = 0) -> str:
 # Causes
 
 
-def _zero_loss(run: Run, nonzero: NonzeroRows) -> Finding | None:
-    loss = run.metrics[LOSS]
-    if len(loss) < ZERO_ROWS or loss.values[-1] or 1 in nonzero(LOSS).passed:
+def _zero_loss(run: Run, name: str, nonzero: NonzeroRows) -> Finding | None:
+    loss = run.curve(run.roles.loss)
+    if len(loss) < ZERO_ROWS or loss.values[-1] or 1 in nonzero(name).passed:
         return None
-    message = f"loss has been exactly 0 {_span(run, loss)}; check that the labels are not all masked."
-    return _finding(LOSS, loss.steps[0], message)
+    message = (
+        f"{run.roles.loss} has been exactly 0 {_span(run, loss)}; check that the labels are not all masked."
+    )
+    return _finding(run.roles.loss, loss.steps[0], message)
 
 
-def _zero_from(run: Run, name: str, nonzero: NonzeroRows) -> int | None:
+def _zero_from(run: Run, name: str | None, nonzero: NonzeroRows) -> int | None:
     """The first row of the zeros that a curve ends in, if they have lasted."""
-    series = run.metrics.get(name)
-    if not series or series.values[-1]:
+    series = run.curve(name)
+    if not name or not series or series.values[-1]:
         return None
     row = nonzero(name).passed.rfind(1) + 1
     steps = series.steps[-1] - (series.steps[row - 1] if row else 0)
@@ -105,19 +92,20 @@ def _zero_from(run: Run, name: str, nonzero: NonzeroRows) -> int | None:
 def _no_update(run: Run, lead: str, nonzero: NonzeroRows) -> Finding | None:
     curve = run.metrics[lead]
     for name, advice in (
-        (LEARNING_RATE, "so no weight changes; check the rate and its schedule"),
-        ("lr", "so no weight changes; check the rate and its schedule"),
-        (GRAD_NORM, "so there is no gradient; check that some weights are trainable"),
+        (run.roles.lr, "so no weight changes; check the rate and its schedule"),
+        (run.roles.grad_norm, "so there is no gradient; check that some weights are trainable"),
     ):
         row = _zero_from(run, name, nonzero)
         if row is None:
             continue
-        series = run.metrics[name]
+        series = run.curve(name)
         since = curve.values[bisect_left(curve.steps, series.steps[row]) :]
-        if name == GRAD_NORM and _needs_no_gradient(run, lead, row, since):
+        if name == run.roles.grad_norm and _needs_no_gradient(run, lead, row, since):
             continue
         # Some optimisers and DeepSpeed versions log a 0 that is not true.
-        if _gain(since, 1 if lead != LOSS else -1) > CLEAR or (not row and _evaluation_fell(run, FALL)):
+        if _gain(since, 1 if lead != run.roles.loss else -1) > CLEAR or (
+            not row and _evaluation_fell(run, FALL)
+        ):
             continue
         saved = checkpoint_clause(run, series, row) if row else ""
         return _finding(
@@ -128,18 +116,18 @@ def _no_update(run: Run, lead: str, nonzero: NonzeroRows) -> Finding | None:
 
 def _needs_no_gradient(run: Run, lead: str, row: int, since: Sequence[float]) -> bool:
     """Whether a solved task explains that `grad_norm` is 0 from `row` on. `since` is the lead's rows."""
-    if lead == LOSS:
+    if lead == run.roles.loss:
         return row > 0 and not abs(median(thinned(since))) > FALL
     # The norm is of one step, and is 0 whenever all completions of its prompts had the same reward.
-    same = mean(thinned(run.metrics.get("frac_reward_zero_std", Series()).values))
+    same = mean(thinned(run.curve(run.roles.same_reward).values))
     return row > 0 or (same if 0 <= same <= 1 else USUALLY_SAME) ** len(since) > CHANCE
 
 
 def _no_variance(run: Run, reward: str, nonzero: NonzeroRows) -> Finding | None:
-    row = _zero_from(run, "reward_std", nonzero)
+    row = _zero_from(run, run.roles.reward_spread, nonzero)
     if row is None:
         return None
-    spread, rewards = run.metrics["reward_std"], run.metrics[reward]
+    spread, rewards = run.curve(run.roles.reward_spread), run.metrics[reward]
     since = finite(thinned(rewards.values[bisect_left(rewards.steps, spread.steps[row]) :]))
     best = extreme(rewards, "max")
     if not since or not best or (row and max(since) >= best[0] - FALL * abs(best[0])):
@@ -152,24 +140,20 @@ def _no_variance(run: Run, reward: str, nonzero: NonzeroRows) -> Finding | None:
     return _finding(reward, spread.steps[row], message)
 
 
-def _is_preference(run: Run) -> bool:
-    return MARGIN in run.metrics
-
-
 def _same_as_reference(run: Run) -> Finding | None:
     """A preference loss is exactly ln 2 for as long as the policy equals its reference."""
-    loss = run.metrics[LOSS]
-    if not _is_preference(run) or len(loss) < ZERO_ROWS or loss.steps[-1] < SCALER_STEPS:
+    loss = run.curve(run.roles.loss)
+    if not run.roles.margin or len(loss) < ZERO_ROWS or loss.steps[-1] < SCALER_STEPS:
         return None
     if abs(loss.values[-1] - _LN_2) > FALL * _LN_2 or not is_constant(loss):
         return None
-    if is_warming_up(run) and run.metrics[MARGIN].values[-1]:
+    if is_warming_up(run) and run.curve(run.roles.margin).values[-1]:
         return None
     message = (
-        f"loss has been ln 2 ({figure(loss.values[-1])}) {_span(run, loss)}, so the policy does not move from"
-        " its reference; check that they are two models, and that chosen and rejected differ."
+        f"{run.roles.loss} has been ln 2 ({figure(loss.values[-1])}) {_span(run, loss)}, so the policy does"
+        " not move from its reference; check that they are two models, and that chosen and rejected differ."
     )
-    return _finding(LOSS, loss.steps[0], message)
+    return _finding(run.roles.loss, loss.steps[0], message)
 
 
 def _same_score(run: Run) -> Finding | None:
@@ -199,7 +183,7 @@ def _is_score_of_answers(name: str) -> bool:
 
 
 def _losses_fell_since(run: Run, step: float) -> bool:
-    loss, held_out = run.metrics[LOSS], run.metrics.get(VALIDATION_LOSS)
+    loss, held_out = run.curve(run.roles.loss), run.curve(run.roles.val_loss)
     if held_out and held_out.values[-1] < (1 - FALL) * held_out.values[0]:
         return True
     since = loss.values[bisect_left(loss.steps, step) :]
@@ -231,7 +215,7 @@ def _flat_reward(run: Run, name: str) -> Finding | None:
     fifths = [values[len(values) - n * fifth :][:fifth] for n in (1, 2, 3, 4)]
     first = len(values) // 50 + 1
     # A run that may still go on gets the benefit of a weaker hint.
-    hint = 2 if has_ended(run) else 1.5  # standard errors
+    hint = 2 if run.has_ended else 1.5  # standard errors
     if not (
         _gain(values, 1, parts=2) < hint
         and _gain(values, 1, parts=4) < hint
@@ -239,7 +223,7 @@ def _flat_reward(run: Run, name: str) -> Finding | None:
         and _errors_apart(values[:first], values[first:], deviation) < CLEAR  # a quick rise at the start
     ):
         return None
-    held_out = run.metrics.get("eval_reward", Series()).values
+    held_out = run.curve(run.roles.val_reward).values
     if len(held_out) > 1 and held_out[-1] > held_out[0] + SETTLED * abs(held_out[0]):
         return None
     if _is_near_ceiling(values, max(mean(thinned(part)) for part in (values[:fifth], *fifths))):
@@ -248,7 +232,7 @@ def _flat_reward(run: Run, name: str) -> Finding | None:
         f"{name} has not risen {_span(run, reward)}: {figure(mean(thinned(values[:fifth])), 3)} at first,"
         f" {figure(mean(thinned(fifths[0])), 3)} lately; "
     )
-    same = mean(thinned(run.metrics.get("frac_reward_zero_std", Series()).values))
+    same = mean(thinned(run.curve(run.roles.same_reward).values))
     if same > 0.5:
         message += f"for {same:.0%} of prompts all completions had the same reward, which teaches nothing."
     else:
@@ -266,14 +250,14 @@ def _is_near_ceiling(values: Sequence[float], level: float) -> bool:
 
 
 def _flat_loss(run: Run) -> Finding | None:
-    loss = run.metrics[LOSS]
+    loss = run.curve(run.roles.loss)
     few = len(loss) < ENOUGH_ROWS
-    if not (len(loss) >= FEW_ROWS and is_late(run) if few else can_tell_flat(run, LOSS)):
+    if not (len(loss) >= FEW_ROWS and is_late(run) if few else can_tell_flat(run, run.roles.loss)):
         return None
     # A run that is on course to lose FALL by its end is learning, if slowly, as DPO often is.
     due = FALL * (min(loss.steps[-1] / run.max_steps, 1) if run.max_steps else 1)
     # A finished run has no more time, and a preference loss is the only one that moves so little when sound.
-    strict = run.state == "finished" and not _is_preference(run)
+    strict = run.state == "finished" and not run.roles.margin
     needed = 2 * due if strict else due
     if _few_fell(run, loss, needed) if few else _fell(loss.values, needed):
         return None
@@ -281,14 +265,14 @@ def _flat_loss(run: Run) -> Finding | None:
         return None
     lately = mean(thinned(loss.values[-(len(loss) // 5 or 1) :]))
     message = (
-        f"loss has not fallen {_span(run, loss)}: {figure(opening(loss.values))} at first,"
+        f"{run.roles.loss} has not fallen {_span(run, loss)}: {figure(opening(loss.values))} at first,"
         f" {figure(lately)} lately; "
     )
-    if _is_preference(run) and abs(lately - _LN_2) < 2 * FALL * _LN_2:
+    if run.roles.margin and abs(lately - _LN_2) < 2 * FALL * _LN_2:
         message += "that is ln 2, so the model does not tell chosen from rejected."
     else:
         message += "check the learning rate and the labels."
-    return _finding(LOSS, loss.steps[0], message)
+    return _finding(run.roles.loss, loss.steps[0], message)
 
 
 def _few_fell(run: Run, loss: Series, due: float) -> bool:
@@ -330,8 +314,8 @@ def _fell(values: Sequence[float], due: float) -> bool:
 
 def _evaluation_fell(run: Run, due: float) -> bool:
     """Evaluation has no batch noise, so it can show a slow gain that the training loss hides."""
-    for name, series in run.metrics.items():
-        if is_evaluation_loss(name) and (found := extreme(series, "min")):
+    for series in map(run.curve, run.roles.val_losses):
+        if found := extreme(series, "min"):
             first = series.values[0]
             if found[0] < first - due * abs(first):
                 return True

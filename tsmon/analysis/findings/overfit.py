@@ -8,18 +8,9 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tsmon.analysis.best import best_checkpoint, extreme
-from tsmon.analysis.findings.curve import (
-    LOSS,
-    directory_name,
-    finite,
-    has_ended,
-    mean,
-    median,
-    opening,
-    step_text,
-)
-from tsmon.analysis.findings.progress import is_late
-from tsmon.analysis.statistics import fit_line, spread
+from tsmon.analysis.findings.coverage import is_late
+from tsmon.analysis.findings.curve import directory_name, opening, step_text
+from tsmon.analysis.statistics import finite, fit_line, mean, median, spread
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series, per_series
 from tsmon.text import figure
@@ -47,9 +38,9 @@ class _Rise(NamedTuple):
 
 def overfit(run: Run, name: str, before: float) -> Finding | None:
     """Judges an evaluation loss up to the step `before`, where an error began."""
-    series, loss = run.metrics[name], run.metrics.get(LOSS, Series())
+    series, loss = run.metrics[name], run.curve(run.roles.loss)
     rise = _rise_before(series, before)
-    if not rise or not (rise.confirmed or has_ended(run)):
+    if not rise or not (rise.confirmed or run.has_ended):
         return None
     series = series.before(before)
     then, now = _levels(loss, rise.step, series.steps[-1])

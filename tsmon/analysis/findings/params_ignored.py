@@ -6,11 +6,11 @@ The Trainer loads the optimiser and its schedule from the checkpoint, with the r
 from __future__ import annotations
 
 import math
-import re
 from bisect import bisect_left
 from collections.abc import Callable
 
-from tsmon.analysis.findings.curve import LEARNING_RATE, finite, median, step_text, thinned
+from tsmon.analysis.findings.curve import step_text
+from tsmon.analysis.statistics import finite, median, thinned
 from tsmon.model.params import format_param
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
@@ -21,22 +21,22 @@ LEAST_SHARE = 0.1  # of the peak; nearer to a schedule's ends, one step is a lar
 
 _DECAYS: dict[str, Callable[[float], float]] = {
     "constant": lambda _: 1,
-    "constant_with_warmup": lambda _: 1,
     "linear": lambda done: 1 - done,
     "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
 }
-# Only the first parameter group's rate is logged. These settings may give it one of its own.
-_OTHER_RATE = re.compile(r"(?<![a-z])(lr|learning_rate|llrd|layer(wise)?_decay)(?![a-z]|_scheduler)")
-_OWN_RATE = re.compile("adafactor|prodigy|dadapt|layerwise|schedule_free")  # optimisers that set their own
 
 
 def params_ignored(run: Run) -> Finding | None:
-    asked, rates = _number(run, LEARNING_RATE), run.metrics.get(LEARNING_RATE)
-    if not (rates and asked > 0 and (run.resumes or run.params.get("resume_from_checkpoint"))):
+    plan, rates, has_other_rates = run.plan, run.curve(run.roles.lr), run.framework.has_other_rates
+    asked = plan.lr or 0
+    if not (rates and asked > 0 and (run.resumes or plan.resumes)):
         return None
-    resume = _resume_step(run)
+    # The first step of the latest launch, if its log or its arguments tell.
+    resume = max(
+        [*run.resumes, *([] if plan.resumes_from is None else [plan.resumes_from + 1])], default=None
+    )
     row = len(rates) - FEWEST_ROWS if resume is None else bisect_left(rates.steps, resume)
-    if not 0 < row <= len(rates) - FEWEST_ROWS or _has_other_rates(run, asked):
+    if not 0 < row <= len(rates) - FEWEST_ROWS or (has_other_rates and has_other_rates(run.params)):
         return None
     before, since = rates.cut(0, row), rates.cut(row, len(rates))
     # Until the new launch saves, the parameters may be the old launch's, and the rate in force a new one.
@@ -50,42 +50,24 @@ def params_ignored(run: Run) -> Finding | None:
         return None
     at = "" if resume is None else f" at step {step_text(run, rates.steps[row])}"
     message = (
-        f"{LEARNING_RATE} is set to {format_param(asked)}, but after the resume{at} the logged rate goes on"
+        f"{run.roles.lr} is set to {format_param(asked)}, but after the resume{at} the logged rate goes on"
         f" along a schedule from about {format_param(float(f'{peak:.2g}'))}; a resume restores the"
         " checkpoint's optimiser and schedule."
     )
     step = None if resume is None else int(rates.steps[row])
-    return Finding("params_ignored", "warning", LEARNING_RATE, step, message)
-
-
-def _number(run: Run, key: str) -> float:
-    value = run.params.get(key)
-    return value if isinstance(value, int | float) else 0
+    return Finding("params_ignored", "warning", run.roles.lr, step, message)
 
 
 def _apart(one: float, other: float) -> float:
     return max(one / other, other / one)
 
 
-def _resume_step(run: Run) -> int | None:
-    """The first step of the latest launch, if its log or its arguments tell."""
-    named = re.search(r"checkpoint-([0-9]{1,12})[/\\]*$", str(run.params.get("resume_from_checkpoint")))
-    return max([*run.resumes, *([int(named[1]) + 1] if named else [])], default=None)
-
-
-def _has_other_rates(run: Run, asked: float) -> bool:
-    others = (_number(run, key) for key in run.params if _OTHER_RATE.search(key) and "min_lr" not in key)
-    return any(rate not in (0, asked) for rate in others) or bool(
-        _OWN_RATE.search(str(run.params.get("optim")))
-    )
-
-
 def _peak(run: Run, rates: Series) -> float:
     """The rate from which the run's schedule gives these rows; 0 if it is unknown or they do not fit it."""
-    decay, total = _DECAYS.get(str(run.params.get("lr_scheduler_type"))), run.max_steps
-    if not decay or not total or "deepspeed.scheduler.type" in run.params:
+    decay, total = _DECAYS.get(run.plan.schedule or ""), run.max_steps
+    if not decay or not total:
         return 0
-    warmup = _number(run, "warmup_steps") or _number(run, "warmup_ratio") * total
+    warmup = run.plan.warmup * total if run.plan.warmup < 1 else run.plan.warmup
     peaks = sorted(
         rate / share
         for step, rate in zip(thinned(rates.steps, 20), thinned(rates.values, 20), strict=True)

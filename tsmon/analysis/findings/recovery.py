@@ -5,8 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 
-from tsmon.analysis.findings.curve import VALIDATION_LOSS, finite, has_ended, median, thinned
-from tsmon.analysis.statistics import fit_line, spread
+from tsmon.analysis.statistics import finite, fit_line, median, spread, thinned
 from tsmon.model.run import Run
 from tsmon.model.series import Series
 
@@ -47,7 +46,7 @@ def may_fall_back(run: Run, curve: Series, onset: int, level: float) -> bool:
 def _since(run: Run, curve: Series, onset: int) -> Series:
     """A sample of the rows from `onset` on; none if they cannot show a recovery, or none can come."""
     values = thinned(curve.values[onset:], _SAMPLE)
-    if has_ended(run) or len(finite(values)) < max(len(values), FEWEST_ROWS):
+    if run.has_ended or len(finite(values)) < max(len(values), FEWEST_ROWS):
         return Series()
     return Series.of(thinned(curve.steps[onset:], _SAMPLE), values)
 
@@ -65,7 +64,7 @@ def _pace_back(rows: Series, level: float) -> float:
 
 def evaluation_held(run: Run, loss: Series, onset: int) -> bool:
     """Whether the model is as good as ever on its evaluation data, so that it is the batches that changed."""
-    held_out, step = run.metrics.get(VALIDATION_LOSS, Series()), loss.steps[onset]
+    held_out, step = run.curve(run.roles.val_loss), loss.steps[onset]
     row = bisect_left(held_out.steps, step)
     before = finite(held_out.values[:row])
     # An evaluation from long before the rise is poor too, and so is no standard.

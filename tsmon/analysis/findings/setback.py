@@ -1,17 +1,18 @@
-"""The finding `diverged` as a warning: the loss lost ground for good, though not enough to give up on."""
+"""Warnings that the loss lost ground for good: `resume_jump` at a resume, and else `diverged`."""
 
 from __future__ import annotations
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tsmon.analysis.findings.curve import LOSS, jitter, median, opening, step_text, thinned
-from tsmon.analysis.findings.last_good import checkpoint_clause
-from tsmon.analysis.findings.progress import ENOUGH_ROWS, ENOUGH_STEPS, is_late, is_warming_up
+from tsmon.analysis.findings.coverage import ENOUGH_ROWS, ENOUGH_STEPS, is_late, is_warming_up
+from tsmon.analysis.findings.curve import checkpoint_clause, opening, step_text
 from tsmon.analysis.findings.recovery import evaluation_held, is_falling_back
 from tsmon.analysis.findings.shifts import STAY_ROWS, crossing
 from tsmon.analysis.findings.spikes import Spike
+from tsmon.analysis.statistics import jitter, median, noise, thinned
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
 from tsmon.text import figure
@@ -24,10 +25,16 @@ WANDER = 2  # times any rise that it has come back from, as with batches that ar
 STAYED = 0.75  # of the latest rows must be after the rise, or a few high ones could carry their median
 _SAMPLE = 64  # rows read of a stretch
 
+FEWEST_ROWS = 3
+# Rows on each side. A fresh optimiser state wears off within the first; a noisy loss needs the second.
+WIDTHS = (20, 100)
+JUMP = 0.2  # of the level before
+DEVIATIONS = 4  # standard errors
+
 
 def setback(run: Run, spikes: Sequence[Spike]) -> Finding | None:
     """Compares the latest rows with the lowest level that the loss held for a tenth of the run."""
-    loss = run.metrics[LOSS]
+    loss = run.curve(run.roles.loss)
     values, rows = loss.values, len(loss)
     width = max(rows // 10, min(rows // 3, 3), 1)
     # Early on, a loss often rises with the learning rate and then falls with it, so it must stay up longer.
@@ -57,11 +64,12 @@ def setback(run: Run, spikes: Sequence[Spike]) -> Finding | None:
         return None
     step = int(loss.steps[onset])
     message = (
-        f"{LOSS} rose from about {figure(lowest)} at step {step_text(run, step)} and has not come back:"
-        f" it is about {figure(_level(values[-stay:]))}{', worse than it began' if latest > first else ''}"
+        f"{run.roles.loss} rose from about {figure(lowest)} at step {step_text(run, step)} and has not"
+        f" come back: it is about {figure(_level(values[-stay:]))}"
+        f"{', worse than it began' if latest > first else ''}"
         f"{checkpoint_clause(run, loss, onset)}."
     )
-    return Finding("diverged", "warning", LOSS, step, message)
+    return Finding("diverged", "warning", run.roles.loss, step, message)
 
 
 def _level(values: Sequence[float]) -> float:
@@ -73,3 +81,32 @@ def _noise(loss: Series, start: int, level: float) -> float:
     seen = jitter(loss.values[min(start, max(len(loss) - ENOUGH_ROWS, 0)) :])
     steps_a_row = max(loss.steps[-1] / len(loss), 1)
     return seen if len(loss) >= ENOUGH_ROWS else min(seen, abs(level) / math.sqrt(steps_a_row))
+
+
+def resume_jump(run: Run, before: float) -> Finding | None:
+    """The latest such resume up to the step `before`."""
+    found = (_jump_at(run, step, rows) for step in reversed(run.resumes) if step < before for rows in WIDTHS)
+    return next(filter(None, found), None)
+
+
+def _jump_at(run: Run, resume: int, rows: int) -> Finding | None:
+    loss = run.curve(run.roles.loss)
+    row = bisect_left(loss.steps, resume)
+    earlier, later = loss.values[max(row - rows, 0) : row], loss.values[row : row + rows]
+    if min(len(earlier), len(later)) < FEWEST_ROWS:
+        return None
+    # Halves, so that the slope before the resume hides nothing, and so that the jump must last.
+    half = max(len(later) // 2, FEWEST_ROWS)
+    last_rows = earlier[-max(len(earlier) // 2, FEWEST_ROWS) :]
+    was, first, then = median(last_rows), median(later[:half]), median(later[-half:])
+    error = noise(earlier) * math.sqrt(1 / len(last_rows) + 1 / half)
+    needed = max(JUMP * abs(was), DEVIATIONS * error)
+    if not (first - was > needed and min(median(later[:FEWEST_ROWS]), then) - was > needed / 2):
+        return None
+    step = int(loss.steps[row])
+    message = (
+        f"{run.roles.loss} jumped from about {figure(was)} to {figure(first)} on resuming at step"
+        f" {step_text(run, step)} and stayed higher, so check that the weights, optimiser and data were"
+        f" restored{checkpoint_clause(run, loss, row)}."
+    )
+    return Finding("resume_jump", "warning", run.roles.loss, step, message)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from tsmon.analysis.findings.curve import deviation, mean, noise, thinned
+from tsmon.analysis.statistics import deviation, mean, noise, thinned
 from tsmon.model.series import Series
 
 STAY_ROWS = 8  # a dip seldom lasts this long, and the alarm still comes within ten rows

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from tsmon.analysis.findings.curve import LOSS, has_ended, median, step_text, thinned
+from tsmon.analysis.findings.curve import checkpoint_clause, step_text
 from tsmon.analysis.findings.jumps import (
     EARLY_ROWS,
     FAR_RATIO,
@@ -14,8 +14,8 @@ from tsmon.analysis.findings.jumps import (
     JumpFinder,
     JumpRule,
 )
-from tsmon.analysis.findings.last_good import checkpoint_clause
 from tsmon.analysis.findings.recovery import is_falling_back
+from tsmon.analysis.statistics import median, thinned
 from tsmon.model.run import Finding, Run, Severity
 from tsmon.text import count, figure
 
@@ -54,9 +54,7 @@ def find_spikes(run: Run, finder: JumpFinder) -> list[Spike]:
         jumps = [jump for jump in jumps if values[jump.peak] - jump.level > NOISE_MARGIN * usual]
     joined: list[Spike] = []
     # Batches sorted by length give a sawtooth, whose teeth are many rows wide.
-    by_length = (
-        run.params.get("group_by_length") or run.params.get("train_sampling_strategy") == "group_by_length"
-    )
+    by_length = run.plan.sorts_by_length
     hardest = 0.0  # the height of the hardest batch so far
     for jump in jumps:
         rows, height = jump.stop - jump.start, values[jump.peak] - jump.level
@@ -105,7 +103,7 @@ def until_back(run: Run, finder: JumpFinder, found: list[Spike]) -> list[Spike]:
 
 def _is_told(run: Run, finder: JumpFinder, rise: Jump | Spike) -> bool:
     """Whether a rise that is not back yet is a spike. Until it turns, it may be the start of a divergence."""
-    return has_ended(run) or is_falling_back(run, finder.series, rise.start, rise.level)
+    return run.has_ended or is_falling_back(run, finder.series, rise.start, rise.level)
 
 
 def _is_extreme(jump: Jump, height: float) -> bool:
@@ -116,17 +114,17 @@ def _is_extreme(jump: Jump, height: float) -> bool:
 
 def loss_spikes(run: Run, found: list[Spike]) -> list[Finding]:
     """Warnings for the serious spikes, and one note for all the rest."""
-    findings = listed_spikes(run, LOSS, "warning", [one for one in found if one.serious])
+    findings = listed_spikes(run, run.roles.loss, "warning", [one for one in found if one.serious])
     if mild := [one for one in found if not one.serious]:
-        words = f"{_describe(run, LOSS, mild[0])}; hard batches can do that"
-        steps = run.metrics[LOSS].steps
+        words = f"{_describe(run, run.roles.loss, mild[0])}; hard batches can do that"
+        steps = run.curve(run.roles.loss).steps
         more = _more(run, len(mild) - 1, steps[mild[-1].peak])
-        findings.append(Finding("spike", "note", LOSS, int(steps[mild[0].peak]), f"{words}{more}."))
+        findings.append(Finding("spike", "note", run.roles.loss, int(steps[mild[0].peak]), f"{words}{more}."))
     return findings
 
 
-def listed_spikes(run: Run, name: str, severity: Severity, found: list[Spike]) -> list[Finding]:
-    steps, values = run.metrics[name].steps, run.metrics[name].values
+def listed_spikes(run: Run, name: str | None, severity: Severity, found: list[Spike]) -> list[Finding]:
+    steps, values = run.curve(name).steps, run.curve(name).values
     findings: list[Finding] = []
     worst, unlisted = -math.inf, 0
     for one in found:
@@ -143,8 +141,8 @@ def listed_spikes(run: Run, name: str, severity: Severity, found: list[Spike]) -
     return findings
 
 
-def _describe(run: Run, name: str, one: Spike) -> str:
-    series = run.metrics[name]
+def _describe(run: Run, name: str | None, one: Spike) -> str:
+    series = run.curve(name)
     steps, values = series.steps, series.values
     jump = f"from about {figure(one.level)} to {figure(values[one.peak])}"
     jump += f" at step {step_text(run, steps[one.peak])}"
@@ -152,7 +150,7 @@ def _describe(run: Run, name: str, one: Spike) -> str:
         back = f"{figure(values[one.stop])} by step {step_text(run, steps[one.stop])}"
         return f"{name} jumped {jump} and was back to {back}"
     advice = checkpoint_clause(run, series, one.start)
-    if not has_ended(run):
+    if not run.has_ended:
         return f"{name} jumped {jump} and is falling back, now at {figure(values[-1])}{advice}"
     return f"{name} jumped {jump} and was not back when the run ended{advice}"
 

@@ -112,7 +112,7 @@ def _end_by_final_model(signs: _Signs) -> Liveness | None:
     """Without a log, a run that ends between two saves shows that only by the model in its directory."""
     run, job = signs.run, signs.evidence.scheduled
     delay = run.model_delay or 0.0
-    if run.logs or run.console_log or delay <= (_COPY_SECONDS if run.params.get("push_to_hub") else 0.0):
+    if run.logs or run.console_log or delay <= (_COPY_SECONDS if run.plan.copies_checkpoints else 0.0):
         return None
     is_over = signs.process_is_gone or (signs.job_has_ended and job is not None and job.exited_cleanly)
     is_silent = signs.silence > signs.allowed_silence and not (signs.process_lives or signs.job_runs)
@@ -322,8 +322,6 @@ def _may_have_finished(run: Run, ended: float) -> bool:
         return True
     if run.logs or run.console_log or run.step is None:  # a log would show the end
         return False
-    params = run.params
-    keeps_only_best = params.get("load_best_model_at_end") is True and params.get("save_total_limit") == 1
-    if keeps_only_best or params.get("save_strategy") == "best":
+    if run.plan.keeps_only_best:
         return True
     return (ended - (run.updated or ended)) * (run.steps_per_second or 0.0) >= left * _NEARLY

@@ -89,10 +89,10 @@ def _time_limit(run: Run, now: float, evidence: Evidence) -> Finding | None:
 
 def _last_save_before(run: Run, step: int) -> str:
     saved = [checkpoint.step for checkpoint in run.checkpoints]
-    every = run.params.get("save_steps") if run.params.get("save_strategy", "steps") == "steps" else None
-    if isinstance(every, int | float) and 0 < every < 1:  # a share of all steps
+    every = run.plan.saves.every or 0
+    if 0 < every < 1:  # a share of all steps
         every = math.ceil(every * (run.max_steps or 0))
-    if not isinstance(every, int | float) or not 1 <= every < math.inf:
+    if not 1 <= every < math.inf:
         if len(saved) < 2 or saved[-1] <= saved[-2]:
             return f"; its last save so far is at step {saved[-1]}" if saved else "; it has not saved yet"
         every = saved[-1] - saved[-2]

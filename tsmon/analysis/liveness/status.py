@@ -1,14 +1,13 @@
-"""Whether a run is running, overdue or over, and how long it has left."""
+"""What a run's files say: how it ended, when it last wrote, when it is overdue, how long it has left."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from tsmon.model.run import Patience, Run
-from tsmon.model.series import Series
 
+_CLOCK_TOLERANCE = 60.0
 _MISSED_WRITES = 3
 _MIN_STALE_AFTER = 600.0
 _DEFAULT_STALE_AFTER = 3600.0  # when the time between writes is not known
@@ -71,20 +70,18 @@ def stop_reason(patience: Patience | None) -> Literal["early_stopping", "unknown
     return "early_stopping" if patience and patience.used >= patience.limit else "unknown"
 
 
-def stale_after(write_gap: float | None, metrics: Mapping[str, Series]) -> float:
+def stale_after(run: Run, write_gap: float | None) -> float:
     """The seconds of silence after which a run is overdue, from the longest recent time between writes."""
     if write_gap is None:
         return _DEFAULT_STALE_AFTER
-    return max(_MISSED_WRITES * write_gap + _longest_evaluation(metrics), _MIN_STALE_AFTER)
+    return max(_MISSED_WRITES * write_gap + _longest_evaluation(run), _MIN_STALE_AFTER)
 
 
 def quiet_after(run: Run, write_gap: float | None, longest_save: float) -> float:
     """The seconds of silence that the run's rhythm no longer explains. Infinite if that cannot be told."""
     if write_gap is None or _may_be_in_first_pause(run):
         return math.inf
-    return max(
-        _QUIET_WRITES * (write_gap + longest_save + _longest_evaluation(run.metrics)), _MIN_QUIET_AFTER
-    )
+    return max(_QUIET_WRITES * (write_gap + longest_save + _longest_evaluation(run)), _MIN_QUIET_AFTER)
 
 
 def save_seconds(run: Run, longest_save: float, checkpoint_bytes: int | None) -> float:
@@ -99,18 +96,16 @@ def save_seconds(run: Run, longest_save: float, checkpoint_bytes: int | None) ->
 
 def _may_be_in_first_pause(run: Run) -> bool:
     """Whether its first evaluation or save is due, as nothing tells how long that takes."""
-    params, step = run.params, run.step or 0
-    evaluated = any(name.startswith("eval_") for name in run.metrics)
-    logging = params.get("logging_steps")
-    unlogged = logging if isinstance(logging, int | float) and logging > 1 else 1
-    for what, done in (("eval", evaluated), ("save", bool(run.checkpoints))):
-        strategy, first = params.get(f"{what}_strategy"), params.get(f"{what}_steps")
-        if strategy == "epoch" and run.epoch:
+    plan, step = run.plan, run.step or 0
+    evaluated = any(map(run.framework.metrics.is_val, run.metrics))
+    unlogged = max(plan.logs.steps or 1, 1)
+    for cadence, done in ((plan.evaluates, evaluated), (plan.saves, bool(run.checkpoints))):
+        if cadence.unit == "epoch" and run.epoch:
             first = step / run.epoch
-        elif strategy != "steps" or not isinstance(first, int | float):
+        elif cadence.every is None:
             continue
-        elif first < 1:
-            first *= run.max_steps or 0
+        else:
+            first = cadence.every * (run.max_steps or 0) if cadence.every < 1 else cadence.every
         if not done and first - unlogged <= step <= first + 1:
             return True
     return False
@@ -123,18 +118,32 @@ def eta_seconds(run: Run, now: float, write_gap: float | None) -> float | None:
     if not run.steps_per_second or not run.max_steps or run.step is None:
         return None
     # Training goes on between writes, but more than one usual gap of it cannot be assumed.
-    unseen = min(_silence(run, now), write_gap or 0.0)
+    unseen = min(now - (run.updated or now), write_gap or 0.0)
     return max((run.max_steps - run.step) / run.steps_per_second - unseen, 0.0)
 
 
-def _silence(run: Run, now: float) -> float:
-    return now - (run.updated or now)
-
-
-def _longest_evaluation(metrics: Mapping[str, Series]) -> float:
+def _longest_evaluation(run: Run) -> float:
     """Summed over the evaluation sets, as they run one after another."""
     return sum(
         max((took for took in series.values[-_RECENT_EVALUATIONS:] if took < _MAX_SECONDS), default=0.0)
-        for name, series in metrics.items()
-        if name.startswith("eval_") and name.endswith("_runtime")
+        for series in map(run.curve, run.roles.val_seconds)
     )
+
+
+class Write(NamedTuple):
+    time: float
+    ahead: float = 0.0  # seconds by which its file time was in the future
+
+
+def date_write(mtime: float, ctime: float, now: float, happened_after: float | None) -> Write:
+    """When a write was made, by our clock. Its file time may be from a wrong clock, or kept by a copy.
+
+    `happened_after` is a moment before the write, if we saw it arrive. No program can set a ctime, so it
+    tells the file server's clock. It is 0 if unknown.
+    """
+    if mtime - now > _CLOCK_TOLERANCE:
+        return Write(min(ctime or now, now), ahead=mtime - now)
+    just_seen = happened_after is not None and now - happened_after < _CLOCK_TOLERANCE
+    # With a clock that is right, an old time on a new file is that of a copy, and true.
+    clock_is_wrong = abs(now - ctime) > _CLOCK_TOLERANCE
+    return Write(now if just_seen and clock_is_wrong and now - mtime > _CLOCK_TOLERANCE else min(mtime, now))

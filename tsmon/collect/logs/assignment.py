@@ -11,16 +11,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from tsmon.collect.history import NO_POINTS
 from tsmon.collect.layout import upwards
 from tsmon.collect.logs.launches import Launch
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import may_have_written, spacing_of
-from tsmon.collect.logs.run_index import RunIndex, starts_at_beginning
+from tsmon.collect.logs.run_index import RunIndex, likeliest, reached_step, saved_step, starts_at_beginning
 from tsmon.collect.logs.step_estimates import epoch_tolerance
-from tsmon.collect.logs.twins import likeliest, reached_step, saved_step
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
-from tsmon.model.params import Param
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
 _RESUBMIT_SECONDS = 60.0  # of silence, before another job can be a run's resume
@@ -32,8 +29,8 @@ class Candidate(NamedTuple):
     """A run that a launch may belong to."""
 
     saved: SavedState | None
-    output_dir: Param = None  # as its training arguments give it
-    save_steps: Param = None
+    output_dir: str | None = None  # as its training arguments give it
+    save_steps: float | None = None
 
     @property
     def is_unfinished(self) -> bool:
@@ -270,7 +267,7 @@ def _wrote(launch: Launch, run: Candidate) -> bool:
 
 def _wrote_last_save(launch: Launch, run: Candidate) -> bool:
     """For where the runs that may have the same rows are out of sight: it ends before the next save."""
-    saved, every = run.saved, run.save_steps if isinstance(run.save_steps, int | float) else math.inf
+    saved, every = run.saved, math.inf if run.save_steps is None else run.save_steps
     if not saved:
         return False
     if every < 1:  # a share of all steps
@@ -322,10 +319,10 @@ def _is_new_training(launch: Launch, first: Launch, previous: Launch) -> bool:
         return False
     if previous.history.closed_at is not None:
         return True
-    rates = [each.history.metrics.get("learning_rate", NO_POINTS).values[:2] for each in (launch, first)]
+    rates = [each.history.curve("lr").values[:2] for each in (launch, first)]
     same_rates = all(one == other for one, other in zip(*rates, strict=False))
     same_plan = same_rates and launch.max_steps in (None, first.max_steps or launch.max_steps)
-    losses = [each.history.metrics.get("loss", NO_POINTS).values[:1] for each in (launch, first)]
+    losses = [each.history.losses.values[:1] for each in (launch, first)]
     return not (same_plan and all(math.isclose(*pair, rel_tol=0.05) for pair in zip(*losses, strict=False)))
 
 

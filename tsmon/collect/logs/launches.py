@@ -4,32 +4,33 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import pairwise
 
-from tsmon.collect.history import NO_POINTS, Column, History, HistoryBuilder
+from tsmon.collect.history import NO_POINTS, GrowingSeries, History, HistoryBuilder, is_training
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.row_spacing import RowSpacing
-from tsmon.collect.logs.step_estimates import epoch_tolerance, is_training
+from tsmon.collect.logs.step_estimates import epoch_tolerance
 from tsmon.formats.rows import Row
+from tsmon.frameworks.table import framework_of
 from tsmon.model.series import Series
 
 _MAX_SECONDS = 1e11  # a Unix time some thousand years from now
 _COMPARED_POINTS = 4  # from each end of the overlap; rounded values of two runs agree now and then
-_COMPARED_METRICS = ("loss", "grad_norm", "learning_rate", "reward")
 
 
 class Launch:
     def __init__(self, log: LogInfo, index: int) -> None:
         self.log = log
+        self.framework = framework_of(log.path)
         self._index = index  # among the launches of its log
         self._last: Row | None = None
         self.numbered = False  # nothing tells its steps, so they only count its rows
         self._clear()
 
     def _clear(self) -> None:
-        self._builder = HistoryBuilder()
-        self._times, self._elapsed = Column(), Column()
+        self._builder = HistoryBuilder(History(framework=self.framework))
+        self._times, self._elapsed = GrowingSeries(), GrowingSeries()
         self._history: History | None = None
         self._loss_step: int | None = None
         self.first_step: int | None = None  # of training; None in a launch that only evaluates
@@ -83,7 +84,7 @@ class Launch:
         last = self._last
         if last is None or row.new_launch:
             return last is None
-        return row.step >= last.step and not ("loss" in row.values and row.step == self._loss_step)
+        return row.step >= last.step and not (row.step == self._loss_step and self._has_loss(row.values))
 
     def has(self, row: Row) -> bool:
         metrics = self.history.metrics
@@ -101,9 +102,9 @@ class Launch:
         self._last, self._history = stretch[-1], None
         self._builder.add_stretch(steps, values)
         self.last_step = steps[-1]
-        if "loss" in values[0]:
+        if self._has_loss(values[0]):
             self._loss_step = steps[-1]
-        if self.first_step is None and is_training(values[0]):
+        if self.first_step is None and is_training(self.framework, values[0]):
             self.first_step = steps[0]
         _add_times(self._elapsed, steps, elapsed)
         if kept := _add_times(self._times, steps, times):
@@ -114,8 +115,9 @@ class Launch:
     def agrees_with(self, history: History) -> bool | None:
         """Whether this launch logged the history's rows where they overlap; None if they do not."""
         shared = [name for name in self.history.metrics if name in history.metrics]
-        verdict = None
-        for name in [name for name in shared if name in _COMPARED_METRICS] or shared[:1]:
+        roles, verdict = history.roles, None
+        telling = roles.loss, roles.grad_norm, roles.lr, roles.reward
+        for name in [name for name in shared if name in telling] or shared[:1]:
             own, saved = self.history.metrics[name], history.metrics[name]
             count = self._count_within(own, saved, history)
             for index in {*range(count)[:_COMPARED_POINTS], *range(count)[-_COMPARED_POINTS:]}:
@@ -124,6 +126,9 @@ class Launch:
                     return False
                 verdict = True
         return verdict
+
+    def _has_loss(self, names: Collection[str]) -> bool:
+        return any(name in names for name in self.framework.metrics.candidates("loss"))
 
     def _count_within(self, own: Series, saved: Series, history: History) -> int:
         epochs = self.history.epochs
@@ -161,7 +166,7 @@ def stretches(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:
         yield rows[start:]
 
 
-def _add_times(column: Column, steps: Sequence[int], times: Sequence[float | None]) -> list[float]:
+def _add_times(column: GrowingSeries, steps: Sequence[int], times: Sequence[float | None]) -> list[float]:
     """Keep the first plausible time of each step, and return those kept."""
     kept = {
         step: seconds

@@ -6,11 +6,10 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from tsmon.collect.history import NO_POINTS, History
+from tsmon.collect.history import History, is_training
 from tsmon.collect.logs.launches import Launch
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.row_spacing import RowSpacing
-from tsmon.collect.logs.step_estimates import is_training
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 
 _NOT_IN_A_TAG = re.compile(r"[^-/\w.]")
@@ -36,7 +35,10 @@ def spacing_of(saved: SavedState | None) -> RowSpacing:
         return RowSpacing()
     fields, history = saved.file.header.fields, saved.history
     per_epoch = fields.step / fields.epoch if fields.epoch and fields.step else None
-    steps = next((series.steps for name, series in history.metrics.items() if is_training([name])), ())
+    steps = next(
+        (series.steps for name, series in history.metrics.items() if is_training(history.framework, [name])),
+        (),
+    )
     gaps = sorted(int(later - earlier) for earlier, later in zip(steps[-8:], steps[-8:][1:], strict=False))
     interval = gaps[len(gaps) // 2] if gaps else None
     return RowSpacing(per_epoch and round(per_epoch, 3), interval or fields.logging_steps)
@@ -95,7 +97,7 @@ def _only_closes(launch: Launch, merged: Merged) -> bool:
 def _share_spacing(launches: Sequence[Launch]) -> None:
     """What tells the steps of one launch, such as its summary, tells those of the run's others too."""
     for known in launches:
-        epochs, losses = known.history.epochs, known.history.metrics.get("loss", NO_POINTS)
+        epochs, losses = known.history.epochs, known.history.losses
         if not known.numbered and len(losses) > 1 and epochs and epochs.values[-1] > 0:
             spacing = RowSpacing(
                 epochs.steps[-1] / epochs.values[-1], int(losses.steps[-1] - losses.steps[-2])
@@ -225,7 +227,7 @@ def _extend(merged: Merged, launch: Launch) -> None:
 def _supersede(merged: Merged, launch: Launch) -> None:
     first = _first(launch)
     kept = merged.history.before(first)
-    if is_training(kept.metrics.keys()):
+    if is_training(kept.framework, kept.metrics):
         merged.history = kept.followed_by(_named_like(kept, launch), first - 1)
     else:
         merged.history, merged.restarted = launch.history, merged.step is not None

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tsmon.formats.printed import Bar, PrintedLaunch, PrintedRow
+from tsmon.formats.printed import Bar, PrintedLaunch, PrintedRow, total_by_speed
 
 _ROUND = (*(digit * 10**power for power in range(6) for digit in (1, 2, 5)), 25, 250, 2500)
 _DRIFT = 0.01  # with gradient accumulation, an epoch's last step is a short one
@@ -91,7 +91,7 @@ def logs_first_step(rows: Sequence[PrintedRow]) -> bool:
     if first.epoch + first.rounding < 0.7 * min(gap, second.epoch + second.rounding):
         return True
     # Where epochs are too coarse: a rate that moves in a line has moved one step less at first.
-    rates = [row.values.get("learning_rate", math.nan) for row in rows[:4]]
+    rates = [row.rate for row in rows[:4]]
     short, usual, again = [abs(b - a) for a, b in pairwise(rates)] if len(rates) == 4 else (0, 0, 0)
     return first.epoch < 0.01 and 0.49 * usual < short < 0.998 * usual - 10 * abs(again - usual)
 
@@ -138,24 +138,13 @@ def _from_totals(
         yield about(end / summary.epoch * grid.epochs, grid.error + slack, 3)
 
 
-def total_by_speed(summary: PrintedRow | None) -> tuple[float | None, float]:
-    """The planned steps, and the error as a fraction. The speed is printed to three decimals."""
-    values = summary.values if summary else {}
-    speed, runtime = values.get("train_steps_per_second", 0.0), values.get("train_runtime", 0.0)
-    return (
-        (speed * runtime, 0.0005 / speed + 0.0001)
-        if speed > 0 and 1 <= speed * runtime < 1e15
-        else (None, 0.0)
-    )
-
-
 def _rows_left(rows: Sequence[PrintedRow]) -> float | None:
     """How many more rows the run was to log, if its learning rate is falling in a line to zero."""
-    rates = [row.values.get("learning_rate", math.nan) for row in rows[-12:]]
+    rates = [row.rate for row in rows[-12:]]
     falls = [earlier - later for earlier, later in pairwise(rates)]
     if len(falls) < 3 or not all(0 < fall < math.inf for fall in falls) or max(falls) > 1.02 * min(falls):
         return None
-    middle = rows[len(rows) // 2].values.get("learning_rate", math.nan)
+    middle = rows[len(rows) // 2].rate
     fall = sum(falls) / len(falls)
     # The middle of a cosine is nearly straight too.
     straight = abs(middle - rates[-1] - fall * (len(rows) - 1 - len(rows) // 2)) <= fall * (
@@ -166,7 +155,7 @@ def _rows_left(rows: Sequence[PrintedRow]) -> float | None:
 
 def _rows_left_of_cosine(rows: Sequence[PrintedRow]) -> tuple[float, float] | None:
     """The same for a rate that falls as a cosine, with the error as a fraction."""
-    rates = [row.values.get("learning_rate", math.nan) for row in rows]
+    rates = [row.rate for row in rows]
     if not all(0 <= rate < math.inf for rate in rates):
         return None
     falling = rates[rates.index(max(rates)) :]

@@ -7,8 +7,8 @@ from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from tsmon.collect.logs.row_spacing import LAG, RowSpacing, logs_first_step, total_by_speed
-from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow
+from tsmon.collect.logs.row_spacing import LAG, RowSpacing, logs_first_step
+from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, total_by_speed
 
 _ROWS_PER_DRAWING = 10  # at most, on average; a buffer lets more out at once
 

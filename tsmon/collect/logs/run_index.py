@@ -1,4 +1,8 @@
-"""Narrows down the runs that a launch may belong to, so that no launch is compared with every run."""
+"""Narrows down the runs that a launch may belong to.
+
+An index saves comparing each launch with every run, and `likeliest` tells apart the runs that all have a
+launch's rows, as reruns with one seed do.
+"""
 
 from __future__ import annotations
 
@@ -7,21 +11,21 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from tsmon.collect.history import NO_POINTS, History
+from tsmon.collect.history import History
+from tsmon.collect.layout import upwards
 from tsmon.collect.logs.launches import Launch
 from tsmon.collect.logs.step_estimates import epoch_tolerance
-from tsmon.collect.saved.state_files import SavedState
-from tsmon.model.params import Param
-from tsmon.model.series import Series
+from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 
 _ROWS_COMPARED = 3  # the first row alone is the same in many runs: every DPO run starts at ln 2
+_CLEARLY = 2  # times as far in time as the nearest, for a run to be ruled out
 _FEW = 3  # runs, which are quicker compared than narrowed down further
 _MOST_NEAR = 50  # rows with one rounded epoch
 
 
 def starts_at_beginning(launch: Launch) -> bool:
     """Whether its first loss is that of a run's first row: no further in than the second is from it."""
-    steps = _losses(launch.history).steps
+    steps = launch.history.losses.steps
     return len(steps) > 1 and steps[0] <= steps[1] - steps[0]
 
 
@@ -40,23 +44,23 @@ class _ByLoss:
 
 
 class RunIndex:
-    def __init__(self, runs: Mapping[str, tuple[SavedState, Param]]) -> None:
-        """`runs`: the saved state and the `output_dir` of each."""
+    def __init__(self, runs: Mapping[str, tuple[SavedState, str | None]]) -> None:
+        """`runs`: the saved state and the output directory of each."""
         self._histories = {path: saved.history for path, (saved, _) in runs.items()}
         self._by_opening = _ByLoss(
             {
-                path: _losses(its).values[_ROWS_COMPARED - 1 : _ROWS_COMPARED]
+                path: its.losses.values[_ROWS_COMPARED - 1 : _ROWS_COMPARED]
                 for path, its in self._histories.items()
             }
         )
         self._by_epoch: dict[float, _ByLoss] = {}
         self._by_output: defaultdict[str, list[str]] = defaultdict(list)
         for path, (_, output_dir) in runs.items():
-            if isinstance(output_dir, str):
+            if output_dir:
                 self._by_output[output_dir].append(path)
 
     def likely_runs(self, launch: Launch) -> list[str]:
-        own, epochs = _losses(launch.history), launch.history.epochs
+        own, epochs = launch.history.losses, launch.history.epochs
         if len(own) >= _ROWS_COMPARED and starts_at_beginning(launch):
             found = self._by_opening.may_have(own.values[_ROWS_COMPARED - 1])
         else:
@@ -67,8 +71,7 @@ class RunIndex:
             if (epoch := epochs.at(own.steps[row])) is not None and math.isfinite(epoch):
                 found &= self._at(epoch).may_have(own.values[row])
             row *= 2
-        output_dir = launch.log.output_dir
-        return sorted(found.union(self._by_output.get(output_dir, ()) if isinstance(output_dir, str) else ()))
+        return sorted(found.union(self._by_output.get(str(launch.log.output_dir or ""), ())))
 
     def _at(self, epoch: float) -> _ByLoss:
         if epoch not in self._by_epoch:
@@ -78,15 +81,48 @@ class RunIndex:
         return self._by_epoch[epoch]
 
 
-def _losses(history: History) -> Series:
-    return history.metrics.get("loss", NO_POINTS)
-
-
 def _near(history: History, epoch: float) -> Sequence[float]:
     """The losses of which one was logged at this rounded epoch. Empty if that cannot be told."""
-    epochs, losses, slack = history.epochs, _losses(history), epoch_tolerance(epoch)
+    epochs, losses, slack = history.epochs, history.losses, epoch_tolerance(epoch)
     first, end = bisect_left(epochs.values, epoch - slack), bisect_right(epochs.values, epoch + slack)
     if not 0 < end - first <= _MOST_NEAR or end == len(epochs):
         return ()
     steps = losses.steps
     return losses.values[bisect_left(steps, epochs.steps[first]) : bisect_right(steps, epochs.steps[end - 1])]
+
+
+def saved_step(saved: SavedState) -> int:
+    return saved.history.last_step or 0
+
+
+def reached_step(launch: Launch) -> int:
+    """By its rows or its bar, as the last rows may have been lost in a buffer."""
+    return max(launch.last_step or 0, launch.progress or 0)
+
+
+def likeliest(launch: Launch, twins: Mapping[str, SavedState]) -> str | None:
+    """The run that the launch wrote. None if that is in doubt, as a wrong guess could be a false death."""
+    log = launch.log
+    ranks = {path: _rank(launch, path, saved) for path, saved in twins.items()}
+    best = max(ranks.values())
+    left = [path for path in twins if ranks[path] == best]
+    if len(left) == 1:
+        return left[0]
+    if any(saved_step(twins[path]) > reached_step(launch) for path in left):
+        return None
+    (nearest, path), (second, _), *_ = sorted(
+        (abs(log.entry.mtime - twins[path].file.entry.mtime), path) for path in left
+    )
+    return path if second > _CLEARLY * (nearest + SAME_TIME) else None
+
+
+def _rank(launch: Launch, path: str, saved: SavedState) -> tuple[int, ...]:
+    """Higher for a likelier run. The weightiest sign comes first."""
+    log, reaches = launch.log, saved_step(saved) <= reached_step(launch)
+    return (
+        launch.max_steps in (None, saved.file.header.fields.max_steps),
+        len({*upwards(log.path)} & {*upwards(path)}),  # the directories that hold both
+        reaches,
+        reaches and saved.file.entry.mtime <= log.entry.mtime + SAME_TIME,
+        saved_step(saved) if reaches else 0,
+    )

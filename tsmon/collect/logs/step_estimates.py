@@ -5,16 +5,14 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from tsmon.collect.logs.row_spacing import RowSpacing, infer_spacing
 from tsmon.collect.logs.row_steps import Estimator, RowStep, redrawn_after
 from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow
-from tsmon.formats.rows import is_summary
 
-_NOT_TRAINING = ("eval_", "test_", "predict_", "epoch", "num_input_tokens_seen")
 _MOST = 0.8
 _INTERVALS = (1000, 500, 200, 100, 50, 25, 20, 10, 5, 1)
 _SPARE_MARKS = 2  # of rows that just missed a flush
@@ -23,12 +21,6 @@ _SPARE_MARKS = 2  # of rows that just missed a flush
 class Steps(NamedTuple):
     of_rows: list[RowStep]
     numbered: bool = False  # nothing told the steps, so they only count the rows
-
-
-def is_training(names: Collection[str]) -> bool:
-    return "loss" in names or (
-        not is_summary(names) and not all(name.startswith(_NOT_TRAINING) for name in names)
-    )
 
 
 def epoch_tolerance(epoch: float) -> float:
@@ -107,7 +99,7 @@ def _despite_gaps(
 
 def _regular_rows(rows: Sequence[PrintedRow]) -> list[int]:
     """The rows that come at an interval: those with a loss, or else the commonest kind."""
-    if losses := [index for index, row in enumerate(rows) if "loss" in row.values]:
+    if losses := [index for index, row in enumerate(rows) if row.has_loss]:
         return losses
     kinds = [(not row.is_summary, not row.is_evaluation, next(iter(row.values))) for row in rows]
     counts = Counter(kinds)

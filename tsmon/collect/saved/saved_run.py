@@ -1,25 +1,39 @@
-"""All that a run has saved, at one moment."""
+"""All that a run has saved: its state files, and the small files of parameters and results beside them."""
 
 from __future__ import annotations
 
+import math
+import os
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tsmon.collect.saved.state_files import SavedState, StateFile
+from tsmon.collect.problems import FileProblem, problem_from
+from tsmon.collect.saved.params import parse_params
+from tsmon.collect.saved.state_files import SavedState, StateFile, StateFiles
+from tsmon.formats.rows import BadFile, number, numbers
+from tsmon.frameworks.files import role
+from tsmon.frameworks.table import ANY
 from tsmon.model.params import Param
+from tsmon.sources.base import Clock, FileStat, Source, Span
+from tsmon.sources.listing import MAX_SIDE_FILE_BYTES
 
+_NAMES = ANY.files
+_PARAMS = (*((name,) for name in _NAMES.arguments), tuple(_NAMES.model_configs))
+_SCORE = re.compile(r"(?s)(eval|test|predict)_(?!samples$)(.+)")
+_LATER_RUN = 60.0  # files this much newer than the run's own state file are of a later run
 _WHOLE_SHARE = 0.98  # of the run's largest weights; less is a save or a copy that was cut short
 
 
 class Results(NamedTuple):
-    """A `train_results.json`."""
+    """A file that is written when training has ended."""
 
     mtime: float
     epoch: float  # infinite if it gives none
 
 
 class Evaluation(NamedTuple):
-    """An `eval_results.json`, or the like for a test set."""
+    """A file with the scores of a last evaluation or test."""
 
     mtime: float
     epoch: float | None
@@ -50,3 +64,98 @@ class SavedRun(NamedTuple):
         return {
             file.folder for file in self.own if file.entry.weightless or 0 < file.entry.unproven_bytes < least
         }
+
+
+class SideFiles:
+    def __init__(self, source: Source, directory: str, clock: Clock) -> None:
+        self._source = source
+        self._clock = clock
+        self._directory = directory
+        self._read: dict[tuple[str, FileStat], dict[str, Param] | FileProblem] = {}
+        self._layers: dict[str, dict[str, Param]] = {}  # by file name
+        self.problems: dict[str, FileProblem] = {}
+
+    def read(self, files: Mapping[str, FileStat], states: StateFiles) -> SavedRun:
+        """Only those that have changed are read again."""
+        ending = [os.path.join(self._directory, name) for name in (*_NAMES.results, *_NAMES.scores)]
+        paths = (*self._of_current_run(files, states), *ending)
+        wanted = [(path, files[path]) for path in paths if path in files]
+        unread = [key for key in wanted if key not in self._read]
+        spans = [
+            Span(path, 0, 0 if entry.size > MAX_SIDE_FILE_BYTES else entry.size) for path, entry in unread
+        ]
+        for (path, entry), data in zip(unread, self._source.read(spans) if spans else (), strict=True):
+            self._read[path, entry] = self._parse(path, entry, data)
+        self._read = {key: self._read[key] for key in wanted}
+        if states.own or not states.current:  # else its files are torn or gone, so keep the last values
+            self._layers = {}
+        results, evaluation, self.problems = None, [], {}
+        for (path, entry), found in self._read.items():
+            name = os.path.basename(path)
+            if isinstance(found, FileProblem):
+                if name not in _NAMES.scores:  # many programs write files of these names
+                    self.problems[path] = found
+            elif name in _NAMES.scores:
+                evaluation.append(_evaluation(name, entry, numbers(found)))
+            elif name not in _NAMES.results:
+                self._layers[name] = found
+            elif not self._came_with_state(entry, files):
+                epoch = number(found.get("epoch"))
+                results = Results(entry.mtime, math.inf if epoch is None else epoch)
+        roles = {path: (os.path.dirname(path), role(os.path.basename(path))) for path in files}
+        models = (files[path] for path, its in roles.items() if its == (self._directory, "weights"))
+        return SavedRun(
+            current=states.current,
+            own=tuple(states.own),
+            foreign=tuple(states.foreign),
+            save_times=dict(states.saves),
+            params=dict(self._layers),
+            results=results,
+            evaluation=evaluation,
+            incomplete=frozenset(folder for folder, its in roles.values() if its == "incomplete"),
+            model_written=next((model.mtime for model in models if not model.weightless), None),
+        )
+
+    def _came_with_state(self, results: FileStat, files: Mapping[str, FileStat]) -> bool:
+        """Results written with a state file are ignored, as only that file shows which run they are of."""
+        states = (files.get(os.path.join(self._directory, name)) for name in _NAMES.state)
+        return any(state and results.mtime < state.mtime + _LATER_RUN for state in states)
+
+    def _of_current_run(self, files: Mapping[str, FileStat], states: StateFiles) -> list[str]:
+        """Each kind of file from one place. A checkpoint's are written with its state, so are not stale."""
+        folders = [file.folder for file in reversed(states.own) if file.folder != self._directory]
+        other_run = [file.entry.mtime for file in states.foreign if file.folder == self._directory]
+
+        def present(folder: str, names: tuple[str, ...]) -> list[str]:
+            since = other_run[0] + _LATER_RUN if other_run and folder == self._directory else -math.inf
+            paths = (os.path.join(folder, name) for name in names)
+            return [path for path in paths if path in files and files[path].mtime > since]
+
+        found = ((present(folder, names) for folder in (*folders, self._directory)) for names in _PARAMS)
+        return [path for places in found for path in next(filter(None, places), [])]
+
+    def _parse(self, path: str, entry: FileStat, data: bytes | OSError) -> dict[str, Param] | FileProblem:
+        try:
+            if entry.problem:
+                raise BadFile(entry.problem)
+            if isinstance(data, OSError):
+                raise data
+            # A checkpoint's files may have been listed without their sizes.
+            if entry.size > MAX_SIDE_FILE_BYTES or len(data) == MAX_SIDE_FILE_BYTES:
+                raise BadFile(f"beyond the limit of {MAX_SIDE_FILE_BYTES >> 20} MiB")
+            return parse_params(os.path.basename(path), data)
+        except FileNotFoundError:
+            return {}
+        except (BadFile, OSError) as error:
+            return problem_from(error, entry, self._source.skew, self._clock.time(), in_place=True)
+
+
+def _evaluation(file_name: str, entry: FileStat, values: Mapping[str, float]) -> Evaluation:
+    """A test set that went through `evaluate` has names in `eval_`, and only its file tells it apart."""
+    split = file_name.partition("_")[0]
+    scores = {
+        f"{split if match[1] == 'eval' else match[1]}_{match[2]}": value
+        for name, value in values.items()
+        if (match := _SCORE.fullmatch(name))
+    }
+    return Evaluation(entry.mtime, values.get("epoch"), scores)

@@ -11,12 +11,12 @@ from functools import partial
 from typing import NamedTuple
 
 from tsmon.collect.history import NO_POINTS, History, HistoryBuilder
-from tsmon.collect.problems import Problem, problem_from
+from tsmon.collect.problems import FileProblem, problem_from
 from tsmon.formats.rows import BadFile
 from tsmon.formats.trainer_state import END_BYTES, MAX_BYTES, Header, read_header, read_rows
-from tsmon.sources.base import Source, Span, read_one
-from tsmon.sources.clock import Clock
-from tsmon.sources.listing import FileStat, checkpoint_owner
+from tsmon.frameworks.files import checkpoint_owner, is_checkpoint_of
+from tsmon.frameworks.table import framework_of
+from tsmon.sources.base import Clock, FileStat, Source, Span, read_one
 
 SAME_TIME = 1.0  # a clone or a copy writes files within a second of each other, in any order
 _SAVES_REMEMBERED = 200
@@ -42,8 +42,8 @@ class StateFile(NamedTuple):
 
     @property
     def length(self) -> tuple[int, bool, bool]:
-        """At one step the run's own file is the longest, as it has the summary; then `checkpoint-N`."""
-        return self.step, not self.in_checkpoint, self.folder.endswith(f"/checkpoint-{self.step}")
+        """For sorting. Of those at one step, the run's own is the longest, as it has the summary."""
+        return self.step, not self.in_checkpoint, is_checkpoint_of(self.step, os.path.basename(self.folder))
 
 
 class SavedState(NamedTuple):
@@ -66,7 +66,7 @@ class StateFiles:
         self.current: SavedState | None = None
         self.own: list[StateFile] = []  # on disk, shortest first
         self.foreign: list[StateFile] = []
-        self.problems: dict[str, Problem] = {}
+        self.problems: dict[str, FileProblem] = {}
         self.saves: dict[int, float] = {}  # when each step was saved, also for checkpoints since deleted
 
     def update(self, entries: Mapping[str, FileStat]) -> None:
@@ -182,7 +182,7 @@ class StateFiles:
             return data
 
         try:
-            builder = HistoryBuilder()
+            builder = HistoryBuilder(History(framework=framework_of(file.path)))
             if base and span and (known := self._repeated_bytes(base, file.path, span)):
                 builder, span, digest = HistoryBuilder(base.history), (span[0] + known, span[1]), base.digest
             for rows in read_rows(span, file.entry.size, read):

@@ -10,30 +10,13 @@ from typing import NamedTuple
 
 from tsmon.analysis.comparison.sweep.names import Token
 from tsmon.analysis.comparison.sweep.repeats import COUNTING_WORDS, Stem
+from tsmon.frameworks.table import ANY
+from tsmon.model.framework import matcher
 from tsmon.model.params import Param, format_param
 
 _SEED = re.compile(r"(^|[._])(seed|random_state)$")
 _FOLD = re.compile(r"(^|\.)(cv_)?fold(_id|_idx|_index)?$")
 _SEED_IN_TEXT = re.compile(r"(seed|fold|(?<![a-z])s)[-_=]?[0-9]+", re.IGNORECASE)
-# These say how a run was logged, saved and launched, and not what it learnt.
-_INCIDENTAL = re.compile(
-    r"(logging|log|save|hub|push_to_hub|ddp|trackio|wandb|vllm_server)_.*|.*(_version|_port|_dir|_num_proc)"
-    r"|dataloader_(?!drop_last).*|report_to|project|do_(train|eval|predict)|eval_(steps|strategy)"
-    r"|per_device_eval_batch_size"
-)
-# Of parameters that vary together, the one that people usually set comes first.
-_USUAL = [
-    "learning_rate",
-    "per_device_train_batch_size",
-    "effective_batch_size",
-    "adapter.r",
-    "num_train_epochs",
-    "max_steps",
-    "model.name_or_path",
-    "adapter.base_model_name_or_path",
-    "adapter.peft_type",
-    "model.model_type",
-]
 _ROUNDED = 0.06  # names round values: `lr4.4e-06`
 
 
@@ -62,7 +45,7 @@ def is_fold(key: str) -> bool:
 
 def is_setting(key: str) -> bool:
     """Whether another value of this parameter makes another configuration."""
-    return not (is_seed(key) or is_fold(key) or _INCIDENTAL.fullmatch(key))
+    return not (is_seed(key) or is_fold(key) or matcher(ANY.params.incidental)(key))
 
 
 def comparable(key: str, value: Param) -> Hashable:
@@ -162,7 +145,8 @@ def _named_value(token: Token) -> Value:
 
 def distinct(recorded: Iterable[Factor], named: Iterable[Factor]) -> list[Factor]:
     """The factors that vary, without those that only restate another, and with twins as one."""
-    ordered = sorted(recorded, key=lambda one: _USUAL.index(one.key) if one.key in _USUAL else len(_USUAL))
+    usual = ANY.params.usual
+    ordered = sorted(recorded, key=lambda one: usual.index(one.key) if one.key in usual else len(usual))
     for base in [one for one in ordered if one.key.endswith("name_or_path")]:
         ordered = [one for one in ordered if one is base or not _comes_with(one, base)]
     extra = []

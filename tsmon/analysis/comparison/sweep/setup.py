@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.params import has_no_adapter, split_params
 from tsmon.analysis.comparison.sweep.factors import (
     Factor,
@@ -22,8 +21,9 @@ from tsmon.analysis.comparison.sweep.factors import (
 )
 from tsmon.analysis.comparison.sweep.names import parse, without_shared
 from tsmon.analysis.comparison.sweep.repeats import Draw, Repeats, Settings, find_repeats
-from tsmon.model.params import Param, overridden
-from tsmon.model.run import Run
+from tsmon.frameworks.table import ANY
+from tsmon.model.params import Param
+from tsmon.model.run import Run, per_run
 
 _LONGEST_NAME = 60  # characters; a group whose parameters take more is named as its runs are
 _SETUPS_KEPT = 3
@@ -35,6 +35,7 @@ class Member(NamedTuple):
     name: str
     path: str
     params: Mapping[str, Param]
+    overridden: Mapping[str, str]
     max_steps: int | None
 
 
@@ -76,8 +77,8 @@ class Setup:
 
     def key_for(self, typed: str) -> str | None:
         """The key itself, or the only one that it is the last part of, as `r` is of `adapter.r`."""
-        if typed == "lr" and "learning_rate" in self.params[0]:
-            return "learning_rate"
+        if (key := ANY.params.short.get(typed)) in self.params[0] and typed not in self.params[0]:
+            return key
         longer = [key for key in self.keys if key.endswith(f".{typed}")]
         return typed if typed in self.keys else longer[0] if len(longer) == 1 else None
 
@@ -113,7 +114,7 @@ class Setup:
         """Those in force, with the lack of an adapter as a value where that is known."""
         differing, found = self.params[0], []
         for member in self.members:
-            unused = [key for key in overridden(member.params) if key in differing]
+            unused = [key for key in member.overridden if key in differing]
             unused += ["adapter.peft_type"] * ("adapter.peft_type" in differing and has_no_adapter(member))
             found.append({**member.params, **dict.fromkeys(unused)} if unused else member.params)
         return found
@@ -191,13 +192,17 @@ def _phrase(factors: Sequence[Factor], index: int) -> str:
     return ", ".join(filter(None, (value.phrase if value else f"{key}=?" for key, value in values))) or "none"
 
 
-_members = PerRun(lambda run: Member(run.name, run.path, run.params, run.max_steps))
+@per_run
+def _member(run: Run) -> Member:
+    return Member(run.name, run.path, run.params, run.overridden, run.max_steps)
+
+
 _recent: list[Setup] = []
 
 
 def setup_of(runs: Sequence[Run]) -> Setup:
     """The same object for as long as the runs differ only in what they have logged."""
-    members = _members(runs)
+    members = list(map(_member, runs))
     setup = next((known for known in _recent if known.members == members), None) or Setup(members)
     setup.members = members  # an equal list, whose items the next comparison will find identical
     _recent[:] = [setup, *(known for known in _recent if known is not setup)][:_SETUPS_KEPT]

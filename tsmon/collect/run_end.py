@@ -45,7 +45,8 @@ def has_final_model(merged: Merged, saved: SavedRun, last_write: float) -> bool:
     if merged.step not in saves or merged.relaunched_at is not None:
         # What an earlier training left is older than this one's start.
         ended = saved.written if merged.ended and merged.relaunched_at is None else last_write
-        runtimes = [one.value for one in merged.history.off_curve if one.metric == "train_runtime"]
+        names = merged.history.framework.metrics.candidates("seconds")
+        runtimes = [one.value for one in merged.history.off_curve if one.metric in names]
         earliest = max(earliest, ended - (runtimes[-1] if runtimes else _SAME_ENDING) - SAME_TIME)
     return saved.model_written >= earliest
 

@@ -1,19 +1,20 @@
-"""The finding `degenerate`: a policy went wrong, whatever its reward says.
+"""Findings about reinforcement learning.
 
-Each sign is a change. A level alone is none: completions of a fixed length are all clipped in a sound run.
+`reward_collapse`: the reward fell far from a level that it had held, and stayed down.
+`degenerate`: the policy went wrong, whatever its reward says.
 """
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
-from tsmon.analysis.findings.curve import finite, mean, median, step_text, thinned
-from tsmon.analysis.findings.last_good import checkpoint_clause
-from tsmon.analysis.findings.shifts import STAY_ROWS, Levels, Shift, crossing
-from tsmon.analysis.metrics import CLIPPED, DIVERGENCES, ENTROPIES, LENGTHS, reward_function
+from tsmon.analysis.findings.curve import checkpoint_clause, step_text
+from tsmon.analysis.findings.shifts import STAY_ROWS, Levels, Shift, Stretch, crossing
+from tsmon.analysis.statistics import finite, mean, median, thinned
 from tsmon.model.run import Finding, Run
 from tsmon.text import figure
 
@@ -23,9 +24,16 @@ CLIPPED_SHARES = (0.5, 0.9)  # at most the first before, and at least the second
 ENTROPY_RATIO = 15  # a sound run's entropy falls several times over
 GIBBERISH = 2  # nats a token; fluent text has less
 KL_RATIO = 20  # growth with the fourth power of the step gives half of this
-LARGE_KL = {"kl": 1, "objective/kl": 50}  # nats a token, and for PPO a completion. KL starts from 0.
+LARGE_KL, LARGE_COMPLETION_KL = 1, 50  # nats. KL starts from 0, so a ratio alone would mean nothing
 VANISHED = 0.1  # of a reward function's level
 LISTED_SIGNS = 3
+
+LOST = 2 / 3  # of the level; sound runs lose half for a while
+NEARLY_ALL = 0.9  # of the level, or of the gain
+LARGE = 1 / 3  # of the level
+SLIP = 0.2  # of the gain: less is no collapse, however near to 0 the level was
+DECISIVE = 5  # deviations of a row
+WANDER_ROWS = 32  # a noisy reward wanders far and comes back, within about so many rows
 
 
 class _Sign(NamedTuple):
@@ -35,19 +43,21 @@ class _Sign(NamedTuple):
 
 
 def degenerate(run: Run, reward: str, levels_of: Callable[[str], Levels]) -> Finding | None:
-    """One finding for all the signs, which come together. It has the step of the first."""
+    """One finding for all the signs, which come together. It has the step of the first.
 
-    def logged(names: Iterable[str]) -> list[str]:
-        return [name for name in names if name in run.metrics][:1]
+    Each sign is a change, never a level: in a sound run with completions of a fixed length, all are clipped.
+    """
 
     def step_of(sign: _Sign) -> int:
         return int(run.metrics[sign.metric].steps[sign.onset])
 
+    roles = run.roles
+    kl = roles.kl or roles.completion_kl
     found = [
-        *(_shrunk(name, levels_of(name)) for name in logged(LENGTHS)),
-        *(_clipped(name, levels_of(name)) for name in logged([CLIPPED])),
-        *(_entropy(name, levels_of(name)) for name in logged(ENTROPIES)),
-        *(_exploded(run, name) for name in logged(DIVERGENCES)),
+        _shrunk(roles.length, levels_of(roles.length)) if roles.length else None,
+        _clipped(roles.clipped, levels_of(roles.clipped)) if roles.clipped else None,
+        _entropy(roles.entropy, levels_of(roles.entropy)) if roles.entropy else None,
+        _exploded(run, kl, LARGE_KL if roles.kl else LARGE_COMPLETION_KL) if kl else None,
         *_abandoned(run, reward, levels_of),
     ]
     signs = sorted(filter(None, found), key=step_of)
@@ -96,11 +106,11 @@ def _entropy(name: str, levels: Levels) -> _Sign | None:
     return shift and _Sign(name, shift.onset, f"entropy exploded {_from_to(shift)}")
 
 
-def _exploded(run: Run, name: str) -> _Sign | None:
+def _exploded(run: Run, name: str, large: float) -> _Sign | None:
     """By medians, since one batch can have a KL of millions in a sound run."""
     values = run.metrics[name].values
     latest = sorted(finite(values[-STAY_ROWS:]))
-    if len(latest) < STAY_ROWS or latest[1] < LARGE_KL[name]:
+    if len(latest) < STAY_ROWS or latest[1] < large:
         return None
     now = median(latest)
     near = crossing(values, 0, latest[1] / 3, upward=True)
@@ -114,9 +124,8 @@ def _exploded(run: Run, name: str) -> _Sign | None:
 def _abandoned(run: Run, reward: str, levels_of: Callable[[str], Levels]) -> Iterator[_Sign]:
     """Reward functions that fell to nothing while the total rose: the policy gave them up for another."""
     total = run.metrics[reward]
-    for name in run.metrics:
-        function = reward_function(name)
-        if not function or "penalty" in function.lower():
+    for name, function in run.roles.reward_functions.items():
+        if "penalty" in function.lower():
             continue
         levels = levels_of(name)
         shift = levels.shift(
@@ -127,3 +136,31 @@ def _abandoned(run: Run, reward: str, levels_of: Callable[[str], Levels]) -> Ite
         start, stop = (bisect_left(total.steps, levels.series.steps[row]) for row in shift.held[:2])
         if mean(total.values[-STAY_ROWS:]) > mean(thinned(total.values[start:stop])):
             yield _Sign(name, shift.onset, f"{function} fell {_from_to(shift)} while the total reward rose")
+
+
+def _is_far(first: float, held: Stretch, latest: Stretch) -> bool:
+    """`first` is the level at which the run began."""
+    fall, gain, size = held.level - latest.level, held.level - first, abs(held.level)
+    if not fall > max(SLIP * gain, 0):
+        return False
+    decisive = fall > DECISIVE * held.deviation
+    if fall >= LOST * size:
+        return decisive or fall >= NEARLY_ALL * size or latest.stop - latest.start >= WANDER_ROWS
+    # A reward's zero is arbitrary, so a fall to where the run began is also measured by other means.
+    if not decisive or fall < NEARLY_ALL * gain:
+        return False
+    at_floor = latest.deviation < held.deviation / 2  # where every completion fails, it stops varying
+    return at_floor or (fall >= LARGE * size and fall > 2 * DECISIVE * held.deviation)
+
+
+def reward_collapse(run: Run, name: str, levels: Levels) -> Finding | None:
+    opening = levels.opening()
+    shift = opening and levels.shift(levels.extreme(1), partial(_is_far, opening.level))
+    if shift is None:
+        return None
+    step = int(levels.series.steps[shift.onset])
+    message = (
+        f"{name} fell from about {figure(shift.held.level, 3)} to {figure(shift.level, 3)} at step"
+        f" {step_text(run, step)} and has stayed down{checkpoint_clause(run, levels.series, shift.onset)}."
+    )
+    return Finding("reward_collapse", "error", name, step, message)
