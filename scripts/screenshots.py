@@ -152,7 +152,7 @@ async def picture(snapshot, view):
             await pilot.press(key)
             await app.workers.wait_for_complete()
         await pilot.pause(0.1)
-        return svg(app.frame, view.size[0], app.store.selection.capabilities)
+        return svg(app.frame, view.size[0], app.state.selection.capabilities)
 
 
 def main(target):

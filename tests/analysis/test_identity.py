@@ -12,7 +12,7 @@ from tsmon.model.job import Failure
 from tsmon.model.run import Run
 from tsmon.model.series import Series
 from tsmon.ui.choices import Choices
-from tsmon.ui.saved import SavedView
+from tsmon.userdata.saved_choices import ChoicesFile
 
 DIED = {"state": "stale", "failure": Failure("killed", "log", "Killed")}
 
@@ -74,6 +74,6 @@ def test_of_two_that_may_carry_a_run_on_neither_is_chosen():
 
 def test_a_mark_waits_for_its_run_and_follows_it_between_sessions():
     run, new = trained(100), trained(100, rate=2, written=999)
-    SavedView(["/"]).save(Choices(marks={"/a": 1}, baseline="/a").following([run]).following([new]))
-    choices = SavedView(["/"]).load().following([new, replace(run, path="/v1")])
+    ChoicesFile(["/"]).save(Choices(marks={"/a": 1}, baseline="/a").following([run]).following([new]))
+    choices = ChoicesFile(["/"]).load(Choices()).following([new, replace(run, path="/v1")])
     assert (choices.marks, choices.baseline) == ({"/v1": 1}, "/v1")

@@ -14,7 +14,7 @@ from tsmon.ui.app import MonitorApp, SnapshotRead
 from tsmon.ui.feed import Feed
 from tsmon.ui.private import parse_input
 from tsmon.ui.selection import Selection
-from tsmon.ui.terminal.delivery import deliver, searched
+from tsmon.ui.terminal.input import deliver, searched
 from tsmon.ui.terminal.painter import adapt
 from tsmon.userdata.notebook import Notebook
 
@@ -38,7 +38,7 @@ class _Shown:
 
     @property
     def selection(self):
-        return self.app.store.selection
+        return self.app.state.selection
 
     @property
     def choices(self):
@@ -153,14 +153,14 @@ class Screen(_Shown):
         return self.send(SnapshotRead(snapshot))
 
     def update(self, **changes):
-        return self.do(lambda: self.app.store.update(**changes))
+        return self.do(lambda: self.app.state.update(**changes))
 
     def filter(self, query):
         return self.send(*map(key_event, ["/", *query, "enter"]))
 
     def select(self, name):
         path = next(run.path for run in self.selection.snapshot.runs if run.name == name)
-        return self.do(lambda: self.app.store.choose(selected=path, on_leader=False))
+        return self.do(lambda: self.app.state.choose(selected=path, on_leader=False))
 
     @property
     def chart(self):

@@ -119,7 +119,7 @@ def test_a_verdict_that_does_not_fit_is_marked_as_cut():
 
 def test_a_run_without_a_score_does_not_come_first():
     screen = Screen(snapshot_of(REAL / "nan" / "unfiltered")).press("c")
-    screen.do(lambda: screen.app.store.choose(ranked_on="loss"))
+    screen.do(lambda: screen.app.state.choose(ranked_on="loss"))
     assert "no run has a usable loss" in screen.text and "comes first" not in screen.text
     assert "baseline" not in screen.line_with("unfiltered")
 

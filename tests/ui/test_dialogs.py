@@ -11,8 +11,8 @@ from tsmon.present.capabilities import Capabilities
 from tsmon.present.lines import plain
 from tsmon.ui import keys
 from tsmon.ui.panes.frame import first_frame
-from tsmon.ui.panes.views import VIEWS
-from tsmon.ui.terminal.decoder import Decoder
+from tsmon.ui.screens.views import VIEWS
+from tsmon.ui.terminal.input import InputDecoder
 
 MARKUP = ("run[lr=3e-4]", "[@click=app.quit]x[a]")
 
@@ -116,15 +116,15 @@ def test_the_first_frame_is_what_the_widgets_show(sweep, size):
         screen.do(lambda: screen.app.view_screen.open_views((view,)))  # noqa: B023
         choices = screen.choices
         assert [
-            plain(line).rstrip() for line in first_frame(VIEWS[view], screen.selection, *size)
+            plain(line).rstrip() for line in first_frame(VIEWS[view][0], screen.selection, *size)
         ] == screen.lines
         assert screen.choices is choices
 
 
 def test_alt_keys_edit_words_in_the_filter_and_are_two_keys_elsewhere(sweep):
-    screen = Screen(sweep).send(*Decoder().feed(b"/ab cd\x1bbx\x1bd lr>1e-4\x17"))
+    screen = Screen(sweep).send(*InputDecoder().feed(b"/ab cd\x1bbx\x1bd lr>1e-4\x17"))
     assert screen.choices.filter_of("runs") == "ab x " and screen.choices.baseline is None
-    assert screen.send(*Decoder().feed(b"\x15\rc\x1bf")).choices.views == ("overview", "chart")
+    assert screen.send(*InputDecoder().feed(b"\x15\rc\x1bf")).choices.views == ("overview", "chart")
 
 
 def test_the_palette_shows_which_row_is_chosen_and_fits(sweep):

@@ -11,12 +11,9 @@ from tests.support.reading import until, write_samples
 from tests.support.screen import Screen, key_event, snapshot_of
 from tsmon.model.snapshot import Snapshot
 from tsmon.ui import keys
-from tsmon.ui.terminal.delivery import deliver
+from tsmon.ui.terminal.input import deliver
 
-ACTIONS = [
-    *keys.ACTIONS.values(),
-    *(a for name in keys.READING_GROUPS for _, a in keys.labelled_actions(name)),
-]
+ACTIONS = [*keys.ACTIONS.values(), *keys.actions_of(keys.OUTPUT_KEYS), *keys.actions_of(keys.SAMPLES_KEYS)]
 KEYS = sorted({action.keys.split(",")[0] for action in ACTIONS if action.name != "quit"})
 # In a text field all letters do the same.
 FIELD_KEYS = [key for key in KEYS if len(key) > 1] + ["e", "[", "backspace", "ctrl+w", "ctrl+end", "ctrl+p"]
@@ -80,7 +77,7 @@ def go_to(screen, start, path):
         for _ in range(4):
             if screen.app.screen.is_modal:
                 await deliver(screen.app, key_event("escape"))
-        screen.app.store.update(choices=start)
+        screen.app.state.update(choices=start)
         for key in path[:1]:
             await deliver(screen.app, key_event(key))
 

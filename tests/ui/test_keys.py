@@ -4,11 +4,15 @@ from tests.support.files import PROJECT
 from tests.support.screen import Screen
 from tsmon.ui import keys
 from tsmon.ui.app import MonitorApp
-from tsmon.ui.screens.view import ViewScreen
+from tsmon.ui.screens.actions import ViewScreen
+
+ROWS = [row for rows in keys.VIEW_KEYS.values() for row in rows]
 
 
 def test_the_manual_has_the_table_of_keys():
-    assert f"\n\n{keys.manual_table()}\n\n" in (PROJECT / "docs" / "monitor.md").read_text(encoding="utf-8")
+    rows = [f"| {' '.join(f'`{key}`' for key in row.keys.split())} | {row.does} |" for row in ROWS]
+    table = "\n".join(["| Keys | Do |", "|---|---|", *rows])
+    assert f"\n\n{table}\n\n" in (PROJECT / "docs" / "monitor.md").read_text(encoding="utf-8")
 
 
 def test_each_key_has_one_action_and_each_action_exists():
@@ -21,23 +25,22 @@ def test_each_key_has_one_action_and_each_action_exists():
 def test_help_shows_every_key_uncut_at_80x24(sweep):
     screen = Screen(sweep).press("?")
     shown = screen.prose + screen.press("pagedown").prose + screen.press("G").prose
-    for row in keys.ROWS:
+    for row in ROWS:
         assert f"{row.keys} {row.does}" in shown
 
 
 @pytest.mark.parametrize(("key", "name"), [("L", "output"), ("v", "samples")])
-def test_a_screen_that_covers_the_view_has_its_own_help_and_palette(sweep, key, name):
+def test_a_page_has_its_own_help_and_palette(sweep, key, name):
     screen = Screen(sweep).press(key)
-    actions = [action for _, action in keys.labelled_actions(name)]
+    table = screen.app.screen.KEYS
+    actions = keys.actions_of(table)
     named = [key for action in actions for key in action.keys.split(",")]
     assert len(named) == len(set(named)) and screen.lines[-1].endswith("? help  q quit")
     for action in actions:
         owner = screen.app if action.name in keys.APP_ACTIONS else screen.app.screen
         assert callable(getattr(owner, f"action_{action.name}"))
     shown = screen.press("?").prose
-    assert all(
-        f"{row.keys} {row.does}" in shown for rows in keys.READING_GROUPS[name].values() for row in rows
-    )
+    assert all(f"{row.keys} {row.does}" in shown for rows in table.values() for row in rows)
     assert f"{key} Close the {name}" in screen.press("escape", ":", *"close").prose
     assert screen.press("enter").lines[0].startswith(" tsmon")
 

@@ -6,7 +6,7 @@ import os
 from tests.support.cli import run_tsmon
 from tests.support.files import history, write_checkpoint, write_state
 from tests.support.screen import key_event, live
-from tsmon.ui.terminal.delivery import deliver
+from tsmon.ui.terminal.input import deliver
 
 
 async def press(screen, *keys):

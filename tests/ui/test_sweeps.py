@@ -12,7 +12,7 @@ from tests.support.files import history, write_checkpoint, write_state
 from tests.support.screen import Screen, snapshot_of
 from tsmon.analysis.comparison.ranking import compare
 from tsmon.model.job import Job
-from tsmon.ui import ranker
+from tsmon.ui import state
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +74,7 @@ def test_hundreds_of_runs_are_ranked_off_the_event_loop_and_only_the_first_are_d
     runs = [replace(seeds.runs[n % 9], name=f"r{n}x", path=f"/r{n}", params={"rate": n}) for n in range(400)]
     threads = set()
     monkeypatch.setattr(
-        ranker, "compare", lambda *inputs: threads.add(threading.current_thread()) or compare(*inputs)
+        state, "compare", lambda *inputs: threads.add(threading.current_thread()) or compare(*inputs)
     )
     screen = Screen(seeds._replace(runs=tuple(runs))).press("c")
     wait_for(lambda: " of 400" in screen.do(lambda: None).text)
@@ -87,7 +87,7 @@ def test_a_ranking_that_is_still_being_made_is_announced(seeds, monkeypatch):
         replace(seeds.runs[n % 9], name=f"lr{n // 4}-s{n % 4}", path=f"/r{n}", params={}) for n in range(400)
     ]
     may_rank = threading.Event()
-    monkeypatch.setattr(ranker, "compare", lambda *inputs: may_rank.wait() and compare(*inputs))
+    monkeypatch.setattr(state, "compare", lambda *inputs: may_rank.wait() and compare(*inputs))
     screen = Screen(seeds._replace(runs=tuple(runs)))
     assert "Ranking 400 runs…" in screen.press("u", "c").text
     may_rank.set()

@@ -60,10 +60,11 @@ def test_sigterm_ends_it_while_the_terminal_reads_nothing(tty, sweep_directory):
     assert session.process.wait(60) == 143
 
 
-@pytest.mark.parametrize(("module", "function"), [("panes.grid", "_tile"), ("prefetch", "_likely")])
-def test_an_internal_error_is_reported_on_a_restored_terminal(tty, sweep_directory, module, function):
-    fault = "lambda selection, *_: 1 / 0 if selection.choices.view == 'grid' else ()"
-    program = f"import tsmon.ui.{module} as it; it.{function} = {fault}; import tsmon.__main__"
+@pytest.mark.parametrize(
+    "function", ["panes.grid.draw_metric", "state.AppState.expect"], ids=["frame", "worker"]
+)
+def test_an_internal_error_is_reported_on_a_restored_terminal(tty, sweep_directory, function):
+    program = f"import tsmon.ui.app; tsmon.ui.{function} = lambda *_, **__: 1 / 0; import tsmon.__main__"
     session = tty(command=[sys.executable, "-c", program, sweep_directory]).ready()
     session.send("m")
     assert session.wait() == 1

@@ -4,7 +4,6 @@ import math
 import re
 import time
 from dataclasses import replace
-from functools import partial
 
 import pytest
 from textual import events
@@ -17,7 +16,6 @@ from tsmon.model.run import Finding, Patience
 from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.present.capabilities import Capabilities
 from tsmon.text import figure
-from tsmon.ui.prefetch import prefetch
 
 WIDE = (160, 45)
 
@@ -401,7 +399,7 @@ def test_the_likely_next_screens_are_drawn_ahead_and_are_the_same(sweep, monkeyp
     wanted = {key: Screen(sweep).update(now=now).press("j", key).text for key in "jky"}
     for key in wanted:
         screen = Screen(sweep).update(now=now).press("j")
-        screen.do(partial(prefetch, screen.app.view_screen))
+        screen.do(screen.app.view_screen.draw_ahead)
         with monkeypatch.context() as patch:
             patch.delattr("tsmon.ui.panes.chart.plot_of")
             patch.delattr("tsmon.ui.panes.run_table.gutter")

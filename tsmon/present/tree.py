@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tsmon.model.run import Run
 
 
-class Folder(NamedTuple):
+class TreeFolder(NamedTuple):
     path: str  # as runs have theirs
     runs: Sequence[Run]  # all below it
     is_open: bool
@@ -19,12 +19,12 @@ class Folder(NamedTuple):
 class TreeRow(NamedTuple):
     depth: int
     label: str
-    item: Run | Folder
+    item: Run | TreeFolder
 
     @property
     def key(self) -> str:
         """A directory can be a run and hold runs too, so a folder's key ends in a slash."""
-        return f"{self.item.path}/" if isinstance(self.item, Folder) else self.item.path
+        return f"{self.item.path}/" if isinstance(self.item, TreeFolder) else self.item.path
 
 
 def tree_rows(runs: Sequence[Run], is_open: Callable[[str], bool]) -> list[TreeRow]:
@@ -43,7 +43,7 @@ def _rows(runs: Sequence[Run], start: int, depth: int, is_open: Callable[[str], 
             continue
         first, end = group[0], _shared_folders(group)
         path = first.path.rsplit("/", first.name.count("/", end) + 1)[0]
-        folder = Folder(path, group, is_open(path))
+        folder = TreeFolder(path, group, is_open(path))
         yield TreeRow(depth, first.name[start : end - 1], folder)
         if folder.is_open:
             yield from _rows(group, end, depth + 1, is_open)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual import events
 from textual.binding import Binding, BindingType
@@ -21,25 +21,21 @@ from tsmon.model.snapshot import Snapshot
 from tsmon.present import labels
 from tsmon.present.lines import plain
 from tsmon.ui import keys
-from tsmon.ui.actions.notes import NotesEdited
-from tsmon.ui.dialogs.help import HelpScreen, help_of
 from tsmon.ui.feed import Feed
-from tsmon.ui.prefetch import prefetch
 from tsmon.ui.private import FrameApp
-from tsmon.ui.ranker import Ranker
-from tsmon.ui.saved import SavedView
+from tsmon.ui.screens.actions import NotesEdited, ViewScreen
+from tsmon.ui.screens.help import HelpScreen
+from tsmon.ui.screens.page import PageScreen
 from tsmon.ui.screens.palette import Palette
-from tsmon.ui.screens.reading import ReadingScreen
-from tsmon.ui.screens.view import ViewScreen
-from tsmon.ui.screens.views import SCREENS
+from tsmon.ui.screens.views import VIEWS
 from tsmon.ui.selection import Selection
-from tsmon.ui.store import Store
-from tsmon.ui.styles import row_of
-from tsmon.ui.terminal.decoder import Background
-from tsmon.ui.terminal.driver import driver_for
-from tsmon.ui.terminal.painter import Row
-from tsmon.ui.terminal.sender import FrameSender
+from tsmon.ui.state import AppState
+from tsmon.ui.terminal.driver import FrameSender, TerminalDriver
+from tsmon.ui.terminal.input import Background
+from tsmon.ui.terminal.painter import FrameRow
 from tsmon.ui.terminal.tty import Terminal
+from tsmon.ui.widgets import frame_row
+from tsmon.userdata.saved_choices import ChoicesFile
 
 _AGE_TICK = 15.0  # seconds; ages are shown by the minute, and a frame that is the same sends nothing
 _SAVE_EVERY = 5.0  # seconds, and on leaving; only when a choice changed
@@ -58,8 +54,7 @@ class MonitorApp(FrameApp, inherit_bindings=False):
     ENABLE_COMMAND_PALETTE = False  # `action_palette` opens ours, from the table of keys
     NOTIFICATION_TIMEOUT = 1e9  # a toast stays until the next key, so that nobody misses one
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding(keys.ACTIONS[name].keys, name, keys.ACTIONS[name].title, priority=name in _IN_DIALOGS)
-        for name in keys.APP_ACTIONS
+        Binding(keys.ACTIONS[name].keys, name, priority=name in _IN_DIALOGS) for name in keys.APP_ACTIONS
     ]
 
     def __init__(
@@ -67,57 +62,57 @@ class MonitorApp(FrameApp, inherit_bindings=False):
         selection: Selection,
         feed: Feed | None = None,
         terminal: Terminal | None = None,
-        saved: SavedView | None = None,
+        saved: ChoicesFile | None = None,
     ) -> None:
         self._sender = terminal and FrameSender(terminal)
-        super().__init__(driver_class=driver_for(self._sender) if self._sender else None, ansi_color=True)
+        driver: Any = self._sender and partial(TerminalDriver, self._sender)  # Textual only calls it
+        super().__init__(driver_class=driver, ansi_color=True)
         self.animation_level = "none"
-        self.store = Store(selection, feed.monitor.files if feed else Files(), self._show)
-        self.frame: Sequence[Row] = ()  # as last composed
+        self.state = AppState(selection, feed.monitor.files if feed else Files(), self._show, self.call_later)
+        self.frame: Sequence[FrameRow] = ()  # as last composed
         self._feed, self._terminal, self._saved = feed, terminal, saved
-        self._ranker = Ranker(self.store, self.call_later)
         self._alerts = Alerts(selection.now)
         self._answering = False  # the next frame answers a key or a click
-        self._drawn: Selection | None = None  # that of `frame`
+        self._drawn: Selection | None = None  # the selection that `frame` shows
         self._has_toast = False
-        self._prefetching: Worker[None] | None = None
+        self._drawing_ahead: Worker[None] | None = None
         self._alert: Alert | None = None  # the one in the toast
 
     def on_mount(self) -> None:
-        for name, screen in SCREENS.items():
-            self.install_screen(screen(self.store, name), name)
-        self.push_screen(self.store.selection.choices.view)
+        for name, (view, screen) in VIEWS.items():
+            self.install_screen(screen(self.state, name, view), name)
+        self.push_screen(self.state.selection.choices.view)
         if self._feed:
             self._feed.follow(lambda result: self.post_message(SnapshotRead(result)))
-        self.set_interval(_AGE_TICK, lambda: self.store.update(now=time.time()))
+        self.set_interval(_AGE_TICK, lambda: self.state.update(now=time.time()))
         self.set_interval(_SAVE_EVERY, self._save)
 
     def on_unmount(self) -> None:
-        self._ranker.stop()
+        self.state.close()
         if self._feed:
             self._feed.stop()
 
     @property
     def view_screen(self) -> ViewScreen:
-        return self.get_screen(self.store.selection.choices.view, ViewScreen)
+        return self.get_screen(self.state.selection.choices.view, ViewScreen)
 
     def _show(self) -> None:
-        self._stop_prefetching()  # its screen may be of another view now
+        self._stop_drawing_ahead()  # its screen may be of another view now
         screen = self.view_screen
         if screen not in self.screen_stack:
             self.switch_screen(screen)
         screen.show()
-        if isinstance(self.screen, ReadingScreen):
+        if isinstance(self.screen, PageScreen):
             self.screen.show()
 
-    def _stop_prefetching(self) -> None:
-        if self._prefetching:
-            self._prefetching.cancel()
-            self._prefetching = None
+    def _stop_drawing_ahead(self) -> None:
+        if self._drawing_ahead:
+            self._drawing_ahead.cancel()
+            self._drawing_ahead = None
 
     def _save(self) -> None:
         if self._saved:
-            self._saved.save_soon(self.store.selection.choices)
+            self._saved.save_soon(self.state.selection.choices)
 
     # Input
 
@@ -125,7 +120,7 @@ class MonitorApp(FrameApp, inherit_bindings=False):
         if isinstance(message.result, Exception):
             raise message.result
         now = time.time()
-        self.store.update(snapshot=message.result, now=now)
+        self.state.update(snapshot=message.result, now=now)
         alerts = self._alerts.update(message.result, now)
         if alerts := [alert for alert in alerts if not alert.run.hidden]:
             self._announce(alerts[0], len(alerts) - 1)
@@ -136,12 +131,10 @@ class MonitorApp(FrameApp, inherit_bindings=False):
     def _announce(self, alert: Alert | None, more: int = 0) -> None:
         self.clear_notifications()
         if alert:
-            words = plain(
-                labels.finding(alert.run, alert.finding, named=True)
-            ) + f" (and {more} more)" * bool(more)
-            self.notify(
-                words, severity="warning" if alert.finding.severity == "warning" else "error", markup=False
-            )
+            words = plain(labels.finding(alert.run, alert.finding, named=True))
+            words += f" (and {more} more)" if more else ""
+            is_warning = alert.finding.severity == "warning"
+            self.notify(words, severity="warning" if is_warning else "error", markup=False)
             self._alert = alert
 
     def on_jobs_wanted(self) -> None:
@@ -165,42 +158,40 @@ class MonitorApp(FrameApp, inherit_bindings=False):
             self._answering = True
             if self._feed:
                 self._feed.note_key()
-            self._stop_prefetching()
+            self._stop_drawing_ahead()
             if self._has_toast:
                 self.clear_notifications()
         await super().on_event(event)
 
     def on_background(self, message: Background) -> None:
-        self.store.update(capabilities=self.store.selection.capabilities._replace(light=message.light))
+        self.state.update(capabilities=self.state.selection.capabilities._replace(light=message.light))
 
     # Actions
 
     def action_help(self) -> None:
-        async def try_action(name: str | None) -> None:
-            if name:
-                await self.run_action(keys.target(name))
+        async def try_action(action: keys.Action | None) -> None:
+            if action:
+                await self.run_action(action.target)
 
-        screen = self.screen
-        self.push_screen(
-            help_of(screen.NAME) if isinstance(screen, ReadingScreen) else HelpScreen(), try_action
-        )
+        table = self.screen.KEYS if isinstance(self.screen, PageScreen) else keys.VIEW_KEYS
+        self.push_screen(HelpScreen(table), try_action)
 
     def action_palette(self) -> None:
-        self.push_screen(Palette(only_actions=isinstance(self.screen, ReadingScreen)))
+        self.push_screen(Palette(only_actions=isinstance(self.screen, PageScreen)))
 
     def action_output(self) -> None:
         from tsmon.ui.screens.output import OutputScreen
 
-        self._read(OutputScreen)
+        self._open_page(OutputScreen)
 
     def action_samples(self) -> None:
         from tsmon.ui.screens.samples import SamplesScreen
 
-        self._read(SamplesScreen)
+        self._open_page(SamplesScreen)
 
-    def _read(self, screen: type[ReadingScreen]) -> None:
-        if run := self.store.selection.selected:
-            self.push_screen(screen(self.store, self.store.files, run))
+    def _open_page(self, screen: type[PageScreen]) -> None:
+        if run := self.state.selection.selected:
+            self.push_screen(screen(self.state, run))
 
     def action_rescan(self) -> None:
         if self._feed:
@@ -223,18 +214,20 @@ class MonitorApp(FrameApp, inherit_bindings=False):
     def frame_composed(self, screen: Screen[object], rows: Iterable[Iterable[Strip]]) -> None:
         if not isinstance(screen, ViewScreen | ModalScreen) or not self.view_screen.is_laid_out:
             return  # another frame follows at once
-        self.frame = [row_of(strips) for strips in rows]
-        selection = self.store.selection
-        if selection is not self._drawn:  # a second frame of it draws nothing, and would empty the memo
+        self.frame = [frame_row(strips) for strips in rows]
+        selection = self.state.selection
+        if (
+            selection is not self._drawn
+        ):  # a repeated frame uses nothing from the memo, so would sweep it empty
             selection.memo.sweep()
         self._drawn = selection
         if self._sender:
             self._sender.send(self.frame, selection.capabilities)
             if self._answering and not screen.is_modal:
-                self._stop_prefetching()
-                self._prefetching = self.run_worker(partial(prefetch, self.view_screen))
+                self._stop_drawing_ahead()
+                self._drawing_ahead = self.run_worker(self.view_screen.draw_ahead)
         self._answering = False
-        self._ranker.follow()  # only now, or its thread would slow this frame
+        self.state.request_slow_work()  # only now, or its threads would slow this frame
 
     def bell(self) -> None:
         if self._terminal:

@@ -4,49 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from tsmon.analysis.identity import Likeness, identify, is_outdated, likeness, moves
-from tsmon.model.identity import RunIdentity
-from tsmon.model.run import Axis, Run
-from tsmon.present.columns import LIVE_FIRST
-
-SMOOTHING = (0.0, 0.6, 0.9, 0.99)  # averages of about 1, 3, 10 and 100 points
-
-Interval = tuple[float, float]
-
-
-class Cursor(NamedTuple):
-    x: float  # of a logged point
-    column: Interval  # the x range of the chart's column that it was put in
+from tsmon.charts.cursor import Cursor, Interval
+from tsmon.model.run import Run
+from tsmon.userdata.saved_choices import SavedChoices
 
 
 @dataclass(frozen=True)
-class Choices:
-    # Remembered in the saved view.
-    marks: Mapping[str, int] = field(default_factory=dict)  # each marked run's place in the palette
-    baseline: str | None = None
-    known: Mapping[str, RunIdentity] = field(default_factory=dict)  # the runs that were picked, by path
-    metric: str | None = None  # None follows each run's lead metric
-    ranked_on: str | None = None  # the comparison's metric; None is its default
-    flipped: frozenset[str] = frozenset()  # metrics whose good direction is reversed
-    sort: str = LIVE_FIRST
-    reverse: bool = False
-    log_y: bool = False
-    smoothing: float = 0.0
-    clip: bool | None = None  # None clips only an overlay in which one run would flatten the rest
-    axis: Axis = "step"
-    pinned: tuple[str, ...] = ()  # metrics that stay on the chart beside the chosen one
-    grouped: bool = True  # the comparison ranks the groups of repeats
+class Choices(SavedChoices):
+    """The fields here are forgotten on leaving."""
 
-    # Forgotten on leaving.
     views: tuple[str, ...] = ("overview",)  # those that are open; Esc closes the last
     focus: str = "runs"  # the list that moving and filtering apply to
     selected: str | None = None
     on_leader: bool = False  # the comparison highlights its leader, until the user picks a run there
-    colours: Mapping[str, int] = field(
-        default_factory=dict
-    )  # the place in the palette that each run last had
+    colours: Mapping[str, int] = field(default_factory=dict)  # each run's last place in the palette
     folder: str | None = None  # the key of the selected row, while that is a folder or a group
     opened: Mapping[str, bool] = field(default_factory=dict)  # folders and groups, once opened or folded
     whole: bool = False  # the comparison shows all values, not only those where the leaders differ

@@ -11,18 +11,32 @@ class Action(NamedTuple):
     title: str  # in the command palette
     hint: str = ""  # in the footer
 
+    @property
+    def target(self) -> str:
+        """The action as Textual's `run_action` wants it."""
+        return f"app.{self.name}" if self.name in APP_ACTIONS else f"screen.{self.name}"
+
 
 class HelpRow(NamedTuple):
-    keys: str
+    keys: str  # as people read them; they start with one key for each of the actions
     does: str
     actions: tuple[Action, ...]
+
+
+KeyTable = dict[str, tuple[HelpRow, ...]]  # by the heading that the rows have in the help
 
 
 def _row(keys: str, does: str, *actions: tuple[str, ...]) -> HelpRow:
     return HelpRow(keys, does, tuple(Action(*action) for action in actions))
 
 
-GROUPS: dict[str, tuple[HelpRow, ...]] = {
+def actions_of(table: KeyTable) -> dict[Action, str]:
+    """Each action with its first key, as the help writes it."""
+    rows = (row for group in table.values() for row in group)
+    return {action: key for row in rows for action, key in zip(row.actions, row.keys.split(), strict=False)}
+
+
+VIEW_KEYS: KeyTable = {
     "Move": (
         _row(
             "↑ ↓ k j",
@@ -116,30 +130,21 @@ GROUPS: dict[str, tuple[HelpRow, ...]] = {
     ),
 }
 
-ROWS = [row for rows in GROUPS.values() for row in rows]
-ACTIONS = {action.name: action for row in ROWS for action in row.actions}
-APP_ACTIONS = (
-    "palette",
-    "help",
-    "output",
-    "samples",
-    "rescan",
-    "redraw",
-    "suspend",
-    "quit",
-)  # the rest belong to the view's screen
+ACTIONS = {action.name: action for action in actions_of(VIEW_KEYS)}
+# The app does these, and the current screen all others.
+APP_ACTIONS = ("palette", "help", "output", "samples", "rescan", "redraw", "suspend", "quit")
 
 
 def _as(name: str, like: str, title: str) -> Action:
-    """An action of a screen that covers the view, on the keys of one of the view's."""
+    """An action of a page, on the same keys as the views' action `like`."""
     return Action(name, ACTIONS[like].keys, title)
 
 
-def _row_of(name: str) -> HelpRow:
-    return next(row for row in ROWS if ACTIONS[name] in row.actions)
+def row_of(name: str) -> HelpRow:
+    return next(row for rows in VIEW_KEYS.values() for row in rows if ACTIONS[name] in row.actions)
 
 
-_PAGES = _row(
+_PAGING = _row(
     "PgUp PgDn",
     "a page up, down; also Space",
     ACTIONS["page_up"],
@@ -147,96 +152,64 @@ _PAGES = _row(
 )
 _ANYWHERE = (
     _row(": Ctrl-P", "these actions by name", ACTIONS["palette"]),
-    *map(_row_of, ("help", "back", "redraw", "suspend", "quit")),
+    *map(row_of, ("help", "back", "redraw", "suspend", "quit")),
 )
-# The keys of the two screens that cover the view, by the action that opens each.
-READING_GROUPS: dict[str, dict[str, tuple[HelpRow, ...]]] = {
-    "output": {
-        "Console output": (
-            _row("↑ ↓ k j", "scroll; stops following", ACTIONS["up"], ACTIONS["down"]),
-            _PAGES,
-            _row(
-                "g G",
-                "the start; follow the end",
-                _as("first", "first", "Go to the start"),
-                _as("last", "last", "Follow the end"),
-            ),
-            _row("/", "search", _as("search", "filter", "Search")),
-            _row(
-                "n N",
-                "next, previous match",
-                ("next_match", "n", "Next match"),
-                ("previous_match", "N", "Previous match"),
-            ),
-            _row("e", "the error's root cause", ("root_cause", "e", "Go to the error's root cause")),
-            _row("Tab", "the run's next log", _as("next_log", "next_pane", "Next log of the run")),
-            _row("p", "copy the log's path", _as("copy_path", "best_path", "Copy the log's path")),
-            _row("L", "close", _as("close", "output", "Close the output")),
+OUTPUT_KEYS: KeyTable = {
+    "Console output": (
+        _row("↑ ↓ k j", "scroll; stops following", ACTIONS["up"], ACTIONS["down"]),
+        _PAGING,
+        _row(
+            "g G",
+            "the start; follow the end",
+            _as("first", "first", "Go to the start"),
+            _as("last", "last", "Follow the end"),
         ),
-        "Anywhere": _ANYWHERE,
-    },
-    "samples": {
-        "Samples": (
-            _row("↑ ↓ k j", "choose one, or scroll it", ACTIONS["up"], ACTIONS["down"]),
-            _PAGES,
-            _row_of("first"),
-            _row("Enter", "read it in full", _as("read", "details", "Read the sample in full")),
-            _row(
-                "n N",
-                "next, previous sample",
-                ("next_sample", "n", "Next sample"),
-                ("previous_sample", "N", "Previous sample"),
-            ),
-            _row(
-                "← → h l",
-                "previous, next step",
-                _as("previous_step", "left", "Previous step"),
-                _as("next_step", "right", "Next step"),
-            ),
-            _row(
-                "[ ]",
-                "jump a tenth of the steps",
-                _as("jump_back", "previous_metric", "Jump back a tenth of the steps"),
-                _as("jump_on", "next_metric", "Jump on a tenth of the steps"),
-            ),
-            _row("0", "follow the newest step", _as("newest", "reset", "Follow the newest step")),
-            _row(
-                "s S",
-                "next order, reverse",
-                _as("order", "sort", "Best first, worst first or by prompt"),
-                ACTIONS["reverse"],
-            ),
-            _row("v", "close", _as("close", "samples", "Close the samples")),
+        _row("/", "search", _as("search", "filter", "Search")),
+        _row(
+            "n N",
+            "next, previous match",
+            ("next_match", "n", "Next match"),
+            ("previous_match", "N", "Previous match"),
         ),
-        "Anywhere": _ANYWHERE,
-    },
+        _row("e", "the error's root cause", ("root_cause", "e", "Go to the error's root cause")),
+        _row("Tab", "the run's next log", _as("next_log", "next_pane", "Next log of the run")),
+        _row("p", "copy the log's path", _as("copy_path", "best_path", "Copy the log's path")),
+        _row("L", "close", _as("close", "output", "Close the output")),
+    ),
+    "Anywhere": _ANYWHERE,
 }
-
-
-def labelled_actions(reading: str) -> list[tuple[str, Action]]:
-    """Those of a screen in `READING_GROUPS`, each with its first key as the help writes it."""
-    rows = (row for group in READING_GROUPS[reading].values() for row in group)
-    return [pair for row in rows for pair in zip(row.keys.split(), row.actions, strict=False)]
-
-
-def target(name: str) -> str:
-    """The action as Textual's `run_action` wants it."""
-    return f"app.{name}" if name in APP_ACTIONS else f"screen.{name}"
-
-
-def key_label(name: str) -> str:
-    """The action's first key, as the help writes it."""
-    row = _row_of(name)
-    return row.keys.split()[row.actions.index(ACTIONS[name])]
-
-
-def hint_label(name: str) -> str:
-    """The keys in the footer. A pair such as `[ ]` is shown whole."""
-    row = _row_of(name)
-    return " ".join(key.lower() if len(key) > 1 else key for key in row.keys.split()[: len(row.actions)])
-
-
-def manual_table() -> str:
-    """The table in docs/monitor.md."""
-    rows = [f"| {' '.join(f'`{key}`' for key in row.keys.split())} | {row.does} |" for row in ROWS]
-    return "\n".join(["| Keys | Do |", "|---|---|", *rows])
+SAMPLES_KEYS: KeyTable = {
+    "Samples": (
+        _row("↑ ↓ k j", "choose one, or scroll it", ACTIONS["up"], ACTIONS["down"]),
+        _PAGING,
+        row_of("first"),
+        _row("Enter", "read it in full", _as("read", "details", "Read the sample in full")),
+        _row(
+            "n N",
+            "next, previous sample",
+            ("next_sample", "n", "Next sample"),
+            ("previous_sample", "N", "Previous sample"),
+        ),
+        _row(
+            "← → h l",
+            "previous, next step",
+            _as("previous_step", "left", "Previous step"),
+            _as("next_step", "right", "Next step"),
+        ),
+        _row(
+            "[ ]",
+            "jump a tenth of the steps",
+            _as("jump_back", "previous_metric", "Jump back a tenth of the steps"),
+            _as("jump_on", "next_metric", "Jump on a tenth of the steps"),
+        ),
+        _row("0", "follow the newest step", _as("newest", "reset", "Follow the newest step")),
+        _row(
+            "s S",
+            "next order, reverse",
+            _as("order", "sort", "Best first, worst first or by prompt"),
+            ACTIONS["reverse"],
+        ),
+        _row("v", "close", _as("close", "samples", "Close the samples")),
+    ),
+    "Anywhere": _ANYWHERE,
+}

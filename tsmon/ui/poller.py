@@ -1,4 +1,7 @@
-"""Does a screen's reading on a daemon thread, so that a hung mount delays neither keys nor quitting."""
+"""The one way in which the screens do slow work.
+
+Textual's thread workers are not used, as quitting waits for them, and a read from a hung mount never ends.
+"""
 
 from __future__ import annotations
 
@@ -9,20 +12,18 @@ from typing import Generic, TypeVar
 
 Request = TypeVar("Request")
 Result = TypeVar("Result")
+Post = Callable[[Callable[[], None]], object]  # from any thread, has the event loop call a function
 
 
 class Poller(Generic[Request, Result]):
-    """Works on the latest request only, and hands on each result that differs from the one before.
+    """Does `work` on a daemon thread, for the latest request only.
 
-    `work` yields results as it goes, and is left at the next one when the request changes. `post` is called
-    from the thread with a function to run on the event loop, where `receive` is then called.
+    `work` yields results as it goes, and is abandoned when the request changes. Each result that differs from
+    the one before is given to `receive`, on the event loop.
     """
 
     def __init__(
-        self,
-        work: Callable[[Request], Iterable[Result]],
-        receive: Callable[[Result], None],
-        post: Callable[[Callable[[], None]], object],
+        self, work: Callable[[Request], Iterable[Result]], receive: Callable[[Result], None], post: Post
     ) -> None:
         self.pause: float | None = None  # seconds until the request is worked on again; None is never
         self._work, self._receive, self._post = work, receive, post
@@ -32,7 +33,7 @@ class Poller(Generic[Request, Result]):
         threading.Thread(target=self._serve, name="tsmon-poller", daemon=True).start()
 
     def ask(self, request: Request | None) -> None:
-        """None leaves the present work, and starts no other."""
+        """Replace the request. None abandons the present work."""
         if request != self._request:
             self._request = request
             self._changed.set()

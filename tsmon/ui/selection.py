@@ -26,7 +26,7 @@ from tsmon.present.lines import Block
 from tsmon.present.memo import Memo, per_run
 from tsmon.present.query import Matches, matching_names, parse_query
 from tsmon.present.table import sorted_runs
-from tsmon.present.tree import Folder, TreeRow, tree_rows
+from tsmon.present.tree import TreeFolder, TreeRow, tree_rows
 from tsmon.ui.choices import Choices
 
 if TYPE_CHECKING:  # the first frame waits for every import here, and compares nothing
@@ -50,7 +50,7 @@ RankingInputs = tuple[list[Run], str, Goal, Axis, tuple[()] | None]  # the argum
 class Ranked(NamedTuple):
     inputs: RankingInputs
     comparison: Comparison
-    question: Hashable = None  # these two are set by `Ranker`
+    question: Hashable = None  # these two are set by a poller
     effects: list[Effect] | None = None
 
 
@@ -138,7 +138,7 @@ class Selection:
 
     @property
     def is_ranked_apart(self) -> bool:
-        """Whether the comparison is the latest that `Ranker` has made, and so may lag or be yet to come."""
+        """Whether the comparison is the latest that a poller has made, and so may lag or be yet to come."""
         return len(self._to_compare) > _MOST_RANKED_AT_ONCE
 
     @property
@@ -324,7 +324,9 @@ class Selection:
         index = keys.get(self.choices.folder or "", keys.get(self.run.path))
         if index is not None:
             return index
-        folded = ((index, row.item) for index, row in enumerate(self.tree) if isinstance(row.item, Folder))
+        folded = (
+            (index, row.item) for index, row in enumerate(self.tree) if isinstance(row.item, TreeFolder)
+        )
         return next((index for index, folder in folded if not folder.is_open and self.run in folder.runs), 0)
 
     @property

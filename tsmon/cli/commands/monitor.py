@@ -57,13 +57,13 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
     from tsmon.ui.choices import Choices
     from tsmon.ui.panes.frame import first_frame
     from tsmon.ui.panes.overview import OVERVIEW
-    from tsmon.ui.saved import SavedView
     from tsmon.ui.selection import Selection
     from tsmon.ui.terminal.painter import rows_of
     from tsmon.ui.terminal.tty import Terminal
+    from tsmon.userdata.saved_choices import ChoicesFile
 
-    saved = SavedView(args.paths) if args.remember else None
-    choices = saved.load() if saved else Choices()
+    saved = ChoicesFile(args.paths) if args.remember else None
+    choices = saved.load(Choices()) if saved else Choices()
     capabilities = detect(os.environ, args.ascii, args.theme)
     ask_background = args.theme == "auto" and bool(capabilities.colours) and not is_console(os.environ)
     for number in (signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM):
@@ -93,7 +93,7 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
         app = MonitorApp(selection, feed, terminal, saved)
         app.run()
     if saved:
-        saved.save(app.store.selection.choices)
+        saved.save(app.state.selection.choices)
     if problem := notebook.close(_NOTES_SAVED):
         say(problem)
     if not os.isatty(1):  # it hung up, and the last flush must not count as a failure

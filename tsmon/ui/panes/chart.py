@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tsmon.analysis.comparison.axes import point_label
 from tsmon.analysis.metrics import is_evaluation
 from tsmon.charts.chart import draw
-from tsmon.charts.cursor import column_of, reading
+from tsmon.charts.cursor import Cursor, column_of, reading, x_extent
 from tsmon.charts.geometry.y_range import would_flatten
 from tsmon.charts.legend import legend, legend_lines
 from tsmon.charts.names import shorten
@@ -31,8 +31,6 @@ from tsmon.present.lines import (
     width_of,
 )
 from tsmon.text import cells_of, printable
-from tsmon.ui.choices import Cursor
-from tsmon.ui.cursor import x_extent
 from tsmon.ui.panes.curves import CROWD, curve_limit, curves_of, layered, shown_metrics
 from tsmon.ui.panes.pane import Pane, Viewport
 from tsmon.ui.selection import Selection

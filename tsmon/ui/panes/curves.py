@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from tsmon.charts.curves import curves_for, curves_together
-from tsmon.charts.spec import Curve
+from tsmon.analysis.metrics import is_evaluation
+from tsmon.charts.curves import curves_for, curves_together, run_curve
+from tsmon.charts.palette import run_colour, run_symbol
+from tsmon.charts.spec import Curve, ExpectedRange
 from tsmon.text import printable
 from tsmon.ui.selection import Selection
 
@@ -38,8 +40,6 @@ def curves_of(selection: Selection, metric: str) -> list[Curve]:
 
     def curves() -> list[Curve]:
         if rows is not None:
-            from tsmon.ui.panes.rank_curves import curve_of_row  # the first frame does without
-
             return [
                 curve for row in rows if not row.is_open and (curve := curve_of_row(selection, row, metric))
             ]
@@ -69,3 +69,34 @@ def layered(selection: Selection, curves: Sequence[Curve]) -> list[Curve]:
     if selection.comparing:
         layers = {printable(selection.rank_rows[0].label): 1, printable(selection.rank_row.label): 2}
     return [curve._replace(layer=layers[curve.label]) if curve.label in layers else curve for curve in curves]
+
+
+def curve_of_row(selection: Selection, row: RankRow, metric: str | None = None) -> Curve | None:
+    """A group's mean with its band, or a run's curve with the range in which it may end."""
+    from tsmon.analysis.comparison.curves import group_curve  # not needed for the first frame
+    from tsmon.analysis.comparison.result import Group, RankedRun
+
+    comparison, axis, (_, light, ascii, _) = selection.comparison, selection.axis, selection.capabilities
+    metric = metric or comparison.metric
+    place, goal = selection.colours[row.run.path], selection.goal(metric)
+    if row.is_excluded and metric == comparison.metric:
+        return None
+    if isinstance(row.item, Group) and len(row.runs) > 1:
+        band = selection.memo(
+            ("band", row.key, metric), (row.runs, axis), lambda: group_curve(row.runs, metric, axis)
+        )
+        style = run_colour(place, light), run_symbol(place, ascii)
+        return band and Curve(
+            printable(row.label),
+            band.mean,
+            *style,
+            evaluation=is_evaluation(metric),
+            goal=goal,
+            band=(band.low, band.high),
+        )
+    curve = run_curve(row.run, metric, axis, place, light, ascii, goal)
+    entry = row.item.runs[0] if isinstance(row.item, Group) else row.item
+    outlook = entry.outlook if isinstance(entry, RankedRun) and metric == comparison.metric else None
+    if curve and outlook and outlook.low is not None and outlook.high is not None and row.run.max_steps:
+        curve = curve._replace(outlook=ExpectedRange(row.run.max_steps, outlook.low, outlook.high))
+    return curve and curve._replace(label=printable(row.label))

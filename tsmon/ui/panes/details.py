@@ -63,7 +63,7 @@ def _params_text(selection: Selection, width: int) -> tuple[str, Sequence[Line]]
     return f"parameters: {f'{found} of {len(run.params)} /{query}' if query else len(run.params)}", lines
 
 
-def text_pane(name: str, content: Callable[[Selection, int], tuple[str, Sequence[Line]]]) -> Pane:
+def _text_pane(name: str, content: Callable[[Selection, int], tuple[str, Sequence[Line]]]) -> Pane:
     """Scrolling text under a rule with its title. `content` gives both, for a width."""
 
     def extent(selection: Selection, viewport: Viewport) -> Extent:
@@ -78,11 +78,11 @@ def text_pane(name: str, content: Callable[[Selection, int], tuple[str, Sequence
         zone = Zone(0, 0, viewport.width, viewport.height, "list", name)
         return Block([heading, *(gap(1) + lines[row] for row in rows)], [zone])
 
-    return Pane(draw, extent)
+    return Pane(draw, extent, name)
 
 
 def _disk(use: DiskUse) -> Line:
-    """Only `du` looks for links to a checkpoint from other runs, so only it names what could go."""
+    """It says "up to", since `du` also searches for links to the checkpoints, and may keep more of them."""
     sizes = use.sizes
     words = byte_size(sizes.total)
     if sizes.weights or sizes.optimizer:
@@ -170,6 +170,8 @@ def _fields(fields: Sequence[tuple[str, Line]], width: int) -> list[Line]:
     ]
 
 
-SUMMARY = text_pane("summary", _summary_text)
-PARAMS = text_pane("params", _params_text)
-DETAILS = View(_place, lists=("params", "summary"), hints="back filter next_pane best_path down")
+SUMMARY = _text_pane("summary", _summary_text)
+PARAMS = _text_pane("params", _params_text)
+DETAILS = View(
+    (SUMMARY, PARAMS), _place, lists=("params", "summary"), hints="back filter next_pane best_path down"
+)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache, lru_cache
+from typing import NamedTuple
 
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
@@ -13,7 +14,38 @@ from tsmon.ui import keys
 from tsmon.ui.panes.pane import Pane, View, Viewport
 from tsmon.ui.selection import Selection
 
-_ALWAYS = ("help", "quit")
+
+class Hint(NamedTuple):
+    keys: str
+    does: str
+    action: str  # what a click on it runs
+
+
+@cache
+def hint_of(name: str) -> Hint:
+    """The hint at an action of the views. A pair of keys such as `[ ]` is shown whole."""
+    row, action = keys.row_of(name), keys.ACTIONS[name]
+    shown = (key.lower() if len(key) > 1 else key for key in row.keys.split()[: len(row.actions)])
+    return Hint(" ".join(shown), action.hint, action.target)
+
+
+@lru_cache(16)
+def hint_line(hints: tuple[Hint, ...], always: str, width: int, note: Line = ()) -> Block:
+    """A note, then as many of the hints as fit, then those at the actions named in `always`."""
+
+    def shown(hint: Hint) -> Line:
+        return gap(1) + text(hint.keys, ACCENT) + dim(f" {hint.does}") + gap(1)
+
+    last = [hint_of(name) for name in always.split()]
+    line = gap(1) + note + gap(1) if note else ()
+    room = width - sum(width_of(shown(hint)) for hint in last)
+    zones = []
+    for hint in (*hints, *last):
+        cells = width_of(shown(hint))
+        if width_of(line) + cells <= (width if hint in last else room):
+            zones.append(Zone(width_of(line), 0, cells, 1, "action", hint.action))
+            line += shown(hint)
+    return Block([line], zones)
 
 
 @cache
@@ -23,30 +55,14 @@ def footer_of(view: View) -> Pane:
         actions = view.hints if selection.selected else "rescan" if is_overview else "back"
         if is_overview and (run := selection.selected):
             actions = f"{_suggested(run)} {actions}"
-        return _hints(actions, viewport.width)
+        return hint_line(tuple(map(hint_of, actions.split())), "help quit", viewport.width)
 
     return Pane(draw)
 
 
 def _suggested(run: Run) -> str:
-    """The view that is likeliest to explain what is wrong with this run."""
+    """The action that is likeliest to explain what is wrong with this run."""
     return "output" if run.failure or run.ending else "samples" if "reward" in run.metrics else ""
-
-
-@lru_cache(16)
-def _hints(actions: str, width: int) -> Block:
-    def hint(name: str) -> Line:
-        return gap(1) + text(keys.hint_label(name), ACCENT) + dim(f" {keys.ACTIONS[name].hint}") + gap(1)
-
-    room = width - sum(width_of(hint(name)) for name in _ALWAYS)
-    line: Line = ()
-    zones = []
-    for name in (*actions.split(), *_ALWAYS):
-        cells = width_of(hint(name))
-        if name in _ALWAYS or width_of(line) + cells <= room:
-            zones.append(Zone(width_of(line), 0, cells, 1, "action", name))
-            line += hint(name)
-    return Block([line], zones)
 
 
 def tally(selection: Selection, width: int) -> Line:

@@ -104,8 +104,9 @@ def _tile(
     return Block([heading, *body], [Zone(0, 0, width, height, "metric", name)])
 
 
-TILES = Pane(_draw, lambda selection, viewport: _tiling(selection, viewport).extent)
+TILES = Pane(_draw, lambda selection, viewport: _tiling(selection, viewport).extent, "metrics")
 GRID = View(
+    (TILES,),
     lambda _, width, height: stacked(width, (TILES, height)),
     lists=("metrics",),
     hints="back chart filter log_y smoothing clip axis",

@@ -95,4 +95,4 @@ def _figures(selection: Selection, run: Run, name: str, trend_width: int, bright
     return value + gap(1) + labels.trend(series, trend_width, selection.capabilities, bright)
 
 
-METRIC_LIST = Pane(_draw, _extent)
+METRIC_LIST = Pane(_draw, _extent, "metrics")

@@ -25,8 +25,9 @@ from tsmon.present.lines import (
     text,
     width_of,
 )
-from tsmon.ui.panes import reading
-from tsmon.ui.panes.reading import Hint, rows_of
+from tsmon.ui.panes import page
+from tsmon.ui.panes.footer import Hint
+from tsmon.ui.panes.page import wrapped_rows
 
 _GUTTER = 2
 _INDENT = 2  # of a wrapped line's later rows
@@ -41,7 +42,7 @@ class Top(NamedTuple):
     rows: int = 0  # negative for rows above that line
 
 
-class Row(NamedTuple):
+class OutputRow(NamedTuple):
     line: OutputLine
     number: int  # among its line's rows
 
@@ -77,14 +78,14 @@ class OutputPage:
 
     def room(self, width: int, height: int) -> int:
         problem = self.excerpt.problem if self.excerpt else None
-        return max(height - 3 - len(reading.problem_lines(problem, width)), 1)
+        return max(height - 3 - len(page.problem_lines(problem, width)), 1)
 
-    def rows(self, top: Top | None, width: int, room: int) -> list[Row]:
+    def rows(self, top: Top | None, width: int, room: int) -> list[OutputRow]:
         """Those in view from `top`, moved just enough to fill the room from the lines that have been read."""
         lines = self.excerpt.lines if self.excerpt else ()
         index = len(lines) if top is None else bisect_left(lines, top.offset, key=lambda line: line.offset)
         shift = top.rows if top else 0
-        rows: list[Row] = []
+        rows: list[OutputRow] = []
         for line in lines[index:]:
             if len(rows) >= max(shift, 0) + room:  # there may be no rows above to fill the room
                 break
@@ -96,7 +97,7 @@ class OutputPage:
             rows[:0], shift = above, shift + len(above)
         return rows[max(shift, 0) :][:room]
 
-    def shows_last(self, rows: list[Row], width: int) -> bool:
+    def shows_last(self, rows: list[OutputRow], width: int) -> bool:
         """Whether the rows end with the last one that has been read."""
         return not (self.excerpt and rows) or rows[-1] == _rows(self.excerpt.lines[-1], width)[-1]
 
@@ -108,21 +109,21 @@ class OutputPage:
         return max(sum(start <= at for start, _ in _wrapped(words, width)) - 1, 0)
 
     def draw(self, now: float, width: int, height: int) -> Block:
-        head = [reading.title("output", self.run, now, width)]
+        head = [page.title("output", self.run, now, width)]
         if self.path is None:
             body = message(_NO_LOG, width, height - 2)
-            return reading.page(head, body, reading.footer((), width), width, height)
+            return page.framed(head, body, (), width, height)
         room = self.room(width, height)
         rows = self.rows(self.top, width, room)
         head += [
             self._rule(rows, width),
-            *reading.problem_lines(self.excerpt and self.excerpt.problem, width),
+            *page.problem_lines(self.excerpt and self.excerpt.problem, width),
         ]
         if rows:
             body = Block([self._drawn(row, width) for row in rows])
         else:
             body = message([dim(self._why_empty())], width, room)
-        return reading.page(head, body, reading.footer(self._hints(), width, self._note()), width, height)
+        return page.framed(head, body, self._hints(), width, height, self._note())
 
     def _why_empty(self) -> str:
         if self.excerpt is None:
@@ -131,7 +132,7 @@ class OutputPage:
             return "It appears here as soon as it can be read."
         return "No text in this part of the file." if self.excerpt.size else "Nothing has been printed yet."
 
-    def _rule(self, rows: list[Row], width: int) -> Line:
+    def _rule(self, rows: list[OutputRow], width: int) -> Line:
         where: Line = ()
         if not self.is_read:
             where = dim("reading…")
@@ -142,10 +143,10 @@ class OutputPage:
             where = text("end" if at_end else f"{100 * rows[0].line.offset // max(self.excerpt.size, 1)}%")
         path = self.path or ""
         which = f" ({self.paths.index(path) + 1} of {len(self.paths)})" if len(self.paths) > 1 else ""
-        name = reading.tail_of(path, width - width_of(where) - len(which) - 8)
+        name = page.tail_of(path, width - width_of(where) - len(which) - 8)
         return rule(text(name) + dim(which), where, width)
 
-    def _drawn(self, row: Row, width: int) -> Line:
+    def _drawn(self, row: OutputRow, width: int) -> Line:
         line = row.line
         start, words = _wrapped(line.text, width)[row.number]
         # A bar before it on the same line has the line's offset, and the text then has the next.
@@ -196,11 +197,11 @@ def _wrapped(words: str, width: int) -> tuple[tuple[int, str], ...]:
     room = width - _GUTTER - 1
     if words.endswith(("^", "~")) and _UNDERLINE.fullmatch(words):
         return ((0, words[:room]),)
-    return rows_of(words, room, _INDENT)
+    return wrapped_rows(words, room, _INDENT)
 
 
-def _rows(line: OutputLine, width: int) -> list[Row]:
-    return [Row(line, number) for number in range(len(_wrapped(line.text, width)))]
+def _rows(line: OutputLine, width: int) -> list[OutputRow]:
+    return [OutputRow(line, number) for number in range(len(_wrapped(line.text, width)))]
 
 
 def _matches(line: str, words: str) -> list[tuple[int, int]]:

@@ -87,10 +87,14 @@ STATUS = Pane(_status)
 FINDINGS = Pane(lambda selection, viewport: Block(_findings(selection, viewport.width, viewport.height)))
 
 OVERVIEW = View(
+    (RUN_TABLE, UNTITLED_RUN_TABLE, STATUS, CHART, METRIC_LIST, FINDINGS),
     _place_overview,
     lists=("runs", "metrics"),
     hints="comparison tree details filter palette mark grid next_metric sort chart right log_y best_path",
 )
 FULL_CHART = View(
-    _place_full_chart, lists=("runs",), hints="back right zoom_in log_y smoothing pin clip axis next_metric"
+    (STATUS, CHART, FINDINGS),
+    _place_full_chart,
+    lists=("runs",),
+    hints="back right zoom_in log_y smoothing pin clip axis next_metric",
 )

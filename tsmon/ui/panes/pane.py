@@ -20,16 +20,16 @@ class Rect(NamedTuple):
 class Viewport(NamedTuple):
     width: int
     height: int
-    top: int = 0  # the row that a list has been scrolled to
+    top: int = 0  # the first row of a scrolled list
 
 
 class Extent(NamedTuple):
-    """The rows of a list."""
+    """How long a list is, and how much of it fits."""
 
     total: int
     room: int  # how many fit
     current: int | None = None  # the one that must be in view
-    across: int = 1  # items in each
+    across: int = 1  # items in a row
 
     def in_view(self, top: int) -> range:
         """Scrolled from `top` just far enough to show the current row, and not past the end."""
@@ -46,6 +46,7 @@ class Pane:
 
     draw: Callable[[Selection, Viewport], Block]
     extent: Callable[[Selection, Viewport], Extent] = lambda _, viewport: Extent(0, viewport.height)
+    shows: str | None = None  # if it scrolls, the name of its list in `Choices.focus`
 
     def block(self, selection: Selection, viewport: Viewport) -> Block:
         """What `draw` gives, drawn once for each selection."""
@@ -58,7 +59,10 @@ Placement: TypeAlias = "dict[Pane, Rect]"
 
 
 class View(NamedTuple):
-    place: Callable[[Selection, int, int], Placement]  # its panes, within a width and a height
+    """What fills the screen between the header and the footer."""
+
+    panes: tuple[Pane, ...]
+    place: Callable[[Selection, int, int], Placement]  # those to show now, within a width and a height
     lists: tuple[str, ...]  # what Tab goes through; the first has the focus on opening
     hints: str  # the footer's actions, the most useful first, since a narrow footer drops the last
     over: tuple[str, ...] = ("overview", "tree", "comparison", "grid")  # the views that stay open beneath it

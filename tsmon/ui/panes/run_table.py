@@ -41,8 +41,9 @@ def short_name(selection: Selection, run: Run, width: int) -> str:
     return short_label(selection, names, bisect_left(names, run.name), width)
 
 
-def run_extent(selection: Selection, rows: int) -> Extent:
-    return Extent(len(selection.selectable), rows, selection.selectable.index(selection.run))
+def _extent(selection: Selection, viewport: Viewport, titled: bool) -> Extent:
+    runs = selection.selectable
+    return Extent(len(runs), viewport.height - titled, runs.index(selection.run))
 
 
 def _draw(selection: Selection, viewport: Viewport, titled: bool) -> Block:
@@ -54,7 +55,7 @@ def _draw(selection: Selection, viewport: Viewport, titled: bool) -> Block:
             table, (*COLUMNS, *selection.param_columns(runs)), choices.sort, viewport.width - GUTTER - 1
         ),
     )
-    visible = run_extent(selection, viewport.height - titled).in_view(viewport.top)
+    visible = _extent(selection, viewport, titled).in_view(viewport.top)
     titles = title_row(selection, widths, visible, len(runs)) if titled else Block()
     lines, zones = [*titles.lines], [*titles.zones]
     for run in runs[visible.start : visible.stop]:
@@ -118,9 +119,5 @@ def _titles(selection: Selection, widths: Mapping[Column, int], first: str) -> L
     return line[:-1]
 
 
-RUN_TABLE = Pane(
-    partial(_draw, titled=True), lambda selection, viewport: run_extent(selection, viewport.height - 1)
-)
-UNTITLED_RUN_TABLE = Pane(
-    partial(_draw, titled=False), lambda selection, viewport: run_extent(selection, viewport.height)
-)
+RUN_TABLE = Pane(partial(_draw, titled=True), partial(_extent, titled=True), "runs")
+UNTITLED_RUN_TABLE = Pane(partial(_draw, titled=False), partial(_extent, titled=False), "runs")

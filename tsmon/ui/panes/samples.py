@@ -30,9 +30,10 @@ from tsmon.present.lines import (
     width_of,
 )
 from tsmon.text import figure
-from tsmon.ui.panes import reading
+from tsmon.ui.panes import page
+from tsmon.ui.panes.footer import Hint
+from tsmon.ui.panes.page import wrapped_rows
 from tsmon.ui.panes.pane import Extent
-from tsmon.ui.panes.reading import Hint, rows_of
 
 _FIGURE = 7  # cells
 _LONGEST_NAME = 16
@@ -72,7 +73,7 @@ class SamplesPage:
         return (self.listing and self.listing.problem) or (self.batch and self.batch.problem) or None
 
     def rooms(self, width: int, height: int) -> Rooms:
-        room = height - 3 - len(reading.problem_lines(self.problem, width))
+        room = height - 3 - len(page.problem_lines(self.problem, width))
         if self.text_top is not None:
             return Rooms(0, room)
         table = max(min(len(self.ranked), (room - 1) * 2 // 5), 1)
@@ -85,9 +86,9 @@ class SamplesPage:
         return Extent(len(self._whole_text(width)), self.rooms(width, height).text)
 
     def draw(self, now: float, width: int, height: int) -> Block:
-        head = [reading.title("samples", self.run, now, width)]
+        head = [page.title("samples", self.run, now, width)]
         steps = [self._rule(width, height)] if self.listing and self.listing.files and self.can_read else []
-        head += [*steps, *reading.problem_lines(self.problem, width)]
+        head += [*steps, *page.problem_lines(self.problem, width)]
         if not self.ranked:
             body = message(self._why_empty(), width, height - len(head) - 1)
         elif self.text_top is None:
@@ -98,7 +99,7 @@ class SamplesPage:
         else:
             rows = self.text_extent(width, height).in_view(self.text_top)
             body = Block(self._whole_text(width)[rows.start : rows.stop])
-        return reading.page(head, body, reading.footer(self._hints() if steps else (), width), width, height)
+        return page.framed(head, body, self._hints() if steps else (), width, height)
 
     def _why_empty(self) -> Sequence[Line]:
         if self.listing and not self.listing.files:
@@ -227,5 +228,5 @@ def _paragraphs(words: str, width: int) -> Sequence[Line]:
     if not words.strip():
         return [gap(1) + _blank(words)]
     lines = words[:_LONGEST_TEXT].replace("\r\n", "\n").expandtabs(4).split("\n")
-    rows = [gap(1) + text(row) for line in lines for _, row in rows_of(line, width - 2)]
+    rows = [gap(1) + text(row) for line in lines for _, row in wrapped_rows(line, width - 2)]
     return rows + [dim(" … the rest is not shown")] * (len(words) > _LONGEST_TEXT)

@@ -13,7 +13,7 @@ from tsmon.present.column import Column
 from tsmon.present.columns import COLUMNS, NAME
 from tsmon.present.lines import ACCENT, GAP, Block, Zone, dim, fit, fitting, gap, rule, text, wrap
 from tsmon.present.table import fit_columns
-from tsmon.present.tree import Folder, TreeRow
+from tsmon.present.tree import TreeFolder, TreeRow
 from tsmon.text import cells_of, count, printable
 from tsmon.ui.panes.overview import FINDINGS, STATUS
 from tsmon.ui.panes.pane import Extent, Pane, Placement, View, Viewport, stacked
@@ -27,7 +27,7 @@ _TALL = 14  # rows, from which the selected run is described below the tree
 def _place(selection: Selection, width: int, height: int) -> Placement:
     """The rows below the tree stay the same in number, so that it does not jump."""
     below = 3 if height >= _TALL else 0
-    if isinstance(selection.tree_row.item, Folder):
+    if isinstance(selection.tree_row.item, TreeFolder):
         return stacked(width, (TREE, height - below), (FOLDER, below))
     return stacked(width, (TREE, height - below), (STATUS, min(below, 1)), (FINDINGS, below - 1))
 
@@ -51,7 +51,7 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
         row, selected = rows[index], index == selection.tree_index
         label = short_label(selection, *siblings[index], max(widths[NAME] - _INDENT * (row.depth + 1) - 1, 1))
         colour, item = ACCENT if selected else None, row.item
-        if isinstance(item, Folder):
+        if isinstance(item, TreeFolder):
             start = labels.pointer(selected, True) + gap(GUTTER - 1)
             name = dim("▾ " if item.is_open else "▸ ") + text(f"{label}/", colour, bold=True)
             rest = _folder_summary(item.runs, width - GUTTER - widths[NAME] - GAP - 1)
@@ -96,7 +96,7 @@ def _folder_summary(runs: Sequence[Run], width: int) -> Line:
 
 def _draw_folder(selection: Selection, viewport: Viewport) -> Block:
     folder = selection.tree_row.item
-    assert isinstance(folder, Folder)
+    assert isinstance(folder, TreeFolder)
     lines = [rule(text(f"{selection.tree_row.label}/", bold=True), (), viewport.width)]
     if worst := worst_run(folder.runs):
         name = text(f"{worst.path.removeprefix(f'{folder.path}/')}: ", bold=True)
@@ -107,9 +107,10 @@ def _draw_folder(selection: Selection, viewport: Viewport) -> Block:
     return Block(lines)
 
 
-TREE = Pane(_draw, _extent)
+TREE = Pane(_draw, _extent, "runs")
 FOLDER = Pane(_draw_folder)
 TREE_VIEW = View(
+    (TREE, FOLDER, STATUS, FINDINGS),
     _place,
     lists=("runs",),
     hints="back filter note hide mark details sort comparison palette",

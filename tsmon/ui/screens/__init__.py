@@ -1,1 +1,1 @@
-"""A screen for each view, and the dialogs."""
+"""Textual's screens: the views, the pages that cover them, and the dialogs."""

@@ -12,7 +12,6 @@ from textual.binding import BindingType
 from textual.containers import Horizontal
 from textual.widgets import Input, Label
 
-from tsmon.collect.files import Files
 from tsmon.collect.on_demand.output import (
     Excerpt,
     OutputReader,
@@ -25,40 +24,31 @@ from tsmon.collect.on_demand.output import (
 )
 from tsmon.model.run import Run
 from tsmon.present.lines import Block, screen_text
-from tsmon.ui.panes.output import OutputPage, Row, Top
-from tsmon.ui.screens.reading import ReadingScreen, bindings
-from tsmon.ui.store import Store
+from tsmon.ui.keys import OUTPUT_KEYS
+from tsmon.ui.panes.output import OutputPage, OutputRow, Top
+from tsmon.ui.screens.page import PageScreen, bindings
+from tsmon.ui.state import AppState
+from tsmon.ui.widgets import LineInput
 
 _PAUSE = 0.5  # seconds between looks at the log's size
 _PAUSE_AFTER_END = 2.0
 _PAGES_AHEAD = 4  # read on each side, so that scrolling seldom waits
 
 
-class OutputScreen(ReadingScreen):
-    DEFAULT_CSS = """
-    OutputScreen > Horizontal {
-        dock: bottom;
-        height: 1;
-        display: none;
+class OutputScreen(PageScreen):
+    KEYS = OUTPUT_KEYS
+    BINDINGS: ClassVar[list[BindingType]] = bindings(KEYS)
 
-        & > Label { width: 2; color: ansi_cyan; text-style: bold; }
-        & > Input { width: 1fr; }
-    }
-    """
-    NAME = "output"
-    BINDINGS: ClassVar[list[BindingType]] = bindings(NAME)
-
-    def __init__(self, store: Store, files: Files, run: Run) -> None:
-        super().__init__(store, files, run)
+    def __init__(self, state: AppState, run: Run) -> None:
+        super().__init__(state, run)
         self.page = OutputPage(run)
         self._root: Place | None = None
         self._opens_at_root = run.status != "running" and run.ending is not None
-        self._reading = self.poller(OutputReader(files).excerpts, self._on_excerpt)
-        self._searching = self.poller(partial(search, files), self._on_progress)
+        self._reading = self.poller(OutputReader(state.files).excerpts, self._on_excerpt)
+        self._searching = self.poller(partial(search, state.files), self._on_progress)
         self._finding_root = self.poller(self._find_root, self._on_root)
         self._to_match = False  # the current match's line is yet to be read
-        self._field = Input(placeholder="words to find", max_length=200, compact=True)
-        self._field.cursor_blink = False  # blinking would send bytes at idle
+        self._field = LineInput(placeholder="words to find")
         self._prompt = Horizontal(Label(" /"), self._field)
 
     def compose(self) -> ComposeResult:
@@ -66,13 +56,13 @@ class OutputScreen(ReadingScreen):
         yield self._prompt
 
     def draw(self, width: int, height: int) -> Block:
-        return self.page.draw(self.store.selection.now, width, height)
+        return self.page.draw(self.state.selection.now, width, height)
 
     @property
     def page_rows(self) -> int:
         return self.page.room(*self.app.size)
 
-    def _rows(self, top: Top | None) -> list[Row]:
+    def _rows(self, top: Top | None) -> list[OutputRow]:
         return self.page.rows(top, self.app.size.width, self.page_rows)
 
     def _change(self, **changes: Any) -> None:
@@ -94,7 +84,7 @@ class OutputScreen(ReadingScreen):
 
     def follow_run(self) -> None:
         run, page = self.run, self.page
-        paths = tuple(console_logs(run, self.store.selection.snapshot.jobs.get(run.path)))
+        paths = tuple(console_logs(run, self.state.selection.snapshot.jobs.get(run.path)))
         self._reading.pause = _PAUSE if run.state == "running" else _PAUSE_AFTER_END
         self._finding_root.ask((paths, run.ending) if run.ending else None)
         if not run.ending:
@@ -104,7 +94,7 @@ class OutputScreen(ReadingScreen):
         self._change(run=run, paths=paths, path=page.path if stays else next(iter(paths), None))
 
     def _find_root(self, wanted: tuple[tuple[str, ...], str]) -> list[Place | None]:
-        return [find_ending(self.files, *wanted)]
+        return [find_ending(self.state.files, *wanted)]
 
     def _on_root(self, root: Place | None) -> None:
         self._root, opens, self._opens_at_root = root, self._opens_at_root, False

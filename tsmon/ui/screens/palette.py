@@ -8,6 +8,7 @@ from heapq import nlargest
 from typing import ClassVar, NamedTuple
 
 from rich.text import Text
+from textual.app import App
 from textual.binding import Binding, BindingType
 from textual.command import (
     CommandInput,
@@ -25,10 +26,13 @@ from tsmon.model.run import Run
 from tsmon.present.lines import screen_text
 from tsmon.present.memo import Memo
 from tsmon.ui import keys
-from tsmon.ui.screens.reading import ReadingScreen
-from tsmon.ui.screens.view import ViewScreen
+from tsmon.ui.screens.actions import ViewScreen
+from tsmon.ui.screens.page import PageScreen
 
 _MOST_HITS = 50  # of thousands of runs; typing more is quicker than scrolling further
+_VIEW_KEYS = {
+    name: keys.VIEW_KEYS[name] for name in ("Views", "Runs", "Chart", *keys.VIEW_KEYS)
+}  # these first
 
 
 class _Command(NamedTuple):
@@ -64,8 +68,9 @@ class Palette(CommandPalette):
 class Everything(Provider):
     async def startup(self) -> None:
         screen = self.screen
-        assert isinstance(screen, ViewScreen | ReadingScreen)
-        self._actions = list(_actions(screen) if isinstance(screen, ViewScreen) else _own_actions(screen))
+        self._actions = list(
+            _actions(self.app, screen.KEYS if isinstance(screen, PageScreen) else _VIEW_KEYS)
+        )
         self._memo = Memo()
 
     @property
@@ -96,13 +101,10 @@ def _score(query: str, command: _Command) -> float:
     return (1 + is_direct + min(len(query) / (len(name) or 1), 1)) / 3
 
 
-def _actions(screen: ViewScreen) -> Iterator[_Command]:
-    first = [
-        action for group in ("Views", "Runs", "Chart") for row in keys.GROUPS[group] for action in row.actions
-    ]
-    for name, _, title, _ in dict.fromkeys([*first, *keys.ACTIONS.values()]):
-        if name != "palette":
-            yield _Command(title, keys.key_label(name), partial(screen.app.run_action, keys.target(name)))
+def _actions(app: App[object], table: keys.KeyTable) -> Iterator[_Command]:
+    for action, key in keys.actions_of(table).items():
+        if action.name != "palette":
+            yield _Command(action.title, key, partial(app.run_action, action.target))
 
 
 def _places(screen: ViewScreen, runs: Sequence[Run]) -> Iterator[_Command]:
@@ -110,12 +112,6 @@ def _places(screen: ViewScreen, runs: Sequence[Run]) -> Iterator[_Command]:
         yield _Command(screen_text(run.name), "run", partial(_go_to_run, screen, run))
     for metric in ordered(name for run in runs for name in run.metrics):
         yield _Command(screen_text(metric), "metric", partial(_go_to_metric, screen, metric))
-
-
-def _own_actions(screen: ReadingScreen) -> Iterator[_Command]:
-    for label, action in keys.labelled_actions(screen.NAME):
-        if action.name != "palette":
-            yield _Command(action.title, label, partial(screen.app.run_action, keys.target(action.name)))
 
 
 def _go_to_run(screen: ViewScreen, run: Run) -> None:
@@ -129,10 +125,10 @@ def _go_to_run(screen: ViewScreen, run: Run) -> None:
         return
     if not is_among(screen.selection.selectable):
         query = "" if is_among(screen.selection.unfiltered.runs) else "hidden"
-        screen.store.choose(filters={**screen.choices.filters, "runs": query})
+        screen.state.choose(filters={**screen.choices.filters, "runs": query})
     if not is_among(screen.selection.selectable):
         screen.open_views(("overview",))
-    screen.store.choose(selected=run.path, on_leader=False, folder=None)
+    screen.state.choose(selected=run.path, on_leader=False, folder=None)
 
 
 def _go_to_metric(screen: ViewScreen, metric: str) -> None:

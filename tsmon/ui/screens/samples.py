@@ -9,36 +9,35 @@ from typing import Any, ClassVar
 from textual.binding import BindingType
 
 from tsmon.analysis.samples import ORDERS, ranked, reward_weights
-from tsmon.collect.files import Files
 from tsmon.collect.on_demand.samples import Batch, Listing, SampleFile, SampleReader
 from tsmon.formats.completions import can_read
 from tsmon.model.run import Run
 from tsmon.present.lines import Block
-from tsmon.ui.actions.moving import following
+from tsmon.ui.keys import SAMPLES_KEYS
 from tsmon.ui.panes.samples import SamplesPage
-from tsmon.ui.screens.reading import ReadingScreen, bindings
-from tsmon.ui.store import Store
+from tsmon.ui.screens.actions import FAR, following
+from tsmon.ui.screens.page import PageScreen, bindings
+from tsmon.ui.state import AppState
 
 _PAUSE = 1.0  # seconds between listings
 _PAUSE_AFTER_END = 10.0
 _FILES_A_SECOND = 500  # a folder with more is listed less often, to spare the file server and the link
 _JUMPS = 10  # from the first step to the last
-_FAR = 10**9
 
 
-class SamplesScreen(ReadingScreen):
-    NAME = "samples"
-    BINDINGS: ClassVar[list[BindingType]] = bindings(NAME)
+class SamplesScreen(PageScreen):
+    KEYS = SAMPLES_KEYS
+    BINDINGS: ClassVar[list[BindingType]] = bindings(KEYS)
 
-    def __init__(self, store: Store, files: Files, run: Run) -> None:
-        super().__init__(store, files, run)
+    def __init__(self, state: AppState, run: Run) -> None:
+        super().__init__(state, run)
         self.page = SamplesPage(run, can_read())
-        reader = SampleReader(files)
+        reader = SampleReader(state.files)
         self._listing = self.poller(reader.listings, self._on_listing)
         self._reading = self.poller(reader.batches, self._on_batch)
 
     def draw(self, width: int, height: int) -> Block:
-        return self.page.draw(self.store.selection.now, width, height)
+        return self.page.draw(self.state.selection.now, width, height)
 
     @property
     def page_rows(self) -> int:
@@ -101,10 +100,10 @@ class SamplesScreen(ReadingScreen):
             self._stay(text_top=page.text_extent(*self.app.size).in_view(page.text_top + rows).start)
 
     def action_first(self) -> None:
-        self.move(-_FAR)
+        self.move(-FAR)
 
     def action_last(self) -> None:
-        self.move(_FAR)
+        self.move(FAR)
 
     def action_select(self, index: int) -> None:
         self._stay(selected=index, text_top=self.page.text_top and 0)

@@ -9,40 +9,60 @@ from __future__ import annotations
 import asyncio
 import os
 import signal
-from typing import Any, ClassVar
+import time
+from collections.abc import Sequence
+from typing import Any
 
 from textual import events
 from textual.app import App
 from textual.driver import Driver
 from textual.message import Message
 
-from tsmon.ui.terminal.decoder import Decoder
-from tsmon.ui.terminal.delivery import deliver
-from tsmon.ui.terminal.sender import FrameSender
-from tsmon.ui.terminal.tty import INPUT
+from tsmon.present.capabilities import Capabilities
+from tsmon.ui.terminal.input import InputDecoder, deliver
+from tsmon.ui.terminal.painter import FrameRow
+from tsmon.ui.terminal.tty import INPUT, Terminal
 
 _FATAL = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
 
 
-def driver_for(frames: FrameSender) -> type[Driver]:
-    """Textual takes a class, and makes the instance itself."""
+class FrameSender:
+    """Sends the newest frame as soon as the terminal can take it, and skips those before it."""
 
-    class BoundDriver(TerminalDriver):
-        sender = frames
+    def __init__(self, terminal: Terminal) -> None:
+        self.terminal = terminal
+        self._waiting: tuple[Sequence[FrameRow], Capabilities] | None = None
+        self._timer: asyncio.TimerHandle | None = None
 
-    return BoundDriver
+    def send(self, rows: Sequence[FrameRow], capabilities: Capabilities) -> None:
+        self._waiting = rows, capabilities
+        self._try()
+
+    def answered(self) -> None:
+        """The terminal has confirmed what was sent before."""
+        self.terminal.answered()
+        self._try()
+
+    def _try(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._waiting is None:
+            return
+        if delay := self.terminal.pacer.delay(time.monotonic()):
+            self._timer = asyncio.get_running_loop().call_later(delay, self._try)
+        else:
+            self.terminal.show(*self._waiting)
+            self._waiting = None
 
 
 class TerminalDriver(Driver):
     """The terminal is already taken over when this starts, and is handed back by whoever took it."""
 
-    sender: ClassVar[FrameSender]
-
-    def __init__(self, app: App[Any], *, debug: bool, mouse: bool, size: tuple[int, int] | None) -> None:
-        super().__init__(app, debug=debug, mouse=mouse, size=self.sender.terminal.size)
-        self.app = app
+    def __init__(self, sender: FrameSender, app: App[Any], **_: object) -> None:
+        super().__init__(app, size=sender.terminal.size)
+        self.app, self.sender = app, sender
         self.loop = asyncio.get_running_loop()
-        self._decoder = Decoder()
+        self._decoder = InputDecoder()
         self._escape_timer: asyncio.TimerHandle | None = None
         self._inbox: asyncio.Queue[Message] = asyncio.Queue()
 
@@ -55,7 +75,7 @@ class TerminalDriver(Driver):
         for number in _FATAL:
             self.loop.add_signal_handler(number, self._end, number)
         self.loop.add_signal_handler(signal.SIGTSTP, self.app.call_later, self.app.run_action, "suspend")
-        self.loop.add_signal_handler(signal.SIGWINCH, self._resized)
+        self.loop.add_signal_handler(signal.SIGWINCH, self.app.call_later, self.app.run_action, "redraw")
         self.app.post_message(events.Resize.from_dimensions(self.sender.terminal.size, None))
 
     def disable_input(self) -> None:
@@ -67,9 +87,6 @@ class TerminalDriver(Driver):
         for number in (*_FATAL, signal.SIGTSTP, signal.SIGWINCH):
             self.loop.remove_signal_handler(number)
             signal.signal(number, signal.SIG_IGN)  # so that a second signal cannot stop the clean-up
-
-    def _resized(self) -> None:
-        self.app.call_later(self.app.run_action, "redraw")
 
     def _end(self, number: int) -> None:
         self.disable_input()

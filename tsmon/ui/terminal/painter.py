@@ -27,7 +27,7 @@ class Pen(NamedTuple):
     reverse: bool = False
 
 
-Row: TypeAlias = "Sequence[tuple[str, Pen]]"
+FrameRow: TypeAlias = "Sequence[tuple[str, Pen]]"
 _Cell: TypeAlias = "tuple[str, Pen]"
 
 _PLAIN = Pen()
@@ -40,12 +40,12 @@ _BLANKS = re.compile(f" {{{_MANY_BLANKS},}}")
 _JUMP = 4  # cells; a shorter stretch that did not change is cheaper to send again than to skip
 
 
-def rows_of(lines: Sequence[Line]) -> list[Row]:
+def rows_of(lines: Sequence[Line]) -> list[FrameRow]:
     return [[(text, Pen(colour, dim, bold)) for text, colour, dim, bold in line] for line in lines]
 
 
 class _Painted(NamedTuple):
-    row: Row = ()
+    row: FrameRow = ()
     cells: Sequence[_Cell] = ()  # up to the last that is not blank
     narrow: bool = True  # each is surely one cell wide
 
@@ -57,7 +57,7 @@ class Painter:
         self._pen = _PLAIN
         self._y: int | None = None  # the cursor's row, once this frame has put it somewhere
 
-    def changes(self, rows: Sequence[Row], capabilities: Capabilities) -> str:
+    def changes(self, rows: Sequence[FrameRow], capabilities: Capabilities) -> str:
         """The escape sequences and text that turn the last frame into this one."""
         out, self._y = [], None
         if capabilities != self._capabilities or len(rows) != len(self._painted):
@@ -134,7 +134,7 @@ def _without_new_markers(old: Sequence[_Cell], new: Sequence[_Cell]) -> list[_Ce
     return [_BLANK if x in places else cell for x, cell in enumerate(new)] if len(places) > 1 else []
 
 
-def adapt(row: Row, capabilities: Capabilities) -> Row:
+def adapt(row: FrameRow, capabilities: Capabilities) -> FrameRow:
     """The row in the glyphs and colours that this terminal has, with no control characters."""
     return [(_glyphs(text, capabilities), _adapted_pen(pen, capabilities)) for text, pen in row]
 
@@ -179,7 +179,7 @@ class _Cells(dict[str, _Cell]):
 _cells_in = lru_cache(256)(_Cells)
 
 
-def _painted(row: Row, capabilities: Capabilities) -> _Painted:
+def _painted(row: FrameRow, capabilities: Capabilities) -> _Painted:
     adapted = adapt(row, capabilities)
     cells: list[_Cell] = []
     for text, pen in adapted:

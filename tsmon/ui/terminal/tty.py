@@ -16,7 +16,7 @@ from typing import Any
 
 from tsmon.present.capabilities import Capabilities
 from tsmon.ui.terminal.pacing import Pacer
-from tsmon.ui.terminal.painter import Painter, Row
+from tsmon.ui.terminal.painter import FrameRow, Painter
 
 INPUT, _OUTPUT = 0, 1
 # The alternate screen, no cursor, no wrapping, and pasted text kept apart from keys.
@@ -94,7 +94,7 @@ class Terminal:
         signal.signal(signal.SIGTSTP, handler)
         self.enter()
 
-    def show(self, rows: Sequence[Row], capabilities: Capabilities) -> None:
+    def show(self, rows: Sequence[FrameRow], capabilities: Capabilities) -> None:
         text = self._painter.changes(rows, capabilities)
         if text and self.pacer.sent(len(text.encode()), time.monotonic()):
             text += _ASK_POSITION

@@ -14,7 +14,7 @@ from textual.widgets import Label
 
 from tsmon.model.notes import Edit
 from tsmon.present.lines import screen_text
-from tsmon.ui.widgets.inputs import LineInput
+from tsmon.ui.widgets import LineInput
 
 
 class NoteScreen(ModalScreen[Edit | None]):
@@ -29,8 +29,10 @@ class NoteScreen(ModalScreen[Edit | None]):
     def __init__(self, subject: str, note: str, tags: Sequence[str]) -> None:
         super().__init__()
         self._subject, self._shown_note, self._tags = subject, screen_text(note), tags
-        self._note_input = LineInput(self._shown_note, "why it was run, or stopped")
-        self._tags_input = LineInput(screen_text(" ".join(tags)), "to filter by, such as baseline")
+        self._note_input = LineInput(self._shown_note, "why it was run, or stopped", max_length=0)
+        self._tags_input = LineInput(
+            screen_text(" ".join(tags)), "to filter by, such as baseline", max_length=0
+        )
 
     def compose(self) -> ComposeResult:
         with Grid() as box:

@@ -1,4 +1,4 @@
-"""A screen that covers the current view, to read files of the selected run."""
+"""What the two pages share. A page covers the current view, to show files of the selected run."""
 
 from __future__ import annotations
 
@@ -10,33 +10,30 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 from textual.screen import ModalScreen
 
-from tsmon.collect.files import Files
 from tsmon.model.run import Run
 from tsmon.present.lines import Block
-from tsmon.ui import keys
+from tsmon.ui.keys import KeyTable, actions_of
 from tsmon.ui.panes.pane import Pane, Rect
 from tsmon.ui.poller import Poller, Request, Result
-from tsmon.ui.store import Store
-from tsmon.ui.widgets.pane import PaneWidget
-
-_WHEEL_ROWS = 3
-
-
-def bindings(reading: str) -> list[BindingType]:
-    """Those of the app too, as a modal screen keeps keys from it."""
-    return [Binding(action.keys, keys.target(action.name)) for _, action in keys.labelled_actions(reading)]
+from tsmon.ui.screens.actions import WHEEL_ROWS
+from tsmon.ui.state import AppState
+from tsmon.ui.widgets import PaneWidget
 
 
-class ReadingScreen(ModalScreen[None], inherit_bindings=False):
+def bindings(table: KeyTable) -> list[BindingType]:
+    """They include the app's, since a modal screen hides keys from the app."""
+    return [Binding(action.keys, action.target) for action in actions_of(table)]
+
+
+class PageScreen(ModalScreen[None], inherit_bindings=False):
     """Subclasses draw one page, and read through pollers. The app calls `show` when the selection changes."""
 
     AUTO_FOCUS = ""
-    DEFAULT_CSS = "ReadingScreen > PaneWidget { width: 100%; height: 100%; }"
-    NAME: ClassVar[str]  # among the tables of keys
+    KEYS: ClassVar[KeyTable]
 
-    def __init__(self, store: Store, files: Files, run: Run) -> None:
+    def __init__(self, state: AppState, run: Run) -> None:
         super().__init__()
-        self.store, self.files, self.run = store, files, run
+        self.state, self.run = state, run
         self._pollers: list[Poller[Any, Any]] = []
         self._widget = PaneWidget(Pane(lambda _, viewport: self.draw(viewport.width, viewport.height)))
 
@@ -78,13 +75,13 @@ class ReadingScreen(ModalScreen[None], inherit_bindings=False):
 
     def show(self) -> None:
         """A run that has gone from the snapshot stays as it last was."""
-        runs = self.store.selection.snapshot.runs
+        runs = self.state.selection.snapshot.runs
         self.run = next((run for run in runs if run.path == self.run.path), self.run)
         self.follow_run()
 
     def redraw(self) -> None:
-        # A copy has no blocks yet. The page changes while the selection stays the same.
-        self._widget.show(replace(self.store.selection), Rect(0, 0, *self.app.size))
+        # A selection keeps what was drawn of it, but a page also changes by itself. So it gets a fresh copy.
+        self._widget.show(replace(self.state.selection), Rect(0, 0, *self.app.size))
         self._widget.refresh()
 
     async def on_pane_widget_clicked(self, event: PaneWidget.Clicked) -> None:
@@ -92,7 +89,7 @@ class ReadingScreen(ModalScreen[None], inherit_bindings=False):
             await self.app.run_action(event.zone.value, self)
 
     def on_pane_widget_wheeled(self, event: PaneWidget.Wheeled) -> None:
-        self.move(event.by * (_WHEEL_ROWS if event.zone.kind == "page" else 1))
+        self.move(event.by * (WHEEL_ROWS if event.zone.kind == "page" else 1))
 
     def action_up(self) -> None:
         self.move(-1)

@@ -1,10 +1,9 @@
-"""What the pages of console output and of samples share: a title, a footer, and wrapping long text."""
+"""What the two pages, console output and samples, share: a title, a footer, and wrapping long text."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
@@ -14,31 +13,20 @@ from tsmon.present.lines import (
     YELLOW,
     Block,
     Zone,
-    dim,
-    gap,
     plain,
     screen_text,
     sized,
     spread,
     text,
-    width_of,
     wrap,
 )
+from tsmon.ui.panes.footer import Hint, hint_line
 
 _PROBLEM_LINES = 3
 
 
-class Hint(NamedTuple):
-    keys: str
-    does: str
-    action: str  # what a click on it runs
-
-
-_ALWAYS = Hint("esc", "back", "back"), Hint("?", "help", "app.help"), Hint("q", "quit", "app.quit")
-
-
-def title(view: str, run: Run, now: float, width: int) -> Line:
-    left = text(f" {view}  ", ACCENT, bold=True) + text(run.name, bold=True)
+def title(name: str, run: Run, now: float, width: int) -> Line:
+    left = text(f" {name}  ", ACCENT, bold=True) + text(run.name, bold=True)
     return spread(left, labels.state(run, now, in_full=width >= 70), width - 1)
 
 
@@ -52,25 +40,11 @@ def tail_of(words: str, most: int) -> str:
     return words if len(words) <= most else f"…{words[len(words) - max(most - 1, 0) :]}"
 
 
-def footer(hints: Sequence[Hint], width: int, note: Line = ()) -> Block:
-    """As many hints as fit, the earlier first, and always help and the ways out. A note comes first."""
-
-    def shown(hint: Hint) -> Line:
-        return gap(1) + text(hint.keys, ACCENT) + dim(f" {hint.does}") + gap(1)
-
-    line = gap(1) + note + gap(1) if note else ()
-    room = width - sum(width_of(shown(hint)) for hint in _ALWAYS)
-    zones = []
-    for hint in (*hints, *_ALWAYS):
-        cells = width_of(shown(hint))
-        if width_of(line) + cells <= (width if hint in _ALWAYS else room):
-            zones.append(Zone(width_of(line), 0, cells, 1, "action", hint.action))
-            line += shown(hint)
-    return Block([line], zones)
-
-
-def page(head: Sequence[Line], body: Block, foot: Block, width: int, height: int) -> Block:
-    """The body fills what the head and the one line of the foot leave."""
+def framed(
+    head: Sequence[Line], body: Block, hints: Sequence[Hint], width: int, height: int, note: Line = ()
+) -> Block:
+    """The body fills the rows between the head and the footer."""
+    foot = hint_line(tuple(hints), "back help quit", width, note)
     body = sized(body, height - len(head) - 1)
     zones = [zone._replace(y=zone.y + len(head)) for zone in body.zones]
     zones += [zone._replace(y=height - 1) for zone in foot.zones]
@@ -78,7 +52,7 @@ def page(head: Sequence[Line], body: Block, foot: Block, width: int, height: int
 
 
 @lru_cache(1024)
-def rows_of(words: str, width: int, indent: int = 0) -> tuple[tuple[int, str], ...]:
+def wrapped_rows(words: str, width: int, indent: int = 0) -> tuple[tuple[int, str], ...]:
     """One line of any length, wrapped: each row's printable text, and where in the whole it starts."""
     words, at = screen_text(words), 0
     rows: list[tuple[int, str]] = []

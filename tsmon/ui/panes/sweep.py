@@ -7,7 +7,7 @@ from tsmon.charts.scatter import ScatterPoint, scatter
 from tsmon.charts.spec import Line
 from tsmon.present.lines import YELLOW, Block, Zone, beside, dim, gap, message, spread, text, wrap
 from tsmon.text import listing
-from tsmon.ui.panes.comparing.overlay import VERDICT, verdict_height
+from tsmon.ui.panes.comparison import VERDICT, verdict_height
 from tsmon.ui.panes.pane import Extent, Pane, Placement, View, Viewport, stacked
 from tsmon.ui.selection import Selection
 
@@ -74,8 +74,9 @@ def _tile(selection: Selection, effect: Effect, width: int, height: int) -> Bloc
     return Block([*(gap(1) + line for line in head), *chart])
 
 
-EFFECTS = Pane(_draw, _extent)
+EFFECTS = Pane(_draw, _extent, "effects")
 SWEEP = View(
+    (VERDICT, EFFECTS),
     _place,
     lists=("effects",),
     hints="back next_metric direction comparison",

@@ -1,4 +1,4 @@
-"""The remembered view of each set of PATHs. Failing to read or write one is never an error."""
+"""The choices that the monitor remembers for a set of PATHs. Failing to read or write is never an error."""
 
 from __future__ import annotations
 
@@ -7,18 +7,40 @@ import json
 import os
 import threading
 import zlib
-from collections.abc import Callable, Sequence
-from typing import Any, get_args
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, get_args
 
 from tsmon.model.identity import RunIdentity
 from tsmon.model.run import Axis
-from tsmon.ui.choices import SMOOTHING, Choices
 
 FORMAT = 1
+SMOOTHING = (0.0, 0.6, 0.9, 0.99)  # averages of about 1, 3, 10 and 100 points
 _LARGEST = 4 << 20  # bytes; room for tens of thousands of marks
 _MOST_KNOWN = 200  # marks that are stored with their run's identity, at about a kilobyte each
 _TIMEOUT = 0.5  # seconds to wait for the disk, since a home directory on NFS can hang
 _PLACES = range(1 << 20)
+
+
+@dataclass(frozen=True)
+class SavedChoices:
+    marks: Mapping[str, int] = field(default_factory=dict)  # each marked run's place in the palette
+    baseline: str | None = None
+    known: Mapping[str, RunIdentity] = field(default_factory=dict)  # the runs that were picked, by path
+    metric: str | None = None  # None follows each run's lead metric
+    ranked_on: str | None = None  # the comparison's metric; None is its default
+    flipped: frozenset[str] = frozenset()  # metrics whose good direction is reversed
+    sort: str = "live first"  # the name of a column
+    reverse: bool = False
+    log_y: bool = False
+    smoothing: float = 0.0
+    clip: bool | None = None  # None clips only an overlay in which one run would flatten the rest
+    axis: Axis = "step"
+    pinned: tuple[str, ...] = ()  # metrics that stay on the chart beside the chosen one
+    grouped: bool = True  # the comparison ranks the groups of repeats
+
+
+C = TypeVar("C", bound=SavedChoices)
 
 
 def _is(*types: type) -> Callable[[Any], bool]:
@@ -49,7 +71,7 @@ _FIELDS: dict[str, Callable[[Any], bool]] = {
 _OPTIONAL = ("pinned", "grouped")  # written only when chosen
 
 
-class SavedView:
+class ChoicesFile:
     """One file for each set of PATHs, so that two monitors do not overwrite each other's."""
 
     def __init__(self, paths: Sequence[str]) -> None:
@@ -59,11 +81,11 @@ class SavedView:
             home = os.path.expanduser("~/.local/state")
         name = f"{zlib.crc32(json.dumps(self._paths).encode()):08x}.json"
         self.file = os.path.join(home, "tsmon", "views", name)
-        self._on_disk = _chosen(Choices())
+        self._on_disk = _chosen(SavedChoices())
         self._later_format = False
         self._worker: threading.Thread | None = None
 
-    def load(self) -> Choices:
+    def load(self, defaults: C) -> C:
         fields: dict[str, Any] = {}
         stored: dict[str, Any] = {}
         self._in_background(lambda: stored.update(self._read())).join(_TIMEOUT)
@@ -74,17 +96,17 @@ class SavedView:
                 fields["known"] = {path: RunIdentity.from_json(one) for path, one in stored["known"].items()}
         fields["flipped"] = frozenset(fields.get("flipped", ()))
         fields["pinned"] = tuple(fields.get("pinned", ()))
-        choices = Choices(**fields)
+        choices = replace(defaults, **fields)
         self._on_disk = _chosen(choices)
         return choices
 
-    def save_soon(self, choices: Choices) -> None:
+    def save_soon(self, choices: SavedChoices) -> None:
         chosen = _chosen(choices)
         busy = self._worker is not None and self._worker.is_alive()
         if chosen != self._on_disk and not busy and not self._later_format and os.path.isabs(self.file):
             self._in_background(lambda: self._write(chosen))
 
-    def save(self, choices: Choices) -> None:
+    def save(self, choices: SavedChoices) -> None:
         self._wait()
         self.save_soon(choices)
         self._wait()
@@ -94,7 +116,7 @@ class SavedView:
             self._worker.join(_TIMEOUT)
 
     def _in_background(self, work: Callable[[], None]) -> threading.Thread:
-        self._worker = threading.Thread(target=work, name="tsmon-view", daemon=True)
+        self._worker = threading.Thread(target=work, name="tsmon-choices", daemon=True)
         self._worker.start()
         return self._worker
 
@@ -121,11 +143,11 @@ class SavedView:
         return stored if isinstance(stored, dict) else {}
 
 
-def _chosen(choices: Choices) -> dict[str, Any]:
+def _chosen(choices: SavedChoices) -> dict[str, Any]:
     chosen = {
         name: getattr(choices, name)
         for name in _FIELDS
-        if name not in _OPTIONAL or getattr(choices, name) != getattr(Choices, name)
+        if name not in _OPTIONAL or getattr(choices, name) != getattr(SavedChoices, name)
     }
     if known := sorted(choices.known.keys() & {*list(choices.marks)[:_MOST_KNOWN], choices.baseline}):
         chosen["known"] = {path: choices.known[path]._asdict() for path in known}

@@ -1,12 +1,20 @@
-"""Turns the terminal's bytes into events. What is not understood is dropped, never taken for keys."""
+"""Turns the terminal's bytes into events, and gives them to the app one at a time.
+
+A sequence that is not understood is dropped, and never taken for keys.
+"""
 
 from __future__ import annotations
 
+import asyncio
 import codecs
 import re
+from typing import Any
 
 from textual import events
+from textual.app import App
 from textual.message import Message
+from textual.message_pump import MessagePump
+from textual.widgets import Input
 
 from tsmon.ui.private import parse_input
 
@@ -26,6 +34,8 @@ _ESCAPE_WAIT = 0.025  # seconds; a key's sequence arrives in one piece, and no o
 _SEQUENCE_WAIT = 0.3  # a report or a paste may be split between packets
 _LONGEST_KEY = 30  # characters; Textual would read a longer sequence as so many keys
 _LONGEST = 65_536  # characters held for the end of a paste
+_TEXT_FIELD_ROUNDS = 3  # Enter in the palette leads to Submitted, then OptionSelected, then the command
+_TIMEOUT = 0.5  # seconds; a widget that is being removed may never answer
 
 
 class Background(Message):
@@ -45,7 +55,7 @@ class AltKey(Message):
         self.apart = [*_key(_ESC), *_key(character)]
 
 
-class Decoder:
+class InputDecoder:
     def __init__(self) -> None:
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="ignore")
         self._held = ""
@@ -104,3 +114,42 @@ def _sequence(match: re.Match[str]) -> list[Message]:
         return []
     wanted = (events.Key, events.MouseEvent, events.CursorPosition)
     return found if len(found) == 1 and isinstance(found[0], wanted) else []
+
+
+async def deliver(app: App[Any], event: Message) -> None:
+    """Post an event, and wait until it and the messages that it caused have been handled.
+
+    Over a slow link, several keys arrive together. Textual would send them all to the widget that has the
+    focus now, though the first may move it, and would insert typed text before a Backspace among it.
+    """
+    in_text_field = bool(app.screen_stack) and isinstance(app.focused, Input)
+    if isinstance(event, AltKey):
+        for key in event.together if in_text_field else event.apart:
+            await deliver(app, key)
+        return
+    if in_text_field and not (isinstance(event, events.Key) and event.is_printable):
+        await searched(app)  # Enter must choose among the results for all that was typed
+    app.post_message(event)
+    await _caught_up(app)
+    for _ in range(_TEXT_FIELD_ROUNDS if in_text_field else 1):
+        await _bubbled(app)
+
+
+async def searched(app: App[Any]) -> None:
+    """Wait for the command palette's search."""
+    searches = (worker.wait() for worker in app.workers if worker.node is app.screen)
+    await asyncio.gather(*searches, return_exceptions=True)
+
+
+async def _bubbled(app: App[Any]) -> None:
+    if app.screen_stack:
+        for node in (app.focused or app.screen).ancestors_with_self:
+            await _caught_up(node)
+
+
+async def _caught_up(node: MessagePump) -> None:
+    done = asyncio.Event()
+    if node.call_later(done.set):
+        timer = asyncio.get_running_loop().call_later(_TIMEOUT, done.set)
+        await done.wait()
+        timer.cancel()

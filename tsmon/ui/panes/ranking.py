@@ -29,8 +29,8 @@ from tsmon.present.lines import (
 from tsmon.present.ranking import RankRow
 from tsmon.text import cells_of, duration, figure, printable
 from tsmon.ui.panes.chart import read_at_cursor, visible_cursor
+from tsmon.ui.panes.curves import curve_of_row
 from tsmon.ui.panes.pane import Extent, Pane, Viewport
-from tsmon.ui.panes.rank_curves import curve_of_row
 from tsmon.ui.panes.run_table import short_label
 from tsmon.ui.selection import Selection
 
@@ -80,7 +80,7 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
         if any(column.cells) and column.width + GAP <= spare:
             columns.append(column)
             spare -= column.width + GAP
-    if isinstance(rows[-1].item, Excluded):  # why a run is set aside matters more than all of its name
+    if rows[-1].is_excluded:  # why a run is set aside matters more than all of its name
         spare = min(spare, max(width - start - name_width - GAP - _REASON_WIDTH, 0))
     name_width = max(min(longest, name_width + spare), len("group"))
     names = selection.memo("rank labels", every, lambda: [row.label for row in every])
@@ -113,12 +113,8 @@ def _rank(selection: Selection, row: RankRow) -> int | None:
 
 def _lead(selection: Selection, row: RankRow, selected: bool, rank_width: int) -> Line:
     """The pointer, the rank, the curve's symbol and, for a group, whether it is open."""
-    rank = "–" if isinstance(row.item, Excluded) else str(_rank(selection, row) or "")
-    swatch = (
-        ()
-        if isinstance(row.item, Excluded)
-        else labels.swatch(selection.colours[row.run.path], selection.capabilities)
-    )
+    rank = "–" if row.is_excluded else str(_rank(selection, row) or "")
+    swatch = () if row.is_excluded else labels.swatch(selection.colours[row.run.path], selection.capabilities)
     fold = dim(" ▾" if row.is_open else " ▸") if isinstance(row.item, Group) else ()
     return (
         labels.pointer(selected, selection.choices.focus == "runs")
@@ -182,7 +178,7 @@ def _columns(selection: Selection, rows: Sequence[RankRow]) -> list[_Column]:
         column("last", lambda _, entry: labels.value(entry.last), right=True),
     ]
     if len(selection.selectable) > _FEW_RUNS:
-        ranked = [row.run for row in selection.rank_rows if not isinstance(row.item, Excluded)]
+        ranked = [row.run for row in selection.rank_rows if not row.is_excluded]
         columns += (_param(selection, param, rows) for param in selection.param_columns(ranked))
     return columns
 
@@ -255,4 +251,4 @@ def _group_outlook(selection: Selection, group: Group) -> Line:
     return text(f"stop {behind} of {len(group.runs)}?", YELLOW) if behind else ()
 
 
-RANKING = Pane(_draw, _extent)
+RANKING = Pane(_draw, _extent, "runs")

@@ -1,1 +1,0 @@
-"""What keys and the mouse do in a view: each action changes the user's choices."""

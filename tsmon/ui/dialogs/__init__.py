@@ -1,1 +1,0 @@
-"""Modal screens that need no view."""

@@ -1,1 +1,0 @@
-"""The panes of the comparison and of the sweep view."""

@@ -1,0 +1,184 @@
+"""The comparison view: the verdict, the overlay, the ranking, and the parameters that differ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tsmon.analysis.comparison.outlook import stop_advice
+from tsmon.charts.spec import Line
+from tsmon.model.run import Run
+from tsmon.present import labels
+from tsmon.present.column import sample_of
+from tsmon.present.lines import (
+    ACCENT,
+    GAP,
+    YELLOW,
+    Block,
+    Zone,
+    clip,
+    dim,
+    fit,
+    gap,
+    join,
+    part_of,
+    rule,
+    text,
+    width_of,
+    wrap,
+)
+from tsmon.present.query import matching_names
+from tsmon.text import cells_of, count, printable
+from tsmon.ui.panes.chart import CHART, options
+from tsmon.ui.panes.pane import Extent, Pane, Placement, View, Viewport, stacked
+from tsmon.ui.panes.ranking import RANKING, baseline_of
+from tsmon.ui.panes.run_table import short_name
+from tsmon.ui.selection import Selection
+
+_LEAST_CHART = 5  # rows; with fewer, the ranking gets them
+_NARROW = 50  # cells
+_TALL = 16  # rows, from which the parameters are shown unasked
+_ROOMY = 32  # rows, from which blank lines can be spared
+_CELL = (12, 30)  # the narrowest and widest column of values
+
+
+def _place(selection: Selection, width: int, height: int) -> Placement:
+    top = verdict_height(selection, width, height)
+    rest, runs = height - top, len(selection.rank_rows)
+    on_params = selection.choices.focus == "params"
+    param_rows = param_height = 0
+    if on_params or height >= _TALL:
+        param_rows = min(len(_differing_keys(selection)), rest // 2 if on_params else rest // 6)
+        param_height = 1 + (param_rows and param_rows + 1)
+    ranking_rows = min(runs, max(rest // (5 if param_rows > rest // 6 else 3) - 1, 2))
+    air = int(height >= _ROOMY)
+    chart = rest - param_height - ranking_rows - 1 - 2 * air
+    if chart < _LEAST_CHART:
+        ranking_rows, chart = min(runs, max(rest - param_height - 1, 0)), 0
+    placement = stacked(
+        width,
+        (VERDICT, top),
+        (None, chart + air),
+        (RANKING, ranking_rows + 1),
+        (None, air),
+        (DIFFERENCES, param_height),
+    )
+    return placement | stacked(width - 1, (CHART, chart), top=top)
+
+
+def verdict_height(selection: Selection, width: int, height: int) -> int:
+    return min(len(_verdict_lines(selection, width)), 2 + (width < 60) + height // 6) + 1
+
+
+def _verdict_lines(selection: Selection, width: int) -> list[Line]:
+    lines = wrap(text(_verdict(selection, width), bold=True), width - 2, most=3)
+    if advice := stop_advice(selection.comparison):
+        lines += wrap(text(advice, YELLOW), width - 2, most=2)
+    for warning in selection.comparison.warnings:
+        lines += wrap(text(f"! {warning}", YELLOW), width - 2, indent=2, most=2)
+    return [gap(1) + line for line in lines]
+
+
+def _verdict(selection: Selection, width: int) -> str:
+    """With long names cut, or they would push the figures off its end."""
+    verdict, room = selection.comparison.verdict, max(width // 3, 20)
+    for run in selection.selectable[:2]:
+        if cells_of(run.name) > room and cells_of(verdict) > width - 2 and run.name in verdict:
+            verdict = verdict.replace(run.name, short_name(selection, run, room), 1)
+    return verdict
+
+
+def _draw_verdict(selection: Selection, viewport: Viewport) -> Block:
+    comparison = selection.comparison
+    way = dim(f", {'lower' if comparison.goal == 'min' else 'higher'} is better")
+    shared = dim(f" · {comparison.shared_name}" if comparison.shared_name else "")
+    chosen = options(selection) if selection.choices.view == "comparison" else ()
+    if viewport.width < _NARROW and not selection.choices.log_y:
+        chosen = ()  # they would cut the metric, on a screen that seldom has room for the chart
+    if selection.awaits_ranking:
+        chosen = text(f"ranking on {selection.ranking_metric}…", YELLOW)
+    title = rule(text(comparison.metric, bold=True) + way + shared, chosen, viewport.width)
+    lines, room = _verdict_lines(selection, viewport.width), viewport.height - 1
+    if 0 < room < len(lines):
+        lines[room - 1] = clip(lines[room - 1] + dim(" …"), viewport.width)
+    return Block([*lines[:room], title])
+
+
+# The parameters that differ
+
+
+def _differing_keys(selection: Selection) -> list[str]:
+    keys = matching_names(selection.comparison.params, selection.choices.filter_of("params"))
+    return labels.key_params_first(keys)
+
+
+def _differences_extent(selection: Selection, viewport: Viewport) -> Extent:
+    return Extent(len(_differing_keys(selection)), viewport.height - 2)
+
+
+def _draw_differences(selection: Selection, viewport: Viewport) -> Block:
+    comparison, keys = selection.comparison, _differing_keys(selection)
+    if differing := len(comparison.params):
+        words = f"{count(differing, 'parameter')} differ{'s' * (differing == 1)}"
+    else:
+        words = (
+            "no parameter differs"
+            if comparison.equal_params
+            else "no file tells their parameters; w reads those in the names"
+        )
+    if query := selection.choices.filter_of("params"):
+        words += f", {len(keys)} with /{query}"
+    visible = _differences_extent(selection, viewport).in_view(viewport.top)
+    focused = selection.choices.focus == "params"
+    remarks = []
+    if 0 < len(visible) < len(keys):
+        remarks.append(part_of(visible, len(keys)) if focused else "tab for more")
+    remarks += [f"{comparison.equal_params} equal"] * bool(comparison.equal_params)
+    lines = [
+        rule(text(words, ACCENT if focused else None, bold=True), dim(" · ".join(remarks)), viewport.width)
+    ]
+    if visible:
+        lines += _differences_table(selection, keys[visible.start : visible.stop], viewport.width)
+    return Block(lines, [Zone(0, 0, viewport.width, len(lines), "list", "params")])
+
+
+def _differences_table(selection: Selection, keys: Sequence[str], width: int) -> list[Line]:
+    """One column a run, paged to the selected one. Values equal to the baseline's are dim."""
+    runs = [run for run in selection.selectable if run.params]
+    ranked = baseline_of(selection)
+    baseline = next((run for run in runs if ranked and run.path == ranked.path), runs[0])
+    key_width = min(max(cells_of(printable(key)) for key in keys), width * 2 // 5)
+    room = width - key_width - 2
+    longest = max(cells_of(printable(run.name)) for run in sample_of(runs)) + 2
+    needed = max(longest, *(width_of(labels.param(run, key)) for run in runs[:8] for key in keys))
+    cell = max(min(needed, _CELL[1], max(room // len(runs) - GAP, _CELL[0])), 1)
+    across = max(room // (cell + GAP), 1)
+    page = runs.index(selection.run) // across if selection.run in runs else 0
+    shown = [runs[index] for index in Extent(len(runs), across).in_view(page * across)]
+
+    values = selection.comparison.params
+
+    def value(run: Run, key: str) -> Line:
+        same = run is not baseline and values[key].get(run.path) == values[key].get(baseline.path)
+        return tuple(piece._replace(dim=piece.dim or same) for piece in labels.param(run, key))
+
+    def row(label: Line, cells: Sequence[Line]) -> Line:
+        return gap(1) + join([fit(label, key_width), *(fit(line, cell) for line in cells)], gap(GAP))
+
+    part = dim(f"{len(shown)} of {len(runs)} runs") if len(shown) < len(runs) else ()
+    titles = [
+        labels.swatch(selection.colours[run.path], selection.capabilities)
+        + dim(f" {short_name(selection, run, max(cell - 2, 1))}")
+        for run in shown
+    ]
+    return [row(part, titles), *(row(text(key), [value(run, key) for run in shown]) for key in keys)]
+
+
+VERDICT = Pane(_draw_verdict)
+DIFFERENCES = Pane(_draw_differences, _differences_extent, "params")
+COMPARISON = View(
+    (VERDICT, CHART, RANKING, DIFFERENCES),
+    _place,
+    lists=("runs", "params"),
+    hints="back group sweep next_metric reset baseline direction axis right log_y best_path",
+    over=("overview", "tree"),
+)

@@ -1,0 +1,99 @@
+"""Holds the current selection. Every change to what the screen shows goes through here."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tsmon.analysis.comparison.effects import effects
+from tsmon.analysis.comparison.ranking import compare
+from tsmon.collect.files import Files
+from tsmon.model.disk import DiskUse
+from tsmon.model.run import Checkpoint
+from tsmon.ui.poller import Poller, Post
+from tsmon.ui.selection import Ranked, Selection
+
+_RANKING_PAUSE = 2.0  # seconds between rankings while only the runs change
+
+_Saved = tuple[str, tuple[Checkpoint, ...]]  # a run's path and checkpoints
+
+
+class AppState:
+    def __init__(self, selection: Selection, files: Files, on_change: Callable[[], None], post: Post) -> None:
+        self.selection = selection
+        self.files = files  # for pollers only, as reading can block
+        self._on_change = on_change
+        self._expected: list[Selection] = []
+        self._ranking = Poller(self._rank, lambda ranked: self.update(ranked=ranked), post)
+        self._measuring = Poller(self._measure, lambda disk: self.update(disk=disk), post)
+
+    def choose(self, **changes: Any) -> None:
+        """Change fields of `Choices`."""
+        self._take(self._chosen(changes))
+
+    def expect(self, **changes: Any) -> Selection:
+        """The selection that `choose` would make. If it is chosen next, what was drawn of it is reused."""
+        self._expected.append(self._chosen(changes))
+        return self._expected[-1]
+
+    def update(self, **changes: Any) -> None:
+        """Change fields of `Selection`, such as its snapshot."""
+        if "choices" not in changes and not self.selection.snapshot.loading:
+            changes["choices"] = replace(self.selection.choices, **self._kept())
+        if (snapshot := changes.get("snapshot")) and not snapshot.loading:
+            choices = changes.get("choices", self.selection.choices)
+            earlier = self.selection.snapshot  # a run marked since then may have moved in the new one
+            choices = choices if earlier.loading else choices.following(earlier.runs)
+            changes["choices"] = choices.following(snapshot.runs)
+        self._take(replace(self.selection, **changes))
+
+    def _chosen(self, changes: dict[str, Any]) -> Selection:
+        choices = replace(self.selection.choices, **{**self._kept(), **changes})
+        expected = (selection for selection in self._expected if selection.choices == choices)
+        return next(expected, None) or replace(self.selection, choices=choices)
+
+    def _take(self, selection: Selection) -> None:
+        self.selection, self._expected = selection, []
+        self._on_change()
+
+    def _kept(self) -> dict[str, Any]:
+        """Turn defaults into choices, so that the selected run and the colours stay when the runs change."""
+        selection, choices = self.selection, self.selection.choices
+        kept: dict[str, Any] = {}
+        if choices.selected is None and selection.selected and not selection.comparing:
+            kept["selected"] = selection.selected.path
+        if len(selection.charted) > 1:
+            kept["colours"] = {**choices.colours, **selection.colours}
+        return kept
+
+    # Work that takes longer than a key may wait
+
+    def request_slow_work(self) -> None:
+        """Have pollers rank a very large comparison, and measure the run whose details are open."""
+        selection, run = self.selection, self.selection.selected
+        ranks = selection.comparing and selection.is_ranked_apart
+        self._ranking.pause = _RANKING_PAUSE if ranks else None
+        self._ranking.ask(selection.question if ranks else None)
+        measures = selection.choices.view == "details"
+        self._measuring.ask((run.path, run.checkpoints) if measures and run and run.reachable else None)
+
+    def close(self) -> None:
+        self._ranking.stop()
+        self._measuring.stop()
+
+    def _rank(self, _: Hashable) -> Iterable[Ranked]:
+        selection = self.selection
+        inputs, last = selection.ranking_inputs, selection.ranked
+        if last is None or (last.inputs, last.question) != (inputs, selection.question):
+            comparison = compare(*inputs)
+            yield Ranked(inputs, comparison, selection.question, effects(comparison, inputs[0]))
+
+    def _measure(self, saved: _Saved) -> Iterable[Mapping[str, DiskUse]]:
+        from tsmon.collect.disk_usage import measure
+
+        snapshot = self.selection.snapshot
+        yield measure(
+            self.files, [run for run in snapshot.runs if run.path == saved[0]], snapshot, time.time()
+        )

@@ -1,1 +1,0 @@
-"""Widgets that show panes, and the filter's text field."""
