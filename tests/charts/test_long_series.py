@@ -13,6 +13,7 @@ from tsmon.charts.curves import curves_for
 from tsmon.charts.series import blocks
 from tsmon.charts.sparkline import sparkline
 from tsmon.charts.spec import ChartOptions, Curve
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Run
 from tsmon.model.series import Series
 
@@ -70,7 +71,9 @@ def test_a_rewritten_point_is_noticed():
 
 
 def test_a_prepared_run_is_not_read_again(points_read):
-    run = Run("a", "/a", "running", metrics={"eval_loss": series_of(falling(30_000, Random(4)))})
+    run = Run(
+        "a", "/a", "running", framework=DEFAULT, metrics={"eval_loss": series_of(falling(30_000, Random(4)))}
+    )
     prepare([run])
     points_read.clear()
     (curve,) = curves_for([run], "eval_loss", "step")

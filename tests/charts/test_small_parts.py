@@ -17,6 +17,7 @@ from tsmon.charts.names import shorten
 from tsmon.charts.palette import run_colour, run_symbol
 from tsmon.charts.sparkline import sparkline
 from tsmon.charts.spec import ChartOptions
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
 
@@ -215,6 +216,13 @@ def test_runs_differ_without_colour(ascii):
 
 def test_no_star_marks_the_luckiest_batch():
     nan = Finding("nonfinite", "error", "grad_norm", 25, "NaN from step 25")
-    run = Run("a", "/a", "running", metrics={"loss": Series.of((10, 20, 30), (3, 2, 0))}, findings=(nan,))
+    run = Run(
+        "a",
+        "/a",
+        "running",
+        framework=DEFAULT,
+        metrics={"loss": Series.of((10, 20, 30), (3, 2, 0))},
+        findings=(nan,),
+    )
     (curve,) = curves_for([run], "loss", "step")
     assert curve.marks == ((25, "error"),)

@@ -12,6 +12,7 @@ from tsmon.charts.curves import curves_for, curves_together
 from tsmon.charts.geometry.shapes import shows_trend
 from tsmon.charts.series.averages import trend_of
 from tsmon.charts.spec import ChartOptions, ExpectedRange
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Run
 
 
@@ -103,7 +104,9 @@ def test_a_tall_chart_has_more_than_three_ticks():
 
 
 def test_estimated_steps_are_marked_on_the_axis():
-    run = Run("a", "/a", "running", metrics={"loss": series_of(range(100))}, estimated_from=55)
+    run = Run(
+        "a", "/a", "running", framework=DEFAULT, metrics={"loss": series_of(range(100))}, estimated_from=55
+    )
     *_, axis, labels = rows_of(chart_of(curves_for([run], "loss", "step"), 55))
     assert labels.split() == ["0", "20", "40", "~60", "~80", "~100"]
     assert "─" not in axis[axis.index("╌") :]
@@ -111,7 +114,10 @@ def test_estimated_steps_are_marked_on_the_axis():
 
 def test_metrics_together():
     metrics = {name: series_of([1, size]) for size, name in enumerate(["chosen", "loss", "eval_loss"])}
-    one, two = Run("a", "/a", "finished", metrics=metrics), Run("b", "/b", "finished", metrics=metrics)
+    one, two = (
+        Run("a", "/a", "finished", framework=DEFAULT, metrics=metrics),
+        Run("b", "/b", "finished", framework=DEFAULT, metrics=metrics),
+    )
     curves = curves_together([one], ["loss", "absent", "chosen"], "step")
     assert [curve.label for curve in curves] == ["loss", "chosen"]
     assert len({curve.colour for curve in curves}) == 2

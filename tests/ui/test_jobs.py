@@ -62,5 +62,9 @@ def test_the_toast_of_a_death_follows_the_corrected_cause_and_goes_on_a_resume(s
 
 
 def test_an_error_that_the_job_may_have_survived_is_shown_but_is_no_death(sweep):
-    screen = Screen(Snapshot((running(sweep, log_ending=LogEnding("OSError: retrying")),)))
-    assert "its log ends: OSError: retrying" in screen.text and "error" not in screen.lines[0]
+    warning = Finding("log_error", "warning", None, None, "its log ends with: OSError: retrying")
+    screen = Screen(
+        Snapshot((running(sweep, log_ending=LogEnding("OSError: retrying"), findings=(warning,)),))
+    )
+    assert warning.message in screen.text and screen.lines[0].endswith("1 running  1 warning")
+    assert screen.lines[-1].startswith(" L output")

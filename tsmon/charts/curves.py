@@ -8,7 +8,7 @@ from typing import cast
 
 from tsmon.analysis.best import has_best, invalid_from, own_best, score_goal
 from tsmon.analysis.level import is_batch_metric
-from tsmon.analysis.metrics import companions, is_evaluation, ordered
+from tsmon.analysis.metrics import is_evaluation, ordered
 from tsmon.analysis.severity import findings_about
 from tsmon.charts.palette import glyphs, run_colour, run_symbol
 from tsmon.charts.series.blocks import index_of, memoised, summary_of
@@ -52,7 +52,7 @@ def run_curve(
     if metric not in run.metrics or not _has_axis(run, axis):
         return None
     marks = _best(run, metric, goal) if is_evaluation(metric) else ()
-    marks += _event_marks(run, [metric, *companions(metric, run.metrics)])
+    marks += _event_marks(run, [metric, *run.roles.companions(metric)])
     style = run_colour(slot, light), run_symbol(slot, ascii)
     return _curve(run, metric, axis, printable(run.name), *style, marks, goal)
 
@@ -79,7 +79,7 @@ def curves_together(
 def _of_one(run: Run, metric: str, axis: str, light: bool, ascii: bool, goal: Goal | None) -> list[Curve]:
     if metric not in run.metrics or not _has_axis(run, axis):
         return []
-    names = ordered([metric, *companions(metric, run.metrics)])
+    names = ordered([metric, *run.roles.companions(metric)])
     symbols = glyphs(ascii).evaluations
     curves: list[Curve] = []
     for place, name in enumerate(names):

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 from tsmon.analysis.metrics import lead_metric
 from tsmon.charts.spec import Line
 from tsmon.model.params import Param
-from tsmon.model.run import Goal, Run
+from tsmon.model.run import Goal, Run, per_run
 from tsmon.present.capabilities import Capabilities
-from tsmon.present.memo import per_run
 
 _ALL_MEASURED = 200  # runs
 _FIRST, _SPREAD = 50, 25  # the runs that are measured of more

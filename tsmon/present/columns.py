@@ -10,12 +10,12 @@ from tsmon.analysis.attention import default_order, recent_value
 from tsmon.analysis.best import goes_by_level, has_false_zero
 from tsmon.analysis.severity import worst_severity
 from tsmon.charts.spec import Line
+from tsmon.frameworks.table import ANY
 from tsmon.model.params import format_param
-from tsmon.model.run import SEVERITIES, Goal, Run
+from tsmon.model.run import SEVERITIES, Goal, Run, per_run
 from tsmon.present import labels
 from tsmon.present.column import Column, Table
-from tsmon.present.lines import clip, dim, fit, gap, text, width_of
-from tsmon.present.memo import per_run
+from tsmon.present.lines import clip, dim, fit, gap, tail_of, text, width_of
 from tsmon.text import cells_of, duration, figure, natural_key, printable
 
 LIVE_FIRST = "live first"
@@ -24,7 +24,7 @@ WIDEST_TREND = 24  # cells; more would only cost bytes
 _SHORT_FLAG = 10  # enough to tell findings apart
 _VALUE_WIDTH = 7  # fits most figures, so that columns do not move as values change
 _PARAM_WIDTH = 24  # cuts paths and lists, but no usual parameter's name
-_SHORT_TITLES = {"learning_rate": "lr", "effective_batch_size": "batch", "lr_scheduler_type": "schedule"}
+_SHORT_TITLES = {key: short for short, key in ANY.params.short.items()}
 
 
 def _title(*wordings: str, plain: str | None = None) -> Callable[[Table, int | None], str]:
@@ -249,15 +249,10 @@ def _best_cell(table: Table, run: Run, width: int | None) -> Line:
         return text(f"{run.best.metric} {value}{where}")
     line = fit(text(value), table.widest(_best_width), right=True)
     if run.best.metric != table.best_metric:
-        name = (
-            run.best.metric.removeprefix("eval_")
-            if width < width_of(line) + 1 + _best_metric_width(run)
-            else run.best.metric
-        )
-        room = width - width_of(line) - 1
-        return line + dim(
-            f" {name if len(name) <= room else '…' + name[len(name) - room + 1 :]}"
-        )  # names differ at the end
+        name, room = run.best.metric, width - width_of(line) - 1
+        if _best_metric_width(run) > room:
+            name = run.framework.metrics.plain(name)
+        return line + dim(f" {tail_of(name, room)}")  # names differ at the end
     return line + dim(where) if width >= width_of(line) + table.widest(_best_step_width) else line
 
 

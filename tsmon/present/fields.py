@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from tsmon.analysis.best import has_false_zero, score_goal
 from tsmon.analysis.metrics import ordered
 from tsmon.model.job import Failure, Job
-from tsmon.model.params import format_param, format_setting, overridden
+from tsmon.model.params import format_param
 from tsmon.model.run import Best, Run
 from tsmon.present.column import Column, Table
 from tsmon.present.columns import BEST, ETA, FINDINGS, NAME, PROGRESS, STATE, UPDATED, VALUE
@@ -108,11 +108,7 @@ class Fields:
         is_figure = is_metric or key in ("best.value", "epoch", "steps_per_second")
 
         def words(run: Run) -> str:
-            return (
-                format_setting(run.params, key)
-                if key in overridden(run.params)
-                else _words(value(run), is_figure)
-            )
+            return run.setting(key) if key in run.overridden else _words(value(run), is_figure)
 
         column = _SHOWN_AS.get(key) or Column(
             key,

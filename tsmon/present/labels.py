@@ -1,9 +1,8 @@
-"""How a run's state, figures and findings are put into words and glyphs."""
+"""How a run's state, figures, findings and job are put into words and glyphs."""
 
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 from tsmon.analysis.attention import recent_value
@@ -14,35 +13,19 @@ from tsmon.charts.palette import run_colour, run_symbol
 from tsmon.charts.series.blocks import count_nonfinite
 from tsmon.charts.sparkline import sparkline
 from tsmon.charts.spec import Line
-from tsmon.model.job import Job
-from tsmon.model.params import format_setting
+from tsmon.frameworks.table import ANY
+from tsmon.model.job import Gpu, Job
 from tsmon.model.run import Finding, Run, Severity
 from tsmon.model.series import Series
 from tsmon.present.capabilities import Capabilities
-from tsmon.present.jobs import handle
-from tsmon.present.lines import ACCENT, GREEN, RED, YELLOW, dim, gap, join, text
-from tsmon.text import duration, figure
+from tsmon.present.lines import ACCENT, GREEN, RED, YELLOW, dim, fit, gap, join, text
+from tsmon.text import byte_size, duration, figure
 
 _SIGNS: dict[Severity, tuple[str, int | None]] = {
     "error": ("✗", RED),
     "warning": ("!", YELLOW),
     "note": ("·", None),
 }
-# What people sweep comes before what merely differs, such as a model's inner sizes.
-KEY_PARAMS = (
-    "learning_rate",
-    "effective_batch_size",
-    "lr_scheduler_type",
-    "warmup_steps",
-    "warmup_ratio",
-    "weight_decay",
-    "optim",
-    "num_train_epochs",
-    "max_grad_norm",
-    "beta",
-    "adapter.r",
-    "seed",
-)
 _KINDS = {"nonfinite": "NaN", "reward_collapse": "collapse"}
 _CAUSES = {"gpu_memory": "GPU memory", "nccl": "NCCL", "timeout": "time limit"}
 _STATUS_COLOURS = {
@@ -54,12 +37,7 @@ _STATUS_COLOURS = {
     "stale": YELLOW,
     "unreadable": RED,
 }
-# Differences in these are no experiment.
-_ROUTINE_PARAM = re.compile(
-    r"(do|eval|save|logging|log|dataloader|ddp|hub|push_to|include|report|disable|skip|torch|use|accelerator)_.*"
-    r"|.*(_dir|_version|_token_id|_eval|_best_model.*|_workers)|greater_is_better|per_device_eval.*|(local_)?rank"
-    r"|(n_gpu|label_names|remove_unused_columns|prediction_loss_only|half_precision_backend)"
-)
+_BARS, _ASCII_BARS = "▁▂▃▄▅▆▇", "_.-=+*#"
 
 
 def pointer(selected: bool, focused: bool) -> Line:
@@ -87,17 +65,14 @@ def recent(run: Run, metric: str) -> Line:
 
 
 def param(run: Run, key: str) -> Line:
-    return text(format_setting(run.params, key)) if key in run.params else dim("–")
-
-
-def is_routine(key: str) -> bool:
-    return _ROUTINE_PARAM.fullmatch(key) is not None
+    return text(run.setting(key)) if key in run.params else dim("–")
 
 
 def key_params_first(keys: Sequence[str]) -> list[str]:
+    """First the parameters that people sweep, and last the routine ones, such as how often to log."""
+    leading, is_routine = ANY.params.leading, ANY.params.is_routine
     return sorted(
-        keys,
-        key=lambda key: KEY_PARAMS.index(key) if key in KEY_PARAMS else len(KEY_PARAMS) + is_routine(key),
+        keys, key=lambda key: leading.index(key) if key in leading else len(leading) + is_routine(key)
     )
 
 
@@ -176,7 +151,7 @@ def facts(run: Run, now: float, job: Job | None = None) -> list[Line]:
     if run.eta_seconds is not None:
         lines.append(text(f"{duration(run.eta_seconds)} left"))
     if job and run.state == "running":
-        lines.append(text(handle(job)))
+        lines.append(text(job_handle(job)))
     if run.updated is not None and word not in ("stale", "quiet"):
         lines.append(text(f"updated {age(run, now)} ago" if age(run, now) else "updated just now"))
     if run.patience:
@@ -231,3 +206,48 @@ def own_words(run: Run) -> Line:
     """The user's tags and note."""
     tags = [text(f"#{tag}", ACCENT) for tag in run.tags]
     return join([dim("hidden") if run.hidden else (), *tags, text(run.note)], gap(1))
+
+
+def job_handle(job: Job) -> str:
+    """What to give to `scancel` or `kill`."""
+    return f"job {job.id}" if job.id else f"pid {job.pid}" if job.pid else ""
+
+
+def job_fields(job: Job) -> list[tuple[str, Line]]:
+    """Labels and values of all that is known, but for the GPUs."""
+    waiting = f"{job.state} ({job.reason})" if job.reason else job.state
+    left = None if job.time_left_seconds is None else f"in {duration(job.time_left_seconds)}"
+    cpu = None if job.cpu_percent is None else f"CPU {job.cpu_percent:.0f}%"
+    rows = {
+        job.scheduler or "job": (job.id, waiting),
+        "limit": (left,),
+        "pid" if job.pid else "host": (job.pid and str(job.pid), job.host),
+        "uses": (cpu, job.memory and byte_size(job.memory)),
+    }
+    lines = (
+        (label, join((text(part) for part in parts if part), dim(" · "))) for label, parts in rows.items()
+    )
+    return [(label, line) for label, line in lines if line]
+
+
+def gpu_line(gpu: Gpu, width: int, ascii: bool) -> Line:
+    """Utilisation and memory, each with its recent past on a scale from nothing to full."""
+    busy = "–" if gpu.utilization is None else f"{gpu.utilization:.0f}%"
+    used = "–" if gpu.memory_used is None else f"{gpu.memory_used / 2**30:.0f}"
+    memory = f"{used}/{gpu.memory_total / 2**30:.0f} GiB" if gpu.memory_total else used
+    cells = min((width - 18) // 2, 16)
+    shares = [value / gpu.memory_total for value in gpu.recent_memory] if gpu.memory_total else []
+    return (
+        fit(text(busy), 4, right=True)
+        + _bars([value / 100 for value in gpu.recent_utilization], cells, ascii)
+        + fit(text(memory), 12, right=True)
+        + _bars(shares, cells, ascii)
+    )
+
+
+def _bars(shares: list[float], cells: int, ascii: bool) -> Line:
+    if cells < 2:
+        return ()
+    bars = _ASCII_BARS if ascii else _BARS
+    drawn = "".join(bars[min(max(int(share * len(bars)), 0), len(bars) - 1)] for share in shares[-cells:])
+    return gap(1) + fit(text(drawn, ACCENT), cells)

@@ -54,6 +54,11 @@ def part_of(rows: range, total: int) -> str:
     return f"{rows.start + 1}-{rows.stop} of {total}" if len(rows) > 1 else f"{rows.stop} of {total}"
 
 
+def tail_of(words: str, most: int) -> str:
+    """At most so many characters, cut from the start."""
+    return words if len(words) <= most else f"…{words[len(words) - max(most - 1, 0) :]}"
+
+
 def plain(line: Line) -> str:
     return "".join([piece.text for piece in line])
 

@@ -14,20 +14,21 @@ from tsmon.analysis.comparison.axes import shared_axes
 from tsmon.analysis.comparison.params import differing_params
 from tsmon.analysis.defaults import default_metric
 from tsmon.analysis.metrics import is_constant, lead_metric, ordered_in
+from tsmon.frameworks.table import ANY
 from tsmon.model.disk import DiskUse
 from tsmon.model.job import Job
-from tsmon.model.run import Axis, Goal, Run
+from tsmon.model.run import Axis, Goal, Run, per_run
 from tsmon.model.snapshot import Snapshot
 from tsmon.present.capabilities import Capabilities
 from tsmon.present.column import Column, Table, sample_of
 from tsmon.present.columns import VALUE, param_column
-from tsmon.present.labels import is_routine, key_params_first
+from tsmon.present.labels import key_params_first
 from tsmon.present.lines import Block
-from tsmon.present.memo import Memo, per_run
 from tsmon.present.query import Matches, matching_names, parse_query
 from tsmon.present.table import sorted_runs
 from tsmon.present.tree import TreeFolder, TreeRow, tree_rows
 from tsmon.ui.choices import Choices
+from tsmon.ui.memo import Memo
 
 if TYPE_CHECKING:  # the first frame waits for every import here, and compares nothing
     from tsmon.analysis.comparison.effects import Effect
@@ -284,7 +285,7 @@ class Selection:
             if chosen is not None and any(chosen in run.metrics for run in runs):
                 return chosen
             leads = Counter(filter(None, map(_lead_metric, runs)))
-            return max(leads, key=leads.__getitem__, default="loss")
+            return max(leads, key=leads.__getitem__, default=ANY.metrics.candidates("loss")[0])
 
         return self.memo("table metric", (runs, chosen), commonest)
 
@@ -294,9 +295,8 @@ class Selection:
         runs = sample_of(runs)
 
         def columns() -> list[Column]:
-            keys = key_params_first(
-                [key for key in differing_params(runs) if not is_routine(key) and _is_common(key, runs)]
-            )
+            keys = [key for key in differing_params(runs) if not ANY.params.is_routine(key)]
+            keys = key_params_first([key for key in keys if _is_common(key, runs)])
             return [param_column(key, runs, place) for place, key in enumerate(keys[:_PARAM_COLUMNS])]
 
         return self.memo(("param columns", len(runs)), [run.params for run in runs], columns)

@@ -8,9 +8,9 @@ from tsmon.analysis.best import wrong_direction
 from tsmon.analysis.metrics import ordered
 from tsmon.charts.spec import Line
 from tsmon.model.disk import DiskUse
-from tsmon.model.params import format_param, overridden
+from tsmon.model.params import format_param
 from tsmon.model.run import Run
-from tsmon.present import jobs, labels
+from tsmon.present import labels
 from tsmon.present.lines import (
     ACCENT,
     YELLOW,
@@ -31,7 +31,7 @@ from tsmon.ui.selection import Selection
 
 _SIDE_BY_SIDE = 110  # cells; two panes narrower than half of this wrap most paths
 _LABEL = 9
-_KEY_WIDTH = 34  # of the longest among the Trainer's usual arguments
+_KEY_WIDTH = 34  # cells; enough for the names of the usual parameters
 
 
 def _place(selection: Selection, width: int, height: int) -> Placement:
@@ -105,9 +105,9 @@ def _summary(selection: Selection, run: Run, width: int) -> list[Line]:
     if use := selection.disk.get(run.path):
         fields.append(("disk", _disk(use)))
     if job := selection.job:
-        fields += jobs.fields(job)
+        fields += labels.job_fields(job)
         fields += [
-            (f"GPU {gpu.index}", jobs.gpu_line(gpu, width - _LABEL, selection.capabilities.ascii))
+            (f"GPU {gpu.index}", labels.gpu_line(gpu, width - _LABEL, selection.capabilities.ascii))
             for gpu in job.gpus
         ]
     lines = _fields(fields, width)
@@ -145,7 +145,7 @@ def _params(run: Run, query: str, width: int) -> tuple[list[Line], int]:
     nested_last = sorted(run.params, key=lambda key: "." in key)
     pairs = {f"{key}={format_param(run.params[key])}": key for key in labels.key_params_first(nested_last)}
     keys = [pairs[pair] for pair in matching_names(pairs, query)]
-    unused = overridden(run.params)
+    unused = run.overridden
 
     def value(key: str) -> Line:
         shown = format_param(run.params[key])

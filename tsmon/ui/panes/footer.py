@@ -62,7 +62,7 @@ def footer_of(view: View) -> Pane:
 
 def _suggested(run: Run) -> str:
     """The action that is likeliest to explain what is wrong with this run."""
-    return "output" if run.failure or run.ending else "samples" if "reward" in run.metrics else ""
+    return "output" if run.failure or run.ending else "samples" if run.roles.reward else ""
 
 
 def tally(selection: Selection, width: int) -> Line:

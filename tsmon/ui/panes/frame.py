@@ -6,6 +6,7 @@ from collections import Counter
 
 from tsmon.analysis.severity import worst_severity
 from tsmon.charts.spec import Line
+from tsmon.frameworks.table import ANY
 from tsmon.present import labels
 from tsmon.present.lines import (
     ACCENT,
@@ -18,6 +19,7 @@ from tsmon.present.lines import (
     gap,
     message,
     spread,
+    tail_of,
     text,
     width_of,
     wrap,
@@ -97,7 +99,7 @@ def _title(selection: Selection, width: int) -> Line:
     right = fitting(parts, gap(2), max(width - 30, width - 10 - len(title)) if width >= 60 else width - 9)
     kept_filter = text(f"  /{query}", ACCENT) if query and not selection.choices.typing else ()
     room = width - width_of(right) - width_of(kept_filter) - 11
-    title = title if len(title) <= room else f"…{title[1 - room :]}" if room > 4 else ""
+    title = tail_of(title, room) if room > 4 or len(title) <= room else ""
     return spread(text(" tsmon  ", ACCENT, bold=True) + text(title) + kept_filter, right, width - 1)
 
 
@@ -154,7 +156,7 @@ def _why_empty(selection: Selection) -> list[Line]:
         ]
     return [
         text(f"No runs yet in {where}", bold=True),
-        dim("Watching for trainer_state.json, TensorBoard event files and training logs."),
+        dim(f"Watching for {ANY.files.state[0]}, TensorBoard event files and training logs."),
         dim("A run appears as soon as it writes one. To look around first: tsmon demo"),
     ]
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from tsmon.analysis.metrics import is_constant
 from tsmon.charts.names import shorten
 from tsmon.charts.spec import Line
+from tsmon.frameworks.table import ANY
 from tsmon.model.run import Run
-from tsmon.present import jobs, labels
+from tsmon.present import labels
 from tsmon.present.columns import WIDEST_TREND
 from tsmon.present.lines import ACCENT, Block, Zone, dim, fit, gap, part_of, rule, spread, text
 from tsmon.text import cells_of, printable
@@ -26,10 +27,10 @@ def _job_lines(selection: Selection, viewport: Viewport) -> list[Line]:
     if job is None or selection.run.state != "running":
         return []
     rows = [
-        (f"GPU {gpu.index}", jobs.gpu_line(gpu, width - _LABEL, selection.capabilities.ascii))
+        (f"GPU {gpu.index}", labels.gpu_line(gpu, width - _LABEL, selection.capabilities.ascii))
         for gpu in job.gpus
     ]
-    lines = [gap(2) + fit(dim(label), _LABEL) + value for label, value in (*rows, *jobs.fields(job))]
+    lines = [gap(2) + fit(dim(label), _LABEL) + value for label, value in (*rows, *labels.job_fields(job))]
     return lines[: viewport.height * 2 // 5]
 
 
@@ -74,7 +75,7 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
 
     if not query:
         params = [
-            fit(dim(key), 22) + labels.param(run, key) for key in labels.KEY_PARAMS if key in run.params
+            fit(dim(key), 22) + labels.param(run, key) for key in ANY.params.leading if key in run.params
         ]
         saved = checkpoint_table(selection, run, width - 2, _CHECKPOINTS)
         for title, section in (("checkpoints", saved), ("parameters", params)):

@@ -22,6 +22,7 @@ from tsmon.present.lines import (
     message,
     rule,
     screen_text,
+    tail_of,
     text,
     width_of,
 )
@@ -143,7 +144,7 @@ class OutputPage:
             where = text("end" if at_end else f"{100 * rows[0].line.offset // max(self.excerpt.size, 1)}%")
         path = self.path or ""
         which = f" ({self.paths.index(path) + 1} of {len(self.paths)})" if len(self.paths) > 1 else ""
-        name = page.tail_of(path, width - width_of(where) - len(which) - 8)
+        name = tail_of(path, width - width_of(where) - len(which) - 8)
         return rule(text(name) + dim(which), where, width)
 
     def _drawn(self, row: OutputRow, width: int) -> Line:

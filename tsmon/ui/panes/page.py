@@ -36,10 +36,6 @@ def problem_lines(problem: str | None, width: int) -> list[Line]:
     return wrap(text(f" ! {problem}", YELLOW), width - 1, indent=3, most=_PROBLEM_LINES)
 
 
-def tail_of(words: str, most: int) -> str:
-    return words if len(words) <= most else f"…{words[len(words) - max(most - 1, 0) :]}"
-
-
 def framed(
     head: Sequence[Line], body: Block, hints: Sequence[Hint], width: int, height: int, note: Line = ()
 ) -> Block:

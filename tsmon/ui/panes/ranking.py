@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tsmon.analysis.comparison.result import Comparison, Excluded, Group, RankedRun
 from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
 from tsmon.charts.spec import Line
-from tsmon.present import jobs, labels
+from tsmon.present import labels
 from tsmon.present.column import Column
 from tsmon.present.lines import (
     ACCENT,
@@ -35,7 +35,7 @@ from tsmon.ui.panes.run_table import short_label
 from tsmon.ui.selection import Selection
 
 _CURSOR_WIDTH = 13  # room for most readings, so that the columns after it do not move
-_REASON_WIDTH = 56  # "barely started: its eval_loss reaches only step 1000"
+_REASON_WIDTH = 56  # cells; enough for the usual reasons why a run is set aside
 _FEW_RUNS = 6  # as many as have a column each in the table of parameters, on a usual screen
 
 
@@ -238,7 +238,7 @@ def _outlook(selection: Selection, entry: RankedRun) -> Line:
         return () if entry.cut_short is None else dim(f"ended at {entry.cut_short}")
     if outlook.behind:
         saves = f"saves {duration(outlook.seconds_left)}" if outlook.seconds_left else ""
-        return text(" · ".join(filter(None, ("stop?", job and jobs.handle(job), saves))), YELLOW)
+        return text(" · ".join(filter(None, ("stop?", job and labels.job_handle(job), saves))), YELLOW)
     if outlook.low is None or outlook.high is None:
         return ()
     return dim(f"may end {figure(outlook.low, 3)}–{figure(outlook.high, 3)}")

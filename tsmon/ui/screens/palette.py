@@ -24,8 +24,8 @@ from textual.command import (
 from tsmon.analysis.metrics import ordered
 from tsmon.model.run import Run
 from tsmon.present.lines import screen_text
-from tsmon.present.memo import Memo
 from tsmon.ui import keys
+from tsmon.ui.memo import Memo
 from tsmon.ui.screens.actions import ViewScreen
 from tsmon.ui.screens.page import PageScreen
 

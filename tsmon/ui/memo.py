@@ -3,11 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from functools import wraps
 from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
-
-from tsmon.model.run import Run
 
 T = TypeVar("T")
 
@@ -28,17 +24,3 @@ class Memo:
     def sweep(self) -> None:
         """Drop what has not been asked for since the last sweep."""
         self._earlier, self._current = self._current, {}
-
-
-def per_run(derive: Callable[[Run], T]) -> Callable[[Run], T]:
-    """Cache a function of a run for as long as that version of the run exists."""
-    results: WeakKeyDictionary[Run, T] = WeakKeyDictionary()
-
-    @wraps(derive)
-    def cached(run: Run) -> T:
-        try:
-            return results[run]
-        except KeyError:
-            return results.setdefault(run, derive(run))
-
-    return cached
