@@ -56,6 +56,8 @@ async def test_the_details_give_sizes_and_what_could_go(tmp_path):
         await screen.shows("1000/1000")
         await press(screen, "enter")
         await screen.shows("weights 3.0 MiB, optimiser 6.0 MiB", "1.0 MiB    2.0 MiB", "up to 6.")
+        await press(screen, "n", *"keep", "enter")
+        await screen.until(lambda: "could go" not in screen.text)
 
 
 async def test_hiding_a_filtered_folder_hides_only_the_runs_that_it_shows(tmp_path):

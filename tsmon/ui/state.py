@@ -11,13 +11,10 @@ from tsmon.analysis.comparison.effects import effects
 from tsmon.analysis.comparison.ranking import compare
 from tsmon.collect.files import Files
 from tsmon.model.disk import DiskUse
-from tsmon.model.run import Checkpoint
 from tsmon.ui.poller import Poller, Post
 from tsmon.ui.selection import Ranked, Selection
 
 _RANKING_PAUSE = 2.0  # seconds between rankings while only the runs change
-
-_Saved = tuple[str, tuple[Checkpoint, ...]]  # a run's path and checkpoints
 
 
 class AppState:
@@ -72,12 +69,12 @@ class AppState:
 
     def request_slow_work(self) -> None:
         """Have pollers rank a very large comparison, and measure the run whose details are open."""
-        selection, run = self.selection, self.selection.selected
+        selection = self.selection
         ranks = selection.comparing and selection.is_ranked_apart
         self._ranking.pause = _RANKING_PAUSE if ranks else None
         self._ranking.ask(selection.question if ranks else None)
-        measures = selection.choices.view == "details"
-        self._measuring.ask((run.path, run.checkpoints) if measures and run and run.reachable else None)
+        measures = selection.choices.view == "details" and selection.selected and selection.run.reachable
+        self._measuring.ask(_what_to_measure(selection) if measures else None)
 
     def close(self) -> None:
         self._ranking.stop()
@@ -90,10 +87,17 @@ class AppState:
             comparison = compare(*inputs)
             yield Ranked(inputs, comparison, selection.question, effects(comparison, inputs[0]))
 
-    def _measure(self, saved: _Saved) -> Iterable[Mapping[str, DiskUse]]:
+    def _measure(self, request: tuple[str, object]) -> Iterable[Mapping[str, DiskUse]]:
         from tsmon.collect.disk_usage import measure
 
         snapshot = self.selection.snapshot
         yield measure(
-            self.files, [run for run in snapshot.runs if run.path == saved[0]], snapshot, time.time()
+            self.files, [run for run in snapshot.runs if run.path == request[0]], snapshot, time.time()
         )
+
+
+def _what_to_measure(selection: Selection) -> tuple[str, object]:
+    """The run's path, with what decides which checkpoints are spare, so that a change measures it again."""
+    run, job, snapshot = selection.run, selection.job, selection.snapshot
+    of_run = (run.checkpoints, run.status, run.best, run.note, run.tags, job and (job.state, job.pid))
+    return run.path, (of_run, snapshot.loading, snapshot.notes_missing, snapshot.notices)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tsmon.charts.spec import Line
-from tsmon.collect.on_demand.output import Excerpt, Progress
+from tsmon.collect.on_demand.output import Excerpt, SearchProgress
 from tsmon.formats.console.display import OutputLine
 from tsmon.model.run import Run
 from tsmon.present.lines import (
@@ -59,7 +59,7 @@ class OutputPage:
     has_root_cause: bool = False
     words: str = ""  # searched for
     match: int | None = None  # the offset of the current one
-    progress: Progress | None = None  # of a search that is under way, or that found nothing
+    progress: SearchProgress | None = None  # of a search that is under way, or that found nothing
     direction: int = 0  # of that search; 0 is both
 
     @property

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from tsmon.analysis.samples import ADVANTAGE, ORDERS, Order, Scored
 from tsmon.charts.spec import Line
-from tsmon.collect.on_demand.samples import Batch, Listing
+from tsmon.collect.on_demand.samples import Batch, SampleSteps
 from tsmon.model.run import Run
 from tsmon.present import labels
 from tsmon.present.lines import (
@@ -58,7 +58,7 @@ class Rooms(NamedTuple):
 class SamplesPage:
     run: Run
     can_read: bool = True
-    listing: Listing | None = None  # None until it has been read
+    listing: SampleSteps | None = None  # None until it has been read
     step: int | None = None  # None follows the newest
     batch: Batch | None = None
     weights: Mapping[str, float] = field(default_factory=dict)  # of the reward functions

@@ -14,10 +14,10 @@ from textual.widgets import Input, Label
 
 from tsmon.collect.on_demand.output import (
     Excerpt,
+    LogPlace,
     OutputReader,
-    Place,
-    Progress,
     Search,
+    SearchProgress,
     console_logs,
     find_ending,
     search,
@@ -42,7 +42,7 @@ class OutputScreen(PageScreen):
     def __init__(self, state: AppState, run: Run) -> None:
         super().__init__(state, run)
         self.page = OutputPage(run)
-        self._root: Place | None = None
+        self._root: LogPlace | None = None
         self._opens_at_root = run.status != "running" and run.ending is not None
         self._reading = self.poller(OutputReader(state.files).excerpts, self._on_excerpt)
         self._searching = self.poller(partial(search, state.files), self._on_progress)
@@ -77,7 +77,7 @@ class OutputScreen(PageScreen):
         self.page = page = replace(page, root_cause=in_file, has_root_cause=root is not None)
         if page.path and not self._opens_at_root:
             offset = page.top.offset if page.top else None
-            self._reading.ask(Place(page.path, offset, _PAGES_AHEAD * self.page_rows))
+            self._reading.ask(LogPlace(page.path, offset, _PAGES_AHEAD * self.page_rows))
         self.redraw()
 
     # What is read
@@ -93,10 +93,10 @@ class OutputScreen(PageScreen):
         stays = page.path in paths and (page.top or page.path != page.paths[0])
         self._change(run=run, paths=paths, path=page.path if stays else next(iter(paths), None))
 
-    def _find_root(self, wanted: tuple[tuple[str, ...], str]) -> list[Place | None]:
+    def _find_root(self, wanted: tuple[tuple[str, ...], str]) -> list[LogPlace | None]:
         return [find_ending(self.state.files, *wanted)]
 
-    def _on_root(self, root: Place | None) -> None:
+    def _on_root(self, root: LogPlace | None) -> None:
         self._root, opens, self._opens_at_root = root, self._opens_at_root, False
         self._change()
         if opens:
@@ -191,7 +191,7 @@ class OutputScreen(PageScreen):
         self._searching.ask(Search(page.path, page.words, offset, (direction,) if direction else (1, -1)))
         self._change(direction=direction, progress=None)
 
-    def _on_progress(self, progress: Progress) -> None:
+    def _on_progress(self, progress: SearchProgress) -> None:
         if progress.done:
             self._searching.ask(None)
         if progress.found is None:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from textual.binding import BindingType
 
 from tsmon.analysis.samples import ORDERS, ranked, reward_weights
-from tsmon.collect.on_demand.samples import Batch, Listing, SampleFile, SampleReader
+from tsmon.collect.on_demand.samples import Batch, SampleFile, SampleReader, SampleSteps
 from tsmon.formats.completions import can_read
 from tsmon.model.run import Run
 from tsmon.present.lines import Block
@@ -75,7 +75,7 @@ class SamplesScreen(PageScreen):
         self._change(run=self.run)
         self._listing.ask(self.run.path)
 
-    def _on_listing(self, listing: Listing) -> None:
+    def _on_listing(self, listing: SampleSteps) -> None:
         self._change(listing=listing, **({} if listing.files else {"batch": None}))
 
     def _on_batch(self, batch: Batch) -> None:
