@@ -48,24 +48,6 @@ print(plotext and any("\\u2800" < glyph <= "\\u28ff" for glyph in plotext.figure
 """
 
 
-SCATTER = """
-from random import Random
-from tests.charts.test_scatter import odd_points
-from tsmon.charts import raster
-from tsmon.charts.chart import warm_up
-from tsmon.charts.scatter import scatter
-
-def charts():
-    random = Random(1)
-    return [scatter(odd_points(random), random.randrange(70), random.randrange(16), n % 2) for n in range(99)]
-
-ours = charts()
-warm_up()
-del raster.place
-print(charts() == ours)
-"""
-
-
 DEMO = """
 from tsmon.charts import chart
 from tsmon.charts import raster
@@ -100,10 +82,6 @@ def test_plotext_survives_anything_and_draws_the_same_dots():
 
 def test_plotext_draws_the_lines_of_every_demo_run():
     assert int(output_of(DEMO)) >= 6
-
-
-def test_plotext_draws_any_scatter_chart_as_the_rasteriser_does():
-    assert output_of(SCATTER) == "True"
 
 
 def test_plotext_takes_over_without_a_flicker():

@@ -20,8 +20,9 @@ from tsmon.model.series import Series
 
 @pytest.fixture
 def points_read(monkeypatch):
-    sizes, read = [], blocks._read
-    monkeypatch.setattr(blocks, "_read", lambda chunk: sizes.append(len(chunk)) or read(chunk))
+    """In whole blocks, of each of which the extremes are taken once."""
+    sizes, extremes = [], blocks.extremes
+    monkeypatch.setattr(blocks, "extremes", lambda parts: sizes.extend(map(len, parts)) or extremes(parts))
     return sizes
 
 
@@ -57,7 +58,7 @@ def test_summaries_agree_with_the_points():
 def test_a_grown_series_costs_its_new_rows(points_read):
     series = series_of(falling(100_000, Random(2)))
     show(series)
-    assert sum(points_read) == 100_000
+    assert sum(points_read) == 100_000 // blocks.BLOCK * blocks.BLOCK
     points_read.clear()
     show(series + series_of([1.0] * 10, first=100_001))
     assert sum(points_read) < 5000
@@ -96,11 +97,8 @@ def test_old_versions_are_freed_without_the_collector(count):
         gc.enable()
 
 
-def test_caches_are_bounded(monkeypatch):
-    monkeypatch.setattr(blocks, "_chunks", {})
-    monkeypatch.setattr(blocks, "_CHUNKS_KEPT", 3)
+def test_a_series_keeps_only_its_last_few_drawings():
     series = series_of(falling(30_000, Random(6)))
     for width in range(20, 40):
         draw([Curve("loss", series)], ChartOptions(), width, 10, small=True)
-    assert len(blocks._chunks) == 3
-    assert len(series.memo["envelope"]) == blocks._VERSIONS_KEPT
+    assert len(series.memo["envelope"]) <= 4

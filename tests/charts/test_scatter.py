@@ -9,6 +9,10 @@ from tests.support.charts import ODD_VALUES, plain
 from tsmon.charts.scatter import ScatterPoint, scatter
 
 
+def point(x, *values, **named):
+    return ScatterPoint(x, x if isinstance(x, str) else f"{x:g}", *values, **named)
+
+
 def odd_points(random):
     def number():
         return random.choice(ODD_VALUES) if random.random() < 0.15 else random.uniform(0, 3)
@@ -17,7 +21,7 @@ def odd_points(random):
         ([number], [number], [number, lambda: random.choice(("a", "学習率" * 9, "", "\x1b"))])
     )
     count = random.choice((0, 1, 2, 5, 40))
-    return [ScatterPoint(random.choice(kinds)(), number(), number(), best=not n) for n in range(count)]
+    return [point(random.choice(kinds)(), number(), number(), best=not n) for n in range(count)]
 
 
 def rows_of(*arguments, **options):
@@ -40,21 +44,21 @@ def test_any_points_fill_exactly_the_size_asked_for():
 
 def test_a_log_axis_spaces_ratios_evenly():
     points = [
-        ScatterPoint(1e-4, 3),
-        ScatterPoint(1e-3, 1, best=True),
-        ScatterPoint(1e-2, 2),
-        ScatterPoint(math.nan, 9),
+        point(1e-4, 3),
+        point(1e-3, 1, best=True),
+        point(1e-2, 2),
+        point(math.nan, 9),
     ]
     rows = rows_of(points, 45, 10, log_x=True)
     first, middle, last = columns_of(rows)
     assert abs((middle - first) - (last - middle)) <= 1
     assert columns_of(rows, "★") == [middle]
-    assert rows[-1].split() == ["1e-4", "1e-3", "1e-2"]
+    assert rows[-1].split() == ["0.0001", "0.001", "0.01"]
     assert columns_of(rows_of(points, 45, 10))[1] < first + 6
 
 
 def test_zero_stands_apart_on_a_log_axis():
-    assert rows_of([ScatterPoint(x, 1) for x in (0.01, 0, 0.1)], 40, 8, log_x=True)[-1].split() == [
+    assert rows_of([point(x, 1) for x in (0.01, 0, 0.1)], 40, 8, log_x=True)[-1].split() == [
         "0",
         "0.01",
         "0.1",
@@ -62,7 +66,7 @@ def test_zero_stands_apart_on_a_log_axis():
 
 
 def test_categories_keep_their_order_and_bars_reach_their_ends():
-    rows = rows_of([ScatterPoint("linear", 2, spread=2), ScatterPoint("cosine", 3)], 40, 11)
+    rows = rows_of([point("linear", 2, spread=2), point("cosine", 3)], 40, 11)
     assert rows[-1].split() == ["linear", "cosine"]
     column = rows[0].index("┬")
     assert "".join(row[column] for row in rows[:-2]) == "┬│││●│││┴"
@@ -70,5 +74,5 @@ def test_categories_keep_their_order_and_bars_reach_their_ends():
 
 
 def test_the_best_keeps_its_label_in_a_crowd():
-    points = [ScatterPoint(1000 + n, 1, best=n == 24) for n in range(50)]
+    points = [point(1000 + n, 1, best=n == 24) for n in range(50)]
     assert {"1000", "1024", "1049"} <= set(rows_of(points, 40, 8)[-1].split())

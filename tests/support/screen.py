@@ -135,11 +135,15 @@ class Screen(_Shown):
             self.send(key_event(key))
         return self
 
+    def type(self, *keys):
+        """Like `press`, without a frame for each key."""
+        return self.send(*map(key_event, keys))
+
     def click(self, x, y):
         return self.send(*parse_input(f"\x1b[<0;{x + 1};{y + 1}M"), *parse_input(f"\x1b[<0;{x + 1};{y + 1}m"))
 
     def wheel(self, x, y, by):
-        return self.send(*parse_input(f"\x1b[<{64 + (by > 0)};{x + 1};{y + 1}M"))
+        return self.send(wheel_event(x, y, by))
 
     def resize(self, size):
         async def resize():
@@ -156,7 +160,7 @@ class Screen(_Shown):
         return self.do(lambda: self.app.state.update(**changes))
 
     def filter(self, query):
-        return self.send(*map(key_event, ["/", *query, "enter"]))
+        return self.type("/", *query, "enter")
 
     def select(self, name):
         path = next(run.path for run in self.selection.snapshot.runs if run.name == name)
@@ -173,6 +177,10 @@ class Screen(_Shown):
 
 def key_event(key):
     return parse_input(key)[0] if len(key) == 1 else events.Key(key, " " if key == "space" else None)
+
+
+def wheel_event(x, y, by):
+    return parse_input(f"\x1b[<{64 + (by > 0)};{x + 1};{y + 1}M")[0]
 
 
 async def settle(app):

@@ -3,11 +3,10 @@
 import shutil
 from dataclasses import replace
 
-from textual import events
-
 from tests.support.files import history, state_text, write_checkpoint
-from tests.support.screen import Screen, has_braille, live
+from tests.support.screen import Screen, has_braille, live, wheel_event
 from tests.support.watching import gone_nan
+from tsmon.ui.terminal.input import deliver
 
 
 async def test_it_waits_for_a_path_then_follows_each_checkpoint(tmp_path):
@@ -92,9 +91,9 @@ async def test_clicks_and_the_wheel(sweep_directory):
         await screen.until(lambda: screen.listed[0] == "lr-1e-2")
         await pilot.click(offset=(30, 15))
         await screen.shows("▲ step")
-        await pilot._post_mouse_events([events.MouseScrollUp], offset=(30, 15))
+        await deliver(screen.app, wheel_event(30, 15, -1))
         await screen.shows("zoomed")
-        await pilot._post_mouse_events([events.MouseScrollDown], offset=(10, 3))
+        await deliver(screen.app, wheel_event(10, 3, 1))
         await screen.shows("─ lr-1e-4")
         await pilot.click(offset=screen.place_of("c compare"))
         await screen.shows("lower is better")

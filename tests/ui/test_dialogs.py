@@ -58,12 +58,12 @@ def test_a_toast_stays_until_the_next_key_and_a_click_on_it_only_closes_it(sweep
 
 
 def test_the_palette_reaches_every_action(sweep):
-    screen = Screen(sweep)
+    screen = Screen(sweep).press(":")
     for name, action in keys.ACTIONS.items():
         if name != "palette":
-            screen.send(key_event(":"), events.Paste(action.title))
+            screen.send(key_event("ctrl+u"), events.Paste(action.title))
             assert action.title in screen.lines[3]
-            screen.press("escape")
+    screen.press("escape")
     assert command(screen, "compare").choices.view == "comparison"
     assert "esc closes" in command(screen, "help").text
 

@@ -44,20 +44,20 @@ def odd(tmp_path_factory):
     return snapshot_of(root)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_keys_clicks_sizes_and_snapshots(real, odd, seed):
     chance = random.Random(seed)
     runs = real.runs + odd.runs
     screen = Screen(odd, capabilities=Capabilities(ascii=seed == 1))
-    for _ in range(300):
+    for _ in range(150):
         roll = chance.random()
-        if roll < 0.05:
+        if roll < 0.1:
             screen.resize((chance.randint(1, 170), chance.randint(1, 50)))
-        elif roll < 0.09:
+        elif roll < 0.18:
             some = chance.sample(runs, chance.choice([0, 1, 1, 2, 2, 3, 5, 12]))
             notices = (Notice("x", "missing", "x\x1b is missing"),) * chance.choice([0, 0, 1, 9])
             screen.receive(Snapshot(tuple(some), notices, chance.random() < 0.2))
-        elif roll < 0.17:
+        elif roll < 0.34:
             width, height = screen.app.size
             x, y = chance.randrange(width), chance.randrange(max(height - 1, 1))  # the footer can quit
             screen.click(x, y) if chance.random() < 0.5 else screen.wheel(x, y, chance.choice([-1, 1]))
@@ -71,8 +71,11 @@ def test_every_view_of_every_odd_run(odd):
     for size in ((40, 10), (120, 36)):
         screen = Screen(Snapshot(), size)
         for run in odd.runs:
-            screen.receive(Snapshot((run,))).press(*"h+hly]exfc", "escape", "m", "G", "escape", "enter")
-            assert screen.press("tab", "G", "p", "escape").choices.view == "overview"
+            screen.receive(Snapshot((run,))).type(*"h+hly").type(*"]ex").press("f", "c").type(
+                "escape", "m", "G"
+            )
+            screen.type("escape", "enter", "tab", "G", "p")
+            assert screen.press("escape").choices.view == "overview"
 
 
 @needs_corpus

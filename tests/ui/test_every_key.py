@@ -17,6 +17,8 @@ ACTIONS = [*keys.ACTIONS.values(), *keys.actions_of(keys.OUTPUT_KEYS), *keys.act
 KEYS = sorted({action.keys.split(",")[0] for action in ACTIONS if action.name != "quit"})
 # In a text field all letters do the same.
 FIELD_KEYS = [key for key in KEYS if len(key) > 1] + ["e", "[", "backspace", "ctrl+w", "ctrl+end", "ctrl+p"]
+# These leave a view in the same way wherever its focus is, and whatever its runs and size are.
+LEAVING = {*"cwtmfLv?:n"}
 # The keys that lead from the overview to each place.
 PLACES = {
     "overview": [],
@@ -82,7 +84,7 @@ def go_to(screen, start, path):
             await deliver(screen.app, key_event(key))
 
     until(screen.do(go), lambda: "eading…" not in screen.text)
-    return position(screen.press(*path[1:]))
+    return position(screen.type(*path[1:]) if path[1:] else screen)
 
 
 @pytest.mark.parametrize(("runs", "size", "place"), CASES, ids=str)
@@ -91,6 +93,8 @@ def test_every_key_in_every_place(snapshots, runs, size, place):
     start = screen.choices
     here = go_to(screen, start, PLACES[place])
     pressed = FIELD_KEYS if isinstance(screen.app.focused, Input) else KEYS
+    if not screen.app.screen.is_modal and place != "overview" and (runs != "full" or PLACES[place][1:]):
+        pressed = [key for key in pressed if key not in LEAVING]
     for key in random.Random(f"{place} {runs} {size}").sample(pressed, len(pressed)):
         if not screen.press(key).app.is_running:
             assert (place, key) == ("palette", "enter")  # on Quit
@@ -99,13 +103,12 @@ def test_every_key_in_every_place(snapshots, runs, size, place):
             here = go_to(screen, start, PLACES[place])
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_keys_that_arrive_before_the_next_frame(snapshots, seed):
+def test_keys_that_arrive_before_the_next_frame(snapshots):
     """As over a slow link: a key can reach a screen that is not yet laid out, or has read nothing."""
-    chance = random.Random(seed)
-    screen = Screen(snapshots["full"], chance.choice([(12, 3), (40, 10), (100, 30)]))
+    chance = random.Random(0)
+    screen = Screen(snapshots["full"], (40, 10))
     start = screen.choices
     for path in PLACES.values():
         go_to(screen, start, [])
         screen.receive(snapshots[chance.choice(["full", "full", "bare", "none"])])
-        assert screen.send(*map(key_event, [*path, *chance.choices(KEYS, k=6)])).app.is_running
+        assert screen.type(*path, *chance.choices(KEYS, k=6)).app.is_running

@@ -12,7 +12,7 @@ from tsmon.ui.screens import samples
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(samples, "_PAUSE", 0.05)
+    monkeypatch.setattr(samples, "LISTING_PAUSE", 0.05)
 
 
 def opened(run, size=(80, 24)):

@@ -27,7 +27,7 @@ def colour_code(light):
 
 @pytest.mark.parametrize(
     ("ending", "code"),
-    [("q", 0), ("\x03", 0), ("/abc\x03", 0), (signal.SIGTERM, 143), (signal.SIGINT, 130)],
+    [("q", 0), ("/abc\x03", 0), (signal.SIGTERM, 143), (signal.SIGINT, 130)],
 )
 def test_every_way_out_restores_the_terminal(tty, sweep_directory, ending, code):
     session = tty(sweep_directory).ready()
@@ -92,13 +92,15 @@ def test_ctrl_z_gives_the_shell_back_and_fg_repaints(tty, sweep_directory):
     session.assert_restored()
 
 
-def test_stray_bytes_and_pasted_text_do_nothing(tty, sweep_directory):
+def test_stray_bytes_and_pastes_do_nothing_and_keys_that_arrive_together_apply_in_order(tty, sweep_directory):
     session = tty(sweep_directory).ready()
     session.send(b"\xff\xfe\x80\x00\x1b[?64;1;2c\x1b[99;99;99q\x1b]10;rgb:0/0/0\x07\x1b[200~qq\x1b[201~")
     session.send(bytes(random.Random(1).choices(range(128, 256), k=500)))
     session.send("c")
     session.shows("lr-1e-2 wins").send("\x1b")
     session.shows("space mark")
+    session.send("/1e-x\x7f3\x01lr-\r\x10eval_acc\ry")
+    session.shows("/lr-1e-3", "1 of 4 runs", "◆ eval_accuracy", " log ─")
 
 
 def test_resizing_redraws_whatever_columns_says(tty, sweep_directory):
@@ -121,27 +123,30 @@ def test_resizing_redraws_whatever_columns_says(tty, sweep_directory):
     ids=["16", "true colour", "light", "NO_COLOR"],
 )
 def test_colours_suit_the_terminal(tty, sweep_directory, variables, wanted, unwanted):
-    session = tty(sweep_directory, **variables).ready()
+    session = tty(sweep_directory, **variables).shows("q quit")
     assert re.search(wanted, session.output) and not re.search(unwanted, session.output)
     assert {cell.bg for row in session.screen.buffer.values() for cell in row.values()} == {"default"}
 
 
-def test_a_light_background_is_taken_from_the_terminals_answer(tty, sweep_directory):
-    session = tty(sweep_directory).ready()
+def test_the_app_takes_over_the_first_frame_and_then_the_terminals_light_background(tty, sweep_directory):
+    session = tty(sweep_directory).shows("q quit")
+    session.send("r")
+    session.shows("looking for runs again")
+    assert session.output.count(b"\x1b[2J") == 1  # the first frame was not painted again
     assert b"\x1b]11;?" in session.output and colour_code(light=True) not in session.output
     session.send("\x1b]11;rgb:ffff/fafa/f0f0\x1b\\")
     session.until(lambda: colour_code(light=True) in session.output)
 
 
 def test_flags_for_ascii_mouse_and_theme(tty, sweep_directory):
-    session = tty(sweep_directory, "--ascii", "--no-mouse", "--theme", "light").ready()
+    session = tty(sweep_directory, "--ascii", "--no-mouse", "--theme", "light").shows("q quit")
     assert session.output.isascii() and colour_code(light=True) in session.output
     assert b"\x1b[?1000h" not in session.output and b"\x1b]11;?" not in session.output
 
 
 def test_a_terminal_that_is_not_utf8_gets_ascii(tty, tmp_path):
     write_checkpoint(tmp_path / "größe-学習", 100)
-    session = tty(tmp_path, LANG="de_DE.ISO-8859-1", PYTHONUTF8="1").ready()
+    session = tty(tmp_path, LANG="de_DE.ISO-8859-1", PYTHONUTF8="1").shows("q quit")
     assert session.output.isascii() and "gr??e-????" in session.text
 
 
@@ -156,7 +161,7 @@ def test_names_stay_text_and_wide_ones_stay_aligned(tty, tmp_path):
     assert len({row.index("running") for row in rows}) == 1
 
 
-def test_mouse_clipboard_and_remembered_view(tty, sweep_directory):
+def test_mouse_clipboard_and_saved_choices(tty, sweep_directory):
     session = tty(sweep_directory).ready()
     row = next(y for y, line in enumerate(session.text.split("\n"), 1) if "lr-1e-2" in line)
     session.send(f"\x1b[<0;8;{row}M\x1b[<0;8;{row}m")
@@ -263,23 +268,11 @@ def test_dialogs_reach_the_terminal_and_send_nothing_at_idle(tty, sweep_director
     assert not variables or (session.output.isascii() and not COLOUR.search(session.output))
 
 
-def test_keys_that_arrive_together_apply_in_order(tty, sweep_directory):
-    session = tty(sweep_directory).ready()
-    session.send("/1e-x\x7f3\x01lr-\r\x10eval_acc\ry")
-    session.shows("/lr-1e-3", "1 of 4 runs", "◆ eval_accuracy", " log ─")
-
-
-def test_the_app_takes_over_the_first_frame_without_repainting_it(tty, sweep_directory):
-    session = tty(sweep_directory).shows("q quit")
-    session.send("r")
-    session.shows("looking for runs again")
-    assert session.output.count(b"\x1b[2J") == 1
-
-
 def test_leaving_a_view_under_a_toast_draws_nothing_ahead_for_it(tty, sweep_directory):
     session = tty(sweep_directory).ready()
     for key, words in (("c", "wins"), ("p", "copied"), ("\x1b", "trend")):
         session.send(key)
         session.shows(words).read(quiet=0.3)  # the pause in which the next screens are drawn
-    session.send("q")
+    session.send("\x03")
     assert session.wait() == 0
+    session.assert_restored()

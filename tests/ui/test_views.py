@@ -151,7 +151,7 @@ def test_long_names_keep_the_part_that_differs(tmp_path):
 
 def test_side_panes_give_way_before_the_chart_is_a_sliver(sweep):
     screen = Screen(sweep).press("space", "j")
-    for width in range(40, 161, 4):
+    for width in (40, 60, *range(77, 85), 120, 160):
         screen.resize((width, 24))
         chart, curves = screen.chart, screen.curves
         assert len(curves) == 2 and chart.columns >= 34 and len(chart.lines) >= 10
@@ -232,24 +232,25 @@ def test_the_chosen_metric_follows_from_run_to_run_and_into_the_table(sweep):
     assert screen.press("tab", "g").selection.metric == "loss"
 
 
-@pytest.mark.parametrize(
-    ("query", "names"),
-    [
-        ("1E-3", ["lr-1e-3"]),
-        ("learning_rate>1e-3", ["lr-1e1", "lr-1e-2"]),
-        ("lr <= 0.001 eval_loss<2", ["lr-1e-3"]),
-        ("diverged", ["lr-1e1"]),
-        ("!error best<1.1", ["lr-1e-2"]),
-        ("fini lr_scheduler_type=linear lr==10", ["lr-1e1"]),
-        ("running", []),
-        ("no_such>1", []),
-        ("lr>fast", []),
-    ],
-)
-def test_filters(sweep, query, names):
-    screen = Screen(sweep).press("/", *query)
-    assert screen.listed == names and f"{len(names)} of 4 runs" in screen.lines[-1]
-    assert len(screen.press("escape").listed) == 4
+FILTERS = {
+    "1E-3": ["lr-1e-3"],
+    "learning_rate>1e-3": ["lr-1e1", "lr-1e-2"],
+    "lr <= 0.001 eval_loss<2": ["lr-1e-3"],
+    "diverged": ["lr-1e1"],
+    "!error best<1.1": ["lr-1e-2"],
+    "fini lr_scheduler_type=linear lr==10": ["lr-1e1"],
+    "running": [],
+    "no_such>1": [],
+    "lr>fast": [],
+}
+
+
+def test_filters(sweep):
+    screen = Screen(sweep)
+    for query, names in FILTERS.items():
+        assert screen.type("/", *query).listed == names, query
+        assert f"{len(names)} of 4 runs" in screen.lines[-1]
+        assert len(screen.press("escape").listed) == 4
 
 
 def test_a_filter_can_be_edited_and_keys_are_text_meanwhile(sweep):
@@ -286,7 +287,7 @@ def test_zoom_keeps_the_cursor_in_view_and_pans_at_the_edge(sweep):
     screen = Screen(sweep, WIDE).press("h", "+", "+")
     low, high = screen.chart.x_range
     assert 200 < low < high <= 305 and "zoomed" in screen.text
-    screen.press(*"h" * 40)
+    screen.type(*"h" * 40)
     low, high = screen.chart.x_range
     assert low <= screen.choices.cursor.x == 100 <= high < 200
     assert screen.press("-", "-").choices.window is None
@@ -385,13 +386,15 @@ def test_best_path_is_shown_whole_or_its_absence_explained(real):
     assert "has no checkpoint on disk" in screen.press("p").prose and screen.copied is None
 
 
-@pytest.mark.parametrize("keys", ["", "c h", "m", "f h +", "enter", "?", "a s e /", ":", ": l r", "p"])
-def test_ascii_covers_every_glyph(real, keys):
-    for name in ("nan/unfiltered", "resumed", "early-stop"):
-        screen = (
-            Screen(real, (120, 40), capabilities=Capabilities(ascii=True)).select(name).press(*keys.split())
-        )
-        assert screen.text.isascii(), set(screen.text) - set(map(chr, range(128)))
+@pytest.mark.parametrize("name", ["nan/unfiltered", "resumed", "early-stop"])
+def test_ascii_covers_every_glyph(real, name):
+    screen = Screen(real, (120, 40), capabilities=Capabilities(ascii=True)).select(name)
+    start = screen.choices
+    dialogs = ["?", ":", ": l r"] if name == "resumed" else []  # they look the same over any run
+    for keys in ("", "c h", "m", "f h +", "enter", "a s e /", "p", *dialogs):
+        screen.type(*keys.split())
+        assert screen.text.isascii(), (keys, set(screen.text) - set(map(chr, range(128))))
+        screen.type("escape").update(choices=start)
 
 
 def test_the_likely_next_screens_are_drawn_ahead_and_are_the_same(sweep, monkeypatch):

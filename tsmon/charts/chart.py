@@ -33,10 +33,6 @@ def warm_up() -> None:
         _has_plotext = True
 
 
-def has_plotext() -> bool:
-    return _has_plotext
-
-
 def prepare(runs: Iterable[Run]) -> None:
     """Summarise very long curves ahead of their first drawing. Meant for a reader thread."""
     for run in runs:

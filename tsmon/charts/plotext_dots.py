@@ -41,22 +41,6 @@ def paint(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int, most_po
     return _cells(figure.build().string().split("\n")[:rows])
 
 
-def place(markers: Sequence[tuple[int, int, str, int]], columns: int, rows: int) -> Cells:
-    """Draw glyphs, each given with its row from the top, its column and its style number."""
-    by_marker: dict[tuple[str, int], list[tuple[int, int]]] = {}
-    for row, column, glyph, style in markers:
-        if 0 <= row < rows and 0 <= column < columns:
-            dot = column * DOTS_ACROSS, (rows - 1 - row) * DOTS_DOWN + 1
-            by_marker.setdefault((glyph, style), []).append(dot)
-    figure = plotext.figure
-    _set_up(columns, rows)
-    figure.clear.data()
-    for (glyph, style), dots in by_marker.items():
-        marker = plotext.marker(glyph, pixel=plotext.pixel(foreground=style))
-        figure.draw(figure.signal([x for x, _ in dots], [y for _, y in dots], marker=marker))
-    return _cells(figure.build().string().split("\n")[:rows])
-
-
 @lru_cache(1)  # the figure keeps these settings, so they are made again only when the size changes
 def _set_up(columns: int, rows: int) -> None:
     """A bare canvas, on which a point's coordinates are those of its dot."""

@@ -50,15 +50,6 @@ def _ramps(rows: int) -> list[list[int]]:
     ]
 
 
-def place(markers: Sequence[tuple[int, int, str, int]], columns: int, rows: int) -> Cells:
-    """Draw glyphs, each given with its row from the top, its column and its style number."""
-    glyphs, styles = [[" "] * columns for _ in range(rows)], [bytearray(columns) for _ in range(rows)]
-    for row, column, glyph, style in markers:
-        if 0 <= row < rows and 0 <= column < columns:
-            glyphs[row][column], styles[row][column] = glyph, style
-    return Cells(list(map("".join, glyphs)), list(map(bytes, styles)))
-
-
 @lru_cache(_MOST_REMEMBERED)
 def _canvas(packed_starts: bytes, packed_stops: bytes, rows: int, thin: bool) -> tuple[int, int]:
     """A trace's dots, and a mask of the cells that have any."""

@@ -6,33 +6,30 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsmon.charts import palette, raster
-from tsmon.charts.chart import has_plotext
-from tsmon.charts.geometry.axes import DOTS_DOWN, Scale, Transform, fit, short
+from tsmon.charts import palette
+from tsmon.charts.geometry.axes import DOTS_DOWN, Scale, Transform, fit
 from tsmon.charts.names import shorten
 from tsmon.charts.raster import StyleNumbers
 from tsmon.charts.spec import Line, Piece
 from tsmon.text import cells_of
 
 _FEWEST_COLUMNS, _FEWEST_ROWS = 6, 2  # of the plotting area
-_PLOTEXT_STYLES = 12  # each kind of marker costs plotext 0.3 ms
-_PLOTEXT_MARKERS = 200
 _MARGIN = 12  # the first and last value stand a twelfth of the width from the edges
+_BLANK = Piece(" ")
 
 
 class ScatterPoint(NamedTuple):
     x: float | str  # if any is text, all are categories, in the order given
+    label: str  # for its tick
     y: float
     spread: float = 0.0  # half the height of its error bar
     best: bool = False
-    colour: int | None = None
-    label: str = ""  # for its tick, in place of `x`
 
 
 def scatter(
     points: Sequence[ScatterPoint], width: int, height: int, log_x: bool = False, ascii: bool = False
 ) -> list[Line]:
-    """Exactly `height` lines of `width` cells, with a tick at each value tried. Call from one thread only.
+    """Exactly `height` lines of `width` cells, with a tick at each value tried.
 
     Points that are not finite are left out. On a log axis, values up to 0 stand apart on the left.
     """
@@ -50,20 +47,12 @@ def scatter(
     glyphs, numbers = palette.glyphs(ascii), StyleNumbers()
     places = _columns(points, columns, log_x)
     pieces = _pieces(points, places, scale, glyphs)
-    markers = [(row, column, piece.text, numbers.of(piece)) for (row, column), piece in pieces.items()]
-    is_quick = len(pieces) <= _PLOTEXT_MARKERS and len(set(pieces.values())) <= _PLOTEXT_STYLES
-    if is_quick and not ascii and has_plotext():
-        from tsmon.charts import plotext_dots
-
-        cells = plotext_dots.place(markers, columns, rows)
-    else:
-        cells = raster.place(markers, columns, rows)
-
-    frame = bytes([numbers.of(Piece("", dim=True))])
     lines = []
-    for row, (text, styles) in enumerate(zip(*cells, strict=True)):
+    for row in range(rows):
         gutter = y_ticks[row] + glyphs.y_tick if row in y_ticks else glyphs.upright
-        lines.append(numbers.line(gutter.rjust(left) + text, frame * left + styles))
+        cells = [Piece(gutter.rjust(left), dim=True), *(pieces.get((row, x), _BLANK) for x in range(columns))]
+        styles = b"".join(bytes([cell is not _BLANK and numbers.of(cell)]) * len(cell.text) for cell in cells)
+        lines.append(numbers.line("".join(cell.text for cell in cells), styles))
     axis = "".join(glyphs.x_tick if column in places else glyphs.level for column in range(columns))
     labels = _labels(points, [left + place for place in places], width, ascii)
     return [*lines, (Piece(glyphs.corner.rjust(left) + axis, dim=True),), labels]
@@ -99,20 +88,18 @@ def _pieces(
             continue  # shorter than a row, though it may lie across two
         for row in range(max(top, 0), min(bottom + 1, scale.rows)):
             glyph = {top: glyphs.range_top, bottom: glyphs.range_bottom}.get(row, glyphs.upright)
-            pieces[row, column] = Piece(glyph, point.colour, dim=True)
+            pieces[row, column] = Piece(glyph, dim=True)
     for point, column in sorted(zip(points, places, strict=True), key=lambda pair: pair[0].best):
         glyph = glyphs.best if point.best else glyphs.score
-        pieces[scale.row(point.y), column] = Piece(glyph, point.colour, bold=point.best)
+        pieces[scale.row(point.y), column] = Piece(glyph, bold=point.best)
     return pieces
 
 
 def _labels(points: Sequence[ScatterPoint], places: Sequence[int], width: int, ascii: bool) -> Line:
     """Under their ticks, as many as fit: the best first, then the two ends."""
-    tiny = any(not isinstance(point.x, str) and 0 < abs(point.x) < 1e-3 for point in points)
-    texts = [point.label or _text(point.x, tiny) for point in points]
     is_category = any(isinstance(point.x, str) for point in points)
     room = (width - min(places) // 2) // len(set(places)) - 1 if is_category else width
-    texts = shorten(texts, min(max(room, 5), width), ascii)
+    texts = shorten([point.label for point in points], min(max(room, 5), width), ascii)
     ends = min(places), max(places)
     order = sorted(range(len(points)), key=lambda n: (not points[n].best, places[n] not in ends, places[n]))
     placed: list[tuple[int, int, int]] = []
@@ -126,13 +113,3 @@ def _labels(points: Sequence[ScatterPoint], places: Sequence[int], width: int, a
         line.append(Piece(" " * (start - at) + texts[n], dim=not points[n].best, bold=points[n].best))
         at = end
     return (*line, Piece(" " * (width - at)))
-
-
-def _text(value: float | str, tiny: bool) -> str:
-    """Whole numbers are exact, as a batch of 1024 is not one of 1.02k. Beside `3e-4`, 0.003 is `3e-3`."""
-    if isinstance(value, str):
-        return value
-    if tiny and 0 < abs(value) < 1:
-        mantissa, exponent = f"{value:.2e}".split("e")
-        return f"{float(mantissa):g}e{int(exponent)}"
-    return str(int(value)) if value == int(value) and abs(value) < 1e6 else short(float(f"{value:.3g}"))

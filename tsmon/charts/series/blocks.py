@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import struct
-import threading
 import zlib
 from array import array
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
 from tsmon.model.series import Series, per_series
@@ -37,11 +37,6 @@ class Blocks(NamedTuple):
     highs: array[float]
     means: array[float]
     nonfinite: bytearray
-
-
-# Keyed by content, so the next version of a series finds them, and no series is kept alive.
-_chunks: dict[tuple[int, bytes], Blocks] = {}
-_chunks_lock = threading.Lock()
 
 
 def memoised(series: Series, kind: str, key: Hashable, make: Callable[[], T]) -> T:
@@ -145,13 +140,16 @@ def blocks_of(series: Series) -> Blocks:
 
 
 def _cached(chunk: memoryview) -> Blocks:
-    key = zlib.crc32(chunk), chunk[:: _CHUNK // 4].tobytes()
-    with _chunks_lock:
-        found = _chunks.pop(key, None) or _read(chunk)
-        _chunks[key] = found
-        if len(_chunks) > _CHUNKS_KEPT:
-            del _chunks[next(iter(_chunks))]
-    return found
+    slot = _slot_for(zlib.crc32(chunk), chunk[:: _CHUNK // 4].tobytes())
+    if not slot:
+        slot.append(_read(chunk))
+    return slot[0]
+
+
+@lru_cache(_CHUNKS_KEPT)
+def _slot_for(checksum: int, sample: bytes) -> list[Blocks]:
+    """Keyed by a chunk's content, so the next version of a series finds it, and no series is kept alive."""
+    return []
 
 
 def _read(chunk: memoryview) -> Blocks:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tsmon.analysis.comparison.effects import Effect
+from tsmon.analysis.comparison.effects import Effect, Setting
 from tsmon.charts.scatter import ScatterPoint, scatter
 from tsmon.charts.spec import Line
 from tsmon.present.lines import YELLOW, Block, Zone, beside, dim, gap, message, spread, text, wrap
@@ -49,6 +49,12 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
     return Block(lines, [Zone(0, 0, width, height, "list", "effects")])
 
 
+def _x(effect: Effect, setting: Setting) -> float | str:
+    return (
+        float(setting.value) if effect.numeric and isinstance(setting.value, int | float) else setting.label
+    )
+
+
 def _tile(selection: Selection, effect: Effect, width: int, height: int) -> Block:
     share = dim("" if effect.share is None else f"explains {effect.share:.0%}")
     best = text(f"best at {effect.best.label}")
@@ -56,13 +62,7 @@ def _tile(selection: Selection, effect: Effect, width: int, height: int) -> Bloc
         best = text(f"best at {effect.best.label}, the {effect.edge} tried", YELLOW)
     points = [
         ScatterPoint(
-            float(setting.value)
-            if effect.numeric and isinstance(setting.value, int | float)
-            else setting.label,
-            setting.mean,
-            setting.sd or 0.0,
-            best=setting is effect.best,
-            label=setting.label,
+            _x(effect, setting), setting.label, setting.mean, setting.sd or 0.0, setting is effect.best
         )
         for setting in effect.settings
     ]

@@ -19,7 +19,7 @@ from tsmon.ui.screens.actions import FAR, following
 from tsmon.ui.screens.page import PageScreen, bindings
 from tsmon.ui.state import AppState
 
-_PAUSE = 1.0  # seconds between listings
+LISTING_PAUSE = 1.0  # seconds between listings
 _PAUSE_AFTER_END = 10.0
 _FILES_A_SECOND = 500  # a folder with more is listed less often, to spare the file server and the link
 _JUMPS = 10  # from the first step to the last
@@ -65,7 +65,9 @@ class SamplesScreen(PageScreen):
         page = replace(page, selected=max(min(page.selected, len(page.ranked) - 1), 0))
         self.page = replace(page, table_top=page.table_extent(*self.app.size).in_view(page.table_top).start)
         files = self._files
-        pause = max(_PAUSE if page.run.state == "running" else _PAUSE_AFTER_END, len(files) / _FILES_A_SECOND)
+        pause = max(
+            LISTING_PAUSE if page.run.state == "running" else _PAUSE_AFTER_END, len(files) / _FILES_A_SECOND
+        )
         self._listing.pause = self._reading.pause = pause
         if files and page.can_read:  # while the newest is being written, the one before it stays
             self._reading.ask(files[:-3:-1] if page.step is None else [files[self._place]])
