@@ -12,8 +12,7 @@ from tsmon.analysis.metrics import ordered
 from tsmon.model.job import Failure, Job
 from tsmon.model.params import format_param
 from tsmon.model.run import Best, Run
-from tsmon.present.column import Column, Table
-from tsmon.present.columns import BEST, ETA, FINDINGS, NAME, PROGRESS, STATE, UPDATED, VALUE
+from tsmon.present.columns import BEST, ETA, FINDINGS, NAME, PROGRESS, STATE, UPDATED, VALUE, Column, Table
 from tsmon.present.lines import text
 from tsmon.present.query.keys import is_known, unknown_key, value_of
 from tsmon.present.records import JOB_FIELDS, run_record

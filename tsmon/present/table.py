@@ -8,8 +8,7 @@ from typing import Any
 from tsmon.analysis.attention import recent_value
 from tsmon.analysis.metrics import lead_metric
 from tsmon.model.run import Run, per_run
-from tsmon.present.column import Column, Table
-from tsmon.present.columns import COLUMNS, PARAM, STATE, TREND, VALUE, param_column
+from tsmon.present.columns import COLUMNS, PARAM, STATE, TREND, VALUE, Column, Table, param_column
 from tsmon.present.lines import share_width
 
 _SORTED_RANK = 40  # the sorted column is shown as soon as the name, the value and the state are

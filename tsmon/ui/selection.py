@@ -17,11 +17,10 @@ from tsmon.analysis.metrics import is_constant, lead_metric, ordered_in
 from tsmon.frameworks.table import ANY
 from tsmon.model.disk import DiskUse
 from tsmon.model.job import Job
-from tsmon.model.run import Axis, Goal, Run, per_run
+from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.present.capabilities import Capabilities
-from tsmon.present.column import Column, Table, sample_of
-from tsmon.present.columns import VALUE, param_column
+from tsmon.present.columns import VALUE, Column, Table, param_column, sample_of
 from tsmon.present.labels import key_params_first
 from tsmon.present.lines import Block
 from tsmon.present.query import Matches, matching_names, parse_query
@@ -41,8 +40,6 @@ _MOST_RANKED_AT_ONCE = 300  # runs; about 50 ms
 _FEW_RUNS = 40  # with more, the tree opens folded
 _FEW_FOLDERS = 3  # so few at its top, as from several PATHs, are opened all the same
 _PARAM_COLUMNS = 8  # more would not fit on the widest screen
-
-_lead_metric = per_run(lead_metric)
 
 
 RankingInputs = tuple[list[Run], str, Goal, Axis, tuple[()] | None]  # the arguments of `compare`
@@ -284,7 +281,7 @@ class Selection:
         def commonest() -> str:
             if chosen is not None and any(chosen in run.metrics for run in runs):
                 return chosen
-            leads = Counter(filter(None, map(_lead_metric, runs)))
+            leads = Counter(filter(None, map(lead_metric, runs)))
             return max(leads, key=leads.__getitem__, default=ANY.metrics.candidates("loss")[0])
 
         return self.memo("table metric", (runs, chosen), commonest)
@@ -360,7 +357,7 @@ class Selection:
         if self.comparing:
             wanted: list[str | None] = [self.ranking_metric]
         else:
-            wanted = [self.choices.metric, *map(_lead_metric, filter(None, [self.selected, *self.marked]))]
+            wanted = [self.choices.metric, *map(lead_metric, filter(None, [self.selected, *self.marked]))]
         if self.choices.filter_of("metrics") or self.choices.view == "grid":
             wanted += self.metrics[:1]
         return next((name for name in wanted if name in self.metrics), None)

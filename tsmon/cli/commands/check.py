@@ -13,8 +13,7 @@ from tsmon.cli.messages import emit
 from tsmon.cli.table import Cell, align, cell_of, shown, styled, wrapped
 from tsmon.model.job import Job
 from tsmon.model.run import Run
-from tsmon.present.column import Table
-from tsmon.present.columns import PROGRESS, STATE
+from tsmon.present.columns import PROGRESS, STATE, Table
 from tsmon.text import count, duration
 
 DEFAULT_FAIL_ON = ("error", "stale")

@@ -19,8 +19,7 @@ from tsmon.cli.table import (
     width_of_table,
 )
 from tsmon.model.run import Run
-from tsmon.present.column import Column, Table
-from tsmon.present.columns import COLUMNS, NAME, PROGRESS, UPDATED
+from tsmon.present.columns import COLUMNS, NAME, PROGRESS, UPDATED, Column, Table
 from tsmon.present.fields import Fields, UnknownKey
 from tsmon.present.records import dumps, runs_json
 from tsmon.present.table import fit_columns

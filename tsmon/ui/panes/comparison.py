@@ -8,7 +8,7 @@ from tsmon.analysis.comparison.outlook import stop_advice
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
 from tsmon.present import labels
-from tsmon.present.column import sample_of
+from tsmon.present.columns import sample_of
 from tsmon.present.lines import (
     ACCENT,
     GAP,

@@ -9,7 +9,7 @@ from tsmon.analysis.comparison.result import Comparison, Excluded, Group, Ranked
 from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
 from tsmon.charts.spec import Line
 from tsmon.present import labels
-from tsmon.present.column import Column
+from tsmon.present.columns import Column
 from tsmon.present.lines import (
     ACCENT,
     GAP,

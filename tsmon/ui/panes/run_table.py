@@ -10,8 +10,7 @@ from tsmon.charts.names import shorten
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
 from tsmon.present import labels
-from tsmon.present.column import Column
-from tsmon.present.columns import COLUMNS, NAME, STATE, TREND, VALUE
+from tsmon.present.columns import COLUMNS, NAME, STATE, TREND, VALUE, Column
 from tsmon.present.lines import ACCENT, GAP, Block, Zone, dim, fit, gap, join, part_of, text, width_of
 from tsmon.present.table import fit_columns
 from tsmon.text import printable

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from tsmon.analysis.samples import ADVANTAGE, ORDERS, Order, Scored
+from tsmon.analysis.samples import ADVANTAGE, ORDERS, TOTAL, Order, Scored
 from tsmon.charts.spec import Line
 from tsmon.collect.on_demand.samples import Batch, SampleSteps
 from tsmon.model.run import Run
@@ -161,7 +161,7 @@ class SamplesPage:
             cells = (fit(cell, cells, right=True) for cell, cells in zip(figures, widths, strict=True))
             return clip(pointer + gap(1) + join([*cells, preview], gap(2)), width - 1)
 
-        lines, zones = [row(gap(1), [dim(name) for name in ("reward", *columns)], dim("completion"))], []
+        lines, zones = [row(gap(1), [dim(name) for name in (TOTAL, *columns)], dim("completion"))], []
         for index in self.table_extent(width, height).in_view(self.table_top):
             (sample, reward), chosen = self.ranked[index], index == self.selected
             figures = [_number(reward, chosen), *(_number(sample.numbers.get(name)) for name in columns)]
@@ -178,7 +178,7 @@ class SamplesPage:
         if not self.ranked:
             return []
         sample, reward = self.ranked[self.selected]
-        figures = {"reward": reward, **sample.numbers}
+        figures = {TOTAL: reward, **sample.numbers}
         lines: list[Line] = []
         for name, value in figures.items():
             part = dim(f" {name} ") + _number(value) + gap(1)

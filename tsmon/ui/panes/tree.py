@@ -9,8 +9,7 @@ from tsmon.analysis.attention import worst_run
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
 from tsmon.present import labels
-from tsmon.present.column import Column
-from tsmon.present.columns import COLUMNS, NAME
+from tsmon.present.columns import COLUMNS, NAME, Column
 from tsmon.present.lines import ACCENT, GAP, Block, Zone, dim, fit, fitting, gap, rule, text, wrap
 from tsmon.present.table import fit_columns
 from tsmon.present.tree import TreeFolder, TreeRow
