@@ -2,6 +2,7 @@ from tests.support.files import history
 from tests.support.in_memory import console_log, rows_after, saved_state
 from tsmon.collect.assembly import RunId, assemble
 from tsmon.collect.logs.assignment import RunLogs
+from tsmon.collect.logs.log_info import LogStage
 from tsmon.collect.saved.saved_run import Results, SavedRun
 
 RUN = RunId("out", "/out", "gpu1:")
@@ -27,7 +28,7 @@ def test_saves_alone_give_the_step_the_speed_and_the_allowed_silence():
 def test_a_log_adds_its_rows_only_once_it_has_been_read_through():
     log = console_log(history(250))
     assert with_log(log).run.step == 250
-    log.info.complete = False
+    log.info.stage = LogStage.FROM_START
     assert with_log(log).run.step == 200
 
 

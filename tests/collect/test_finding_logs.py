@@ -8,7 +8,7 @@ from tests.support.files import history, write_checkpoint
 from tests.support.live import read_run, read_runs
 from tests.support.printing import printed, with_bar, write_log
 from tsmon.collect.layout import Layout
-from tsmon.collect.run_set import RunSet
+from tsmon.collect.run_set import Phase, RunSet
 from tsmon.sources.local import LocalSource
 
 OLD = time.time() - 40 * 86400
@@ -84,7 +84,7 @@ def test_a_followed_log_belongs_to_the_run_that_it_is_tied_to(tmp_path):
     runs = RunSet(source, Layout(source, {out: out}, several=False), None, time)
     source.follow([out])
     runs.follow(str(log), out)
-    while not runs.is_loaded:
+    while runs.phase < Phase.LOADED:
         runs.apply(source.changes(0))
         runs.read(1)
         runs.assemble(loading=True)

@@ -4,7 +4,7 @@ from tests.support.files import history, state_text
 from tsmon.collect.history import HistoryBuilder
 from tsmon.collect.logs.assignment import LocatedLog
 from tsmon.collect.logs.launches import Launch
-from tsmon.collect.logs.log_info import LogInfo
+from tsmon.collect.logs.log_info import LogInfo, LogStage
 from tsmon.collect.saved.state_files import SavedState, StateFile
 from tsmon.formats.log_formats import format_by_name
 from tsmon.formats.rows import LogFacts, Row
@@ -25,7 +25,7 @@ def saved_state(step, scale=1.0, mtime=1000.0):
 def console_log(*launches, path="/job.out", home=None, **facts):
     """A log that is newer than `saved_state`'s files, with a launch for each list of rows."""
     info = LogInfo(path, format_by_name("job.out"), FileStat(1, 2000.0, 2000.0, 2), LogFacts(**facts))
-    info.complete, info.launch_count = True, len(launches)
+    info.stage, info.launch_count = LogStage.COMPLETE, len(launches)
     made = [Launch(info, index) for index in range(len(launches))]
     for launch, rows in zip(made, launches, strict=True):
         for row in rows:

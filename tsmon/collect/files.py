@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
+from tsmon.formats.rows import BadFile
 from tsmon.sources.base import Unreachable as Unreachable
 from tsmon.sources.base import read_one
 from tsmon.sources.disk.references import Reference
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from tsmon.sources.ssh.source import SshSource
 
 Entry = DiskEntry
+READ_FAILURES = (OSError, Unreachable, BadFile)
 
 
 class Files:
@@ -50,3 +52,11 @@ class Files:
             if path.startswith(source.prefix + "/"):
                 return source, path.removeprefix(source.prefix)
         return self._local, path
+
+
+def describe_failure(path: str, error: Exception) -> str:
+    """One of `READ_FAILURES` in words. It has only the file's name, as the screen shows where that is."""
+    if isinstance(error, Unreachable):
+        return str(error)
+    cause = error.strerror if isinstance(error, OSError) and error.strerror else error
+    return f"{path.rpartition('/')[2]}: {cause}"

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from enum import Enum, auto
 
 from tsmon.collect.jobs.job_set import JobSet
 from tsmon.collect.layout import Layout
-from tsmon.collect.notices import clock_notices, path_notices, skipped_log_notices
-from tsmon.collect.run_set import RunSet
+from tsmon.collect.logs.log_file import LogFile
+from tsmon.collect.run_set import Phase, RunSet
 from tsmon.hosts.feed import JobFeed
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.sources.base import ENDED, QUIET, RUNNING, Changes, Clock, Source, Unreachable
+from tsmon.text import listing
 
 _TICK_SECONDS = 1.0  # how often states are judged against the clock
 _SLICE_SECONDS = 0.1  # of reading, after which what is there is published
@@ -21,6 +24,14 @@ _SLICE_PER_RUN = 0.001  # every step passes over all runs, so longer slices keep
 _LONGEST_SLICE_SECONDS = 4.0
 _TORN_CHECK_SECONDS = 0.5  # a command does not poll, and must see that a write has ended
 _PACES = {"running": RUNNING, "stale": QUIET, "unreadable": QUIET, "finished": ENDED, "stopped": ENDED}
+
+
+class _Loading(Enum):
+    """The first load. It only moves forwards, in `Reader._advance`."""
+
+    RUNS = auto()  # runs and their jobs are still being found
+    LONG_LOGS = auto()  # every run is on screen, and only long logs are left to read
+    DONE = auto()
 
 
 class Reader:
@@ -42,8 +53,7 @@ class Reader:
         """
         self.source = source
         self.typed = typed
-        self.snapshot = Snapshot(loading=True)
-        self.undecided = False  # a torn file may be a write under way, or a first reading is to come
+        self._published = Snapshot(loading=True), False  # replaced as one, so that the two always agree
         self.failure: Exception | None = None  # a fault of our own, which ended the thread
         self._on_change = on_change
         self._clock = clock
@@ -54,10 +64,19 @@ class Reader:
         self._paces: dict[str, int] = {}
         self._outage = ""  # why the source is unreachable
         self._closed = False
-        self._searching = True  # loading, and for more than long logs
+        self._loading = _Loading.RUNS
         self._check_at = 0.0
         self._slice = 0.0  # seconds; none at first, to show the first run at once
         source.follow(list(typed))
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return self._published[0]
+
+    @property
+    def undecided(self) -> bool:
+        """Whether a torn file may be a write under way, or a first reading of a job is still to come."""
+        return self._published[1]
 
     @property
     def roots(self) -> dict[str, str]:
@@ -84,7 +103,7 @@ class Reader:
             self._take_changes()
             self._runs.read(self._slice)
             self._runs.assemble(self.snapshot.loading)
-            if not self._searching or self._runs.only_long_logs_left:
+            if self._loading is not _Loading.RUNS or self._runs.only_long_logs_left:
                 self.jobs.update(self._clock.time())
                 self._runs.assemble(self.snapshot.loading)  # a job may have led to a run's log
         except Unreachable as error:
@@ -95,7 +114,9 @@ class Reader:
         self._slice = self._next_slice()
 
     def _next_slice(self) -> float:
-        size = max(len(self.snapshot.runs), len(self._runs.logs.files)) if self._searching else 0
+        size = (
+            max(len(self.snapshot.runs), len(self._runs.logs.files)) if self._loading is _Loading.RUNS else 0
+        )
         usual = min(_SLICE_SECONDS + _SLICE_PER_RUN * size, _LONGEST_SLICE_SECONDS)
         if self.snapshot.runs:
             return usual
@@ -111,7 +132,7 @@ class Reader:
             more = self.source.changes(0.0)
             self._unapplied[-1] = Changes(last.roots | more.roots, last.files | more.files, more.scanning)
         while self._unapplied:
-            # It may read, so the changes are kept until that has succeeded.
+            # `apply` may read and so raise Unreachable. The changes are kept until it has succeeded.
             self._runs.apply(self._unapplied[0], self.snapshot.loading)
             self._unapplied.popleft()
         if self.undecided and (now := self._clock.time()) >= self._check_at:
@@ -138,33 +159,34 @@ class Reader:
         if self._outage:
             notices = [Notice(next(iter(self.typed.values()), ""), "unreachable", self._outage)]
         else:
-            notices = list(path_notices(self._layout, self._runs.logs.files, self.source.prefix))
-            notices += clock_notices(self._layout, runs)
-            if not runs and self._runs.is_loaded:
-                notices += skipped_log_notices(self._layout, self._runs.logs.files)
+            notices = list(_path_notices(self._layout, self._runs.logs.files, self.source.prefix))
+            notices += _clock_notices(self._layout, runs)
+            if not runs and self._runs.phase is Phase.LOADED:
+                notices += _skipped_log_notices(self._layout, self._runs.logs.files)
             self._set_paces(runs)
-        loading = (
-            self.snapshot.loading
-            and not self._outage
-            and not (self._runs.is_loaded and self.jobs.is_loaded(now))
-        )
-        self._searching &= loading and not (self._runs.only_long_logs_left and self.jobs.is_loaded(now))
-        if not self._searching and not self.source.prefix:  # an ssh link can be dead before that shows
+        self._advance(now)
+        loading = self._loading is not _Loading.DONE
+        # Not for a host, as an ssh link can be dead for a while before that shows.
+        if self._loading is not _Loading.RUNS and not self.source.prefix:
             self._runs.mark_watched(now)
         shown, jobs = self.jobs.complete(runs, now)
         in_use = self.jobs.paths_in_use(shown)
         pending = len(self._runs.unread) if loading else 0
         snapshot = Snapshot(tuple(shown), tuple(notices), loading, pending, jobs, self.jobs.elsewhere, in_use)
-        changed, undecided = (
-            snapshot != self.snapshot,
-            self._runs.is_undecided(now) or self.jobs.is_undecided(now),
-        )
-        self.undecided |= undecided  # so that it is never false beside a snapshot for which it was true
-        if changed:
-            self.snapshot = snapshot
-        self.undecided = undecided
+        changed = snapshot != self.snapshot
+        undecided = self._runs.is_undecided(now) or self.jobs.is_undecided(now)
+        self._published = snapshot if changed else self.snapshot, undecided
         if changed:
             self._on_change()
+
+    def _advance(self, now: float) -> None:
+        if self._outage:
+            self._loading = _Loading.DONE
+        elif self._loading is not _Loading.DONE and self.jobs.is_loaded(now):
+            if self._runs.phase is Phase.LOADED:
+                self._loading = _Loading.DONE
+            elif self._runs.only_long_logs_left:
+                self._loading = _Loading.LONG_LOGS
 
     def _set_paces(self, runs: Mapping[str, Run]) -> None:
         before, self._paces = self._paces, {path: _pace(run) for path, run in runs.items()}
@@ -174,3 +196,42 @@ class Reader:
 
 def _pace(run: Run) -> int:
     return RUNNING if run.closing else _PACES[run.state]
+
+
+def _path_notices(layout: Layout, logs: Mapping[str, LogFile], prefix: str) -> Iterator[Notice]:
+    roots = {
+        root.path: (typed, root) for name, typed in layout.typed.items() if (root := layout.roots.get(name))
+    }
+    for path, (typed, root) in roots.items():
+        log = logs[path].info if path in logs else None
+        if root.kind == "missing":
+            yield Notice(typed, "missing", f"{typed}: no such file or directory")
+        elif layout.fails(root):
+            yield Notice(typed, "unreachable", f"{typed}: {root.problem or layout.unlistable[path]}")
+        elif log and log.complete and not (log.launch_count or log.problem or log.shows_job):
+            yield Notice(typed, "problem", f"{typed}: no rows of a Trainer in it so far")
+    failing = tuple(os.path.join(path, "") for path, (_, root) in roots.items() if layout.fails(root))
+    for path, cause in layout.unlistable.items():
+        if path not in roots and layout.is_given(path) and not path.startswith(failing):
+            yield Notice(prefix + path, "problem", f"{prefix}{path}: {cause}")
+
+
+def _skipped_log_notices(layout: Layout, logs: Mapping[str, LogFile]) -> Iterator[Notice]:
+    """For where no run was found: the logs that would each be one, if they were PATHs."""
+    skipped = sorted(path for path, log in logs.items() if log.info.shows_job)
+    for name, typed in layout.typed.items() if skipped else ():
+        folder = os.path.join(layout.roots[name].path, "")
+        if names := [path.removeprefix(folder) for path in skipped if path.startswith(folder)]:
+            advice = "give a log as a PATH to read it anyway"
+            yield Notice(typed, "problem", f"{typed}: no sign of training in {listing(names)}; {advice}")
+
+
+def _clock_notices(layout: Layout, runs: Mapping[str, Run]) -> Iterator[Notice]:
+    """One for each PATH. It has no figure, as `watch` prints a notice again whenever its words change."""
+    ahead = [os.path.join(path, "") for path, run in runs.items() if run.ahead]
+    for name, typed in layout.typed.items() if ahead else ():
+        if root := layout.roots.get(name):
+            folder = os.path.dirname(root.path) if root.kind == "file" else root.path
+            if any(path.startswith(os.path.join(folder, "")) for path in ahead):
+                advice = "check the clocks, as a run that has died may still show as running"
+                yield Notice(typed, "problem", f"{typed}: some file times are in the future; {advice}")

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from enum import IntEnum, auto
 
 from tsmon.collect.assembly import RunId
 from tsmon.collect.layout import Layout, logging_directory
-from tsmon.collect.logs.assignment import RunLogs
-from tsmon.collect.logs.copies import LogCopies
+from tsmon.collect.logs.assignment import Candidate, RunLogs
 from tsmon.collect.logs.log_set import LogSet
 from tsmon.collect.tracker import Tracker
 from tsmon.model.run import Run
@@ -16,6 +16,16 @@ from tsmon.sources.base import Changes, Clock, Source
 _RETRY_SECONDS = 5.0  # after an error of the file system that may pass
 _EMPTY_SECONDS = 1.0  # a run may have no files between one checkpoint's deletion and the next one's listing
 _JUDGE_SECONDS = 0.5  # between looks at every running run, however often some of them change
+
+
+class Phase(IntEnum):
+    """The earliest kind of work that is left to do. New files take a `RunSet` back to an earlier one."""
+
+    SEARCHING = auto()  # the source has directories left to list
+    READING_SAVES = auto()  # some runs' state or side files have changed
+    ASSEMBLING = auto()  # all runs are known, and some are to be put together again
+    READING_LOGS = auto()  # some logs have not yet been read through once
+    LOADED = auto()
 
 
 class RunSet:
@@ -32,15 +42,13 @@ class RunSet:
         self._assigned: dict[str, RunLogs] = {}
         self._unassembled: set[str] = set()
         self._partial: set[str] = set()
-        self._copies = LogCopies()
         self._empty_since: dict[str, float] = {}
         self._followed: set[str] = set()  # logs and logging directories outside the PATHs
-        self._scanning = True
+        self._awaits_listing = True  # the source was asked, or has said, that it has more to report
         self._retry_at = 0.0
         self._judged_at = 0.0
-        self._judged: list[Tracker] = []  # by the last `judge`, which passes over none with a torn file
+        self._judged: list[Tracker] = []  # those that the last `judge` looked at; all with a torn file are
         self._watched_at = 0.0
-        self._assignment_outdated = False
 
     @property
     def trackers(self) -> Mapping[str, Tracker]:
@@ -48,8 +56,15 @@ class RunSet:
         return self._trackers
 
     @property
-    def is_scanning(self) -> bool:
-        return self._scanning
+    def phase(self) -> Phase:
+        if self._awaits_listing:
+            return Phase.SEARCHING
+        if self.unread:
+            return Phase.READING_SAVES
+        layout = self._layout
+        if self._unassembled or not layout.roots.keys() >= {*layout.typed, *layout.followed, *self._followed}:
+            return Phase.ASSEMBLING
+        return Phase.LOADED if all(log.info.complete for log in self.logs.busy) else Phase.READING_LOGS
 
     @property
     def has_backlog(self) -> bool:
@@ -62,21 +77,7 @@ class RunSet:
     @property
     def only_long_logs_left(self) -> bool:
         """Whether everything else has been listed, read and assembled."""
-        return self._is_read and not any(
-            (log.behind and not log.is_long) or (log.awaits_verdict and not log.info.previewed)
-            for log in self.logs.busy
-        )
-
-    @property
-    def is_loaded(self) -> bool:
-        """Whether everything has been listed, read and assembled at least once."""
-        return self._is_read and all(log.info.complete for log in self.logs.busy)
-
-    @property
-    def _is_read(self) -> bool:
-        if self._scanning or self.unread or self._unassembled:
-            return False
-        return self._layout.roots.keys() >= {*self._layout.typed, *self._layout.followed, *self._followed}
+        return self.phase >= Phase.READING_LOGS and not any(log.awaits_first_turn for log in self.logs.busy)
 
     def is_undecided(self, now: float) -> bool:
         return any(tracker.is_undecided(now) for tracker in self._judged)
@@ -92,7 +93,7 @@ class RunSet:
         With `run`, a run's directory, the logs at or below `path` belong to that run.
         """
         if path not in self._layout.followed:
-            self._scanning = True
+            self._awaits_listing = True
             self._source.follow([path])
         elif run in (None, self._layout.followed[path]):
             return
@@ -101,14 +102,14 @@ class RunSet:
         self._assign_logs()
 
     def follow_quietly(self, path: str) -> None:
-        """Follow logs outside the PATHs. They make no run, and add to one only if their rows are its."""
+        """Follow logs outside the PATHs. They make no run of their own, but add to one whose rows match."""
         if path not in self._followed:
             self._followed.add(path)
-            self._scanning = True
+            self._awaits_listing = True
             self._source.follow([path])
 
     def untie(self, log: str, keep: bool) -> None:
-        """Let its rows alone say whose a followed log is. With `keep`, it may still make runs."""
+        """From now on, assign a followed log by its rows alone. With `keep`, it may still make runs."""
         self.follow_quietly(log)
         if keep:
             self._layout.follow(log, None)
@@ -119,15 +120,14 @@ class RunSet:
 
     def apply(self, changes: Changes, loading: bool = False) -> None:
         if not loading:
-            self._copies.note(changes.files, self._layout.logs, self._clock.monotonic())
+            self.logs.note_copies(changes.files, self._clock.monotonic())
         before = self._counts()
         self.unread |= self._layout.apply(changes)
-        self._scanning = changes.scanning
+        self._awaits_listing = changes.scanning
         if changes.roots or not self.logs.note_growth(changes.files):
             self.logs.refresh()
             if changes.roots or self.unread or self._counts() != before:
                 self.logs.find_homes()
-                self._assignment_outdated = True
         if (now := self._clock.monotonic()) >= self._retry_at:
             self._retry_at = now + _RETRY_SECONDS
             self.unread.update(path for path, tracker in self._trackers.items() if tracker.wants_retry)
@@ -141,15 +141,10 @@ class RunSet:
 
         read_states = self._read_states(has_time)
         read_logs = self._read_logs(has_time)
-        if (
-            read_states
-            or self._assignment_outdated
-            or (read_logs and not self.logs.keeps_assignment(read_logs))
-        ):
+        if read_states or not self.logs.keeps_assignment(read_logs):
             self._assign_logs()
-        if not (self._scanning or self.unread) and any(log.awaits_verdict for log in self.logs.busy):
-            candidates = {path: tracker.candidate for path, tracker in self._trackers.items()}
-            self._unassembled |= self.logs.settle_tails(self._assigned, candidates)
+        if any(log.awaits_verdict for log in self.logs.busy) and self.phase >= Phase.ASSEMBLING:
+            self._unassembled |= self.logs.settle_tails(self._assigned, self._candidates())
             self._assign_logs()
         if read_logs:
             for path, assigned in self._assigned.items():
@@ -159,8 +154,7 @@ class RunSet:
                         self._unassembled.add(path)
 
     def assemble(self, loading: bool) -> None:
-        copies = self._copies.under_way(self._clock.monotonic())
-        before, self._partial = self._partial, self.logs.partial_runs(self._assigned, copies)
+        before, self._partial = self._partial, self.logs.partial_runs(self._assigned, self._clock.monotonic())
         if loading and self.logs.has_unplaced_logs:
             self._partial.update(path for path, its in self._trackers.items() if its.candidate.is_unfinished)
         self._unassembled |= before ^ self._partial
@@ -172,7 +166,7 @@ class RunSet:
             else:
                 tracker = self._tracker(path)
                 # A log is no run of its own until the runs that it could belong to have been read.
-                if path in self.unread or (loading and not has_state and (self._scanning or self.unread)):
+                if path in self.unread or (loading and not has_state and self.phase < Phase.ASSEMBLING):
                     continue
                 tracker.watched_at = self._watched_at
                 tracker.assemble(self._assigned.get(path) or RunLogs(), path in self._partial)
@@ -221,8 +215,8 @@ class RunSet:
             tracker = self._trackers[path] = read[path]
             self.unread.discard(path)
             self._unassembled.add(path)
-            if tracker.missed_files:  # so a newer checkpoint may be there, and a command does not poll
-                self._scanning = True
+            if tracker.missed_files:  # a newer checkpoint may have replaced them, and a command does not poll
+                self._awaits_listing = True
                 self._source.check([path])
             directory = logging_directory(path, tracker.arguments)
             if directory and not layout.is_given(directory):
@@ -244,15 +238,19 @@ class RunSet:
             done = self._source.calls.map(lambda log: log.advance(self._source), behind, has_time)
             read.update(log.info.path for log in done)
             behind = [log for log in behind if log.behind]
-            if any(log.info.complete for log in done):  # its news is not held back for the others
+            if any(log.info.complete for log in done):  # publish its rows without waiting for the others
                 break
         return read
 
+    def _candidates(self) -> dict[str, Candidate]:
+        """The runs that logs may belong to."""
+        return (
+            {path: tracker.candidate for path, tracker in self._trackers.items()} if self.logs.files else {}
+        )
+
     def _assign_logs(self) -> None:
-        before, self._assigned, self._assignment_outdated = self._assigned, {}, False
-        if self.logs.files:
-            candidates = {path: tracker.candidate for path, tracker in self._trackers.items()}
-            self._assigned = self.logs.assign_to(candidates, all_read=not (self._scanning or self.unread))
+        before = self._assigned
+        self._assigned = self.logs.assign_to(self._candidates(), all_read=self.phase >= Phase.ASSEMBLING)
         paths = before.keys() | self._assigned.keys()
         self._unassembled.update(path for path in paths if before.get(path) != self._assigned.get(path))
 

@@ -6,9 +6,8 @@ import os
 from collections.abc import Collection, Iterator, Mapping
 
 from tsmon.analysis.liveness.job_findings import death_finding
-from tsmon.collect.jobs import scheduler
-from tsmon.collect.jobs.host import Host
-from tsmon.collect.jobs.run_job import slurm_sample
+from tsmon.collect.jobs.run_job import job_has_ended, scheduled, slurm_sample
+from tsmon.collect.jobs.ties import Host
 from tsmon.collect.layout import Layout, upwards
 from tsmon.collect.run_set import RunSet
 from tsmon.hosts.report import Process, SlurmJob
@@ -25,7 +24,7 @@ def training_processes(host: Host) -> list[Process]:
 
 
 def active_batch_jobs(host: Host) -> list[SlurmJob]:
-    return [job for job in host.jobs.by_id.values() if job.is_batch and not scheduler.has_ended(job)]
+    return [job for job in host.jobs.by_id.values() if job.is_batch and not job_has_ended(job)]
 
 
 def count_jobs(host: Host) -> int:
@@ -90,7 +89,7 @@ class Discovery:
     def _of_slurm(self, host: Host, earlier: Mapping[str, Run], now: float) -> Iterator[tuple[str, Run, Job]]:
         asked = host.report.queue.asked if host.report.queue else 0.0
         for job in host.jobs.by_id.values():
-            record, before = scheduler.scheduled(job, asked, host.skew), earlier.get(job.id)
+            record, before = scheduled(job, asked, host.skew), earlier.get(job.id)
             if record.phase == "ended" and (not before or record.exited_cleanly):
                 continue
             if not job.is_batch or (

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 
-from tsmon.collect.layout import Layout
-from tsmon.collect.run_set import RunSet
+from tsmon.collect.jobs.discovery import active_batch_jobs
+from tsmon.collect.jobs.run_job import RunJob
+from tsmon.collect.jobs.ties import Host, Traces
+from tsmon.collect.layout import Layout, upwards
+from tsmon.collect.run_set import Phase, RunSet
+
+_Claims = Iterator[tuple[str, str | None]]  # a log to follow, and its run if that is known
 
 
 class JobLogs:
@@ -23,28 +29,70 @@ class JobLogs:
     def of(self, run: str) -> list[str]:
         return [log for log, owner in self._tied.items() if owner == run]
 
-    def owner(self, log: str) -> str | None:
-        return self._tied.get(log)
-
-    def update(self, claims: Mapping[str, Collection[str]], make_runs: bool) -> None:
-        """`claims`: the runs whose jobs print to each log. `make_runs`: a log may be a run of its own."""
+    def update(
+        self, host: Host, jobs: Mapping[str, RunJob], traces: Mapping[str, Traces], discovers: bool
+    ) -> None:
+        """With `discovers`, as for --jobs, a log may be a run of its own."""
+        claims: defaultdict[str, set[str]] = defaultdict(set)  # by log: the runs whose jobs print to it
+        for log, run in (
+            *self._of_runs(jobs, traces),
+            *_of_slurm(host, jobs, traces, discovers),
+            *self._of_other_processes(host, jobs, discovers),
+        ):
+            claims[log].update(filter(None, [run]))
         for log, runs in claims.items():
             owner = self._tied.get(log)
-            if make_runs:
+            if discovers:
                 self._runs.follow(log)
             else:
                 self._runs.follow_quietly(log)
             if len({*runs, *filter(None, [owner])}) > 1:
                 self._shared.add(log)
                 if self._tied.pop(log, None):
-                    self._runs.untie(log, keep=make_runs)
+                    self._runs.untie(log, keep=discovers)
             elif runs and not owner and log not in self._shared and self._has_one_launch(log):
                 (self._tied[log],) = runs
                 self._runs.follow(log, self._tied[log])
 
+    def _of_runs(self, jobs: Mapping[str, RunJob], traces: Mapping[str, Traces]) -> _Claims:
+        for path, job in jobs.items():
+            process = job.live_process
+            for log in process.logs if process else job.slurm.logs if job.slurm and job.slurm.started else ():
+                # A log that was assigned by its rows needs no tie, and may yet be assigned to another run.
+                is_new = log not in traces[path].logs or self._tied.get(log) == path
+                yield log, path if process and job.processes.certain and is_new else None
+
+    def _of_other_processes(self, host: Host, jobs: Mapping[str, RunJob], discovers: bool) -> _Claims:
+        """Those whose runs have no files yet, such as the next run of a sweep."""
+        tied = {one.pid for job in jobs.values() for one in job.processes.alive}
+        for process in host.report.processes:
+            if process.pid in tied or process.role != "python" or not process.may_train or process.rank:
+                continue
+            for log in process.logs:
+                owner = self._tied.get(log)
+                job = jobs.get(owner or "")
+                if owner and (process.output_dir or not job or job.processes.is_successor(process)):
+                    yield log, process.output_dir or process.cwd
+                elif discovers and process.is_own:
+                    yield log, process.output_dir
+
     def _has_one_launch(self, log: str) -> bool:
-        """At most. False until it has been read."""
+        """Whether it has been read, and has no more than one launch."""
         file = self._runs.logs.files.get(log)
         if file is None:  # its name does not show it to be a log
-            return log in self._layout.roots and not self._runs.is_scanning
+            return log in self._layout.roots and self._runs.phase > Phase.SEARCHING
         return file.info.complete and file.info.launch_count <= 1
+
+
+def _of_slurm(
+    host: Host, jobs: Mapping[str, RunJob], traces: Mapping[str, Traces], discovers: bool
+) -> _Claims:
+    """A login node sees no process, so only the rows in a job's output can show which run it belongs to."""
+    without_job = [path for path, job in jobs.items() if not (job.live_process or job.slurm)]
+    # The job may have ended before tsmon started. A rerun elsewhere can have the same rows, so an ended job
+    # counts only if it was submitted in or above a run's directory.
+    above = {folder for path in without_job for folder in upwards(traces[path].directory)}
+    ended = [job for job in host.jobs.by_id.values() if job.directory in above]
+    for job in (*active_batch_jobs(host), *ended) if without_job or discovers else ():
+        if job.started or job.restarts:
+            yield from ((log, None) for log in job.logs)

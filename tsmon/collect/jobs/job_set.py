@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import heapq
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from tsmon.analysis.liveness.evidence import PATIENCE, Evidence
-from tsmon.collect.jobs import scheduler
 from tsmon.collect.jobs.discovery import Discovery, active_batch_jobs, count_jobs
-from tsmon.collect.jobs.host import Host
 from tsmon.collect.jobs.job_logs import JobLogs
-from tsmon.collect.jobs.run_job import RunJob
-from tsmon.collect.jobs.ties import Traces
-from tsmon.collect.layout import Layout, upwards
-from tsmon.collect.run_set import RunSet
+from tsmon.collect.jobs.run_job import RunJob, job_has_ended
+from tsmon.collect.jobs.ties import Host, Traces
+from tsmon.collect.layout import Layout
+from tsmon.collect.run_set import Phase, RunSet
 from tsmon.collect.tracker import Tracker
 from tsmon.hosts.feed import JobFeed
 from tsmon.hosts.report import Wants
@@ -25,9 +22,9 @@ from tsmon.sources.base import Source
 _MAX_RUNS = 500  # of the unfinished ones, the most recently written
 _MAX_PATHS = 2000  # whose links are resolved; they must fit in one message
 _LOAD_SECONDS = 3.0  # for the first report; squeue takes 9 s to give up on a controller that is down
-_LAST_WORD_SECONDS = 120.0  # after a death, for which the scheduler may still correct its cause
+_LAST_WORD_SECONDS = 120.0  # for this long after a death, the scheduler may still correct its cause
 _REVIEW_SECONDS = 15.0  # between updates while nothing changes
-_FEW_JOBS, _REST_PER_JOB = 50, 0.004  # with more, not every row that is logged is worth an update of all
+_FEW_JOBS, _REST_PER_JOB = 50, 0.004  # each job beyond the few adds this many seconds between updates
 _SEARCH_SECONDS = 5.0  # between full searches of the processes, however many runs begin
 
 
@@ -102,7 +99,7 @@ class JobSet:
         trackers = self._may_have_jobs(now)
         traces = self._update_jobs(trackers, is_read, now)
         self._note_last_runs(traces)
-        self._logs.update(self._claims(traces), self.discovers)
+        self._logs.update(self._host, self._jobs, traces, self.discovers)
         if self.discovers:
             self._discovery.follow(
                 self._host, {one for job in self._jobs.values() for one in job.processes.alive}
@@ -184,45 +181,9 @@ class JobSet:
                 last[key] = max(last.get(key, (0.0, "")), (traces[path].written, path))
         self._last_runs = last
 
-    def _claims(self, traces: Mapping[str, Traces]) -> dict[str, set[str]]:
-        """The logs that the jobs print to, each with the runs that it is known to be of."""
-        claims: defaultdict[str, set[str]] = defaultdict(set)
-        unexplained = []
-        for path, job in self._jobs.items():
-            process = job.processes.first if job.processes.alive else None
-            for log in process.logs if process else job.slurm.logs if job.slurm and job.slurm.started else ():
-                # A log that has found its run by itself needs no tie, and that run may yet move.
-                is_new = log not in traces[path].logs or log in self._logs.of(path)
-                claims[log].update([path] if process and job.processes.certain and is_new else ())
-            unexplained += [] if process or job.slurm else [traces[path].directory]
-        # On a login node, only its rows can show which run the output of a job belongs to.
-        # A command may come after the death. A rerun elsewhere can have the same rows as a job that has
-        # ended, so that counts only if it was started in or above a run's directory.
-        above = {folder for directory in unexplained for folder in upwards(directory)}
-        ended = [job for job in self._host.jobs.by_id.values() if job.directory in above]
-        for slurm in (*active_batch_jobs(self._host), *ended) if unexplained or self.discovers else ():
-            for log in slurm.logs if slurm.started or slurm.restarts else ():
-                claims[log].update()
-        self._claim_for_other_processes(claims)
-        return claims
-
-    def _claim_for_other_processes(self, claims: defaultdict[str, set[str]]) -> None:
-        """For those whose runs have no files yet, such as the next run of a sweep."""
-        tied = {one.pid for job in self._jobs.values() for one in job.processes.alive}
-        for process in self._host.report.processes:
-            if process.pid in tied or process.role != "python" or not process.may_train or process.rank:
-                continue
-            for log in process.logs:
-                owner = self._logs.owner(log)
-                job = self._jobs.get(owner or "")
-                if owner and (process.output_dir or not job or job.processes.is_successor(process)):
-                    claims[log].add(process.output_dir or process.cwd)
-                elif self.discovers and process.is_own:
-                    claims[log].update(filter(None, [process.output_dir]))
-
     def _ask(self, feed: JobFeed, trackers: Mapping[str, Tracker], now: float) -> None:
         running = {path: tracker for path, tracker in trackers.items() if not _has_ended(tracker)}
-        counting = self.counts and not self._runs.trackers and self._runs.is_loaded
+        counting = self.counts and not self._runs.trackers and self._runs.phase is Phase.LOADED
         is_first = self._host.report.queue is None and (bool(trackers) or counting)
         groups = (job.processes.pids for job in self._jobs.values())
         logs = (log.path for one in trackers.values() for log in one.logs if not log.format.training_only)
@@ -261,7 +222,7 @@ class JobSet:
         return any(
             not run.failure or now - (run.updated or 0.0) < _LAST_WORD_SECONDS
             for path, job in self._jobs.items()
-            if job.slurm and not scheduler.has_ended(job.slurm) and (run := trackers[path].run)
+            if job.slurm and not job_has_ended(job.slurm) and (run := trackers[path].run)
         )
 
     def _last_checkpoint(self, tracker: Tracker) -> str | None:

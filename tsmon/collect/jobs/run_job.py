@@ -2,20 +2,45 @@
 
 from __future__ import annotations
 
+import signal
 from collections import deque
 from collections.abc import Mapping, Sequence
 
-from tsmon.analysis.liveness.evidence import Evidence
-from tsmon.collect.jobs import scheduler
-from tsmon.collect.jobs.host import Host
+from tsmon.analysis.liveness.evidence import Evidence, Scheduled
 from tsmon.collect.jobs.run_processes import RunProcesses
-from tsmon.collect.jobs.ties import CLOCK_SLACK, Traces
+from tsmon.collect.jobs.ties import CLOCK_SLACK, Host, Traces
 from tsmon.collect.layout import upwards
-from tsmon.hosts.report import MAX_JOBS, Device, GpuReading, SlurmJob, Usage
-from tsmon.model.job import Gpu, Job
+from tsmon.hosts.report import MAX_JOBS, Device, GpuReading, Process, SlurmJob, Usage
+from tsmon.model.job import Cause, Failure, Gpu, Job
 
 _GPU_READINGS = 60
 _LAST_WRITE_SECONDS = 5.0  # a run that is written later than this after a job's end has another job
+_FORGOTTEN = "ENDED"  # our own state for a job that is no longer listed, minutes after its end
+
+_QUEUED = (
+    "EXPEDITING",
+    "PENDING",
+    "REQUEUED",
+    "REQUEUE_FED",
+    "REQUEUE_HOLD",
+    "RESV_DEL_HOLD",
+    "SPECIAL_EXIT",
+    "STOPPED",
+    "SUSPENDED",
+)
+_ENDINGS: dict[str, tuple[Cause, str]] = {
+    "BOOT_FAIL": ("node_failure", "could not boot its node"),
+    "CANCELLED": ("cancelled", "was cancelled"),
+    "COMPLETED": ("unknown", "ended before the training did"),
+    "DEADLINE": ("timeout", "reached its deadline"),
+    "FAILED": ("unknown", "failed"),
+    "NODE_FAIL": ("node_failure", "lost its node"),
+    "OUT_OF_MEMORY": ("host_memory", "ran out of memory"),
+    "PREEMPTED": ("preempted", "was preempted"),
+    "TIMEOUT": ("timeout", "reached its time limit"),
+    _FORGOTTEN: ("unknown", "is no longer in the queue"),
+}
+_SHELL_SIGNAL = 128  # a shell exits with this plus the signal that killed its command
 
 
 class RunJob:
@@ -30,12 +55,16 @@ class RunJob:
         self._reading: GpuReading | None = None
 
     @property
+    def live_process(self) -> Process | None:
+        return self.processes.first if self.processes.alive else None
+
+    @property
     def in_batch_job(self) -> bool:
         return bool(self.slurm and self.slurm.is_batch and self.slurm.state == "RUNNING")
 
     @property
     def awaits_cpu(self) -> bool:
-        """Whether its processes have yet to be looked at twice, which their use of the CPU takes."""
+        """Whether its use of the CPU is still unknown, as measuring that takes two readings."""
         is_alive = any(process.role == "python" for process in self.processes.alive)
         return is_alive and all(one.cpu_percent is None for one in self._usage)
 
@@ -59,9 +88,7 @@ class RunJob:
                 evidence = evidence._replace(next_job_started=started - skew)
         if not self.slurm:
             return evidence
-        return evidence._replace(
-            scheduled=scheduler.scheduled(self.slurm, self._asked, skew, self._slurm_is_certain)
-        )
+        return evidence._replace(scheduled=scheduled(self.slurm, self._asked, skew, self._slurm_is_certain))
 
     def sample(self, host: Host, prefix: str) -> Job | None:
         process, slurm = self.processes.first, self.slurm
@@ -85,7 +112,7 @@ class RunJob:
             return
         is_visible = bool(self.processes.alive) and self.processes.certain
         found = index.by_raw_id.get(process.slurm_id or "") if process and self.processes.certain else None
-        if not is_visible and (not found or scheduler.has_ended(found)):
+        if not is_visible and (not found or job_has_ended(found)):
             found = index.by_log(traces, now + host.skew) or found
         if found:
             self._slurm_is_certain = _could_have_written(found, traces)
@@ -112,23 +139,54 @@ class RunJob:
         self._reading = reading
 
 
+def job_has_ended(job: SlurmJob) -> bool:
+    return job.state in _ENDINGS
+
+
+def scheduled(job: SlurmJob, asked: float, skew: float, certain: bool = True) -> Scheduled:
+    """`skew`: the seconds by which the clock of the job's host is ahead of ours."""
+    asked, started, end = asked - skew, job.started and job.started - skew, job.end and job.end - skew
+    if job.state in _QUEUED:
+        return Scheduled("queued", asked)
+    if job_has_ended(job):
+        cleanly = job.state in ("COMPLETED", _FORGOTTEN)
+        return Scheduled("ended", asked, started, None, _failure(job), cleanly, end, certain)
+    if job.state == "RUNNING":
+        return Scheduled("running", asked, started, end)
+    # COMPLETING, which a requeue may follow, or a state that we do not know. It is given no start time, so
+    # that it does not count as a sign of life.
+    return Scheduled("running", asked)
+
+
+def _failure(job: SlurmJob) -> Failure:
+    cause, words = _ENDINGS[job.state]
+    if job.state == "FAILED":
+        code, number = divmod(job.status, 256)
+        number = number % _SHELL_SIGNAL or code - _SHELL_SIGNAL
+        if number in set(signal.Signals):
+            cause, words = "killed", f"was killed by {signal.Signals(number).name}"
+        elif code:
+            words = f"failed with exit code {code}"
+    return Failure(cause, "scheduler", f"Slurm job {job.id} {words}")
+
+
 def slurm_sample(job: SlurmJob, asked: float, prefix: str) -> Job:
     is_running = job.state == "RUNNING"
     return Job(
         host=job.host,
         scheduler="slurm",
         id=job.id,
-        state=None if job.state == scheduler.FORGOTTEN else job.state,
-        reason=None if is_running or scheduler.has_ended(job) else job.reason,
+        state=None if job.state == _FORGOTTEN else job.state,
+        reason=None if is_running or job_has_ended(job) else job.reason,
         time_left_seconds=float(max(round(job.end - asked), 0)) if is_running and job.end else None,
         output=prefix + job.logs[0] if job.logs else None,
     )
 
 
 def _unlisted(job: SlurmJob, asked: float, listed: int) -> SlurmJob:
-    if scheduler.has_ended(job) or listed >= MAX_JOBS:
+    if job_has_ended(job) or listed >= MAX_JOBS:
         return job
-    return job._replace(state=scheduler.FORGOTTEN, reason=None, end=asked)
+    return job._replace(state=_FORGOTTEN, reason=None, end=asked)
 
 
 def _could_have_written(job: SlurmJob, traces: Traces) -> bool:
@@ -137,7 +195,7 @@ def _could_have_written(job: SlurmJob, traces: Traces) -> bool:
 
 
 def _ended_before(job: SlurmJob, traces: Traces) -> bool:
-    return scheduler.has_ended(job) and job.end is not None and traces.written > job.end + _LAST_WRITE_SECONDS
+    return job_has_ended(job) and job.end is not None and traces.written > job.end + _LAST_WRITE_SECONDS
 
 
 def _gpu(readings: Sequence[Device]) -> Gpu:

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tsmon.analysis.liveness.evidence import Evidence
-from tsmon.collect.jobs.host import Host
-from tsmon.collect.jobs.ties import CLOCK_SLACK, ProcessIndex, ProcessTie, Traces
+from tsmon.collect.jobs.ties import CLOCK_SLACK, Host, ProcessIndex, ProcessTie, Traces
 from tsmon.hosts.report import Process, Usage
 
 _LAST_WORDS_SECONDS = 0.2  # for `tee` to write what is in its pipe, and a shell to say "Killed"
 _RETRY_SECONDS = 60.0  # a batch script that outlives its training may try again, or requeue the job
-_SLEEP_SECONDS = 120.0  # between two updates, which shows that this machine slept
+_SLEEP_SECONDS = 120.0  # a longer gap between two updates shows that this machine slept
 _READ_SECONDS = 10.0  # the longest that a busy reader can delay a death
 
 
 class RunProcesses:
-    """An end counts once the run's files have been read again: they may show that it finished."""
+    """Their end counts only once the run's files have been read again, as those may show that it finished."""
 
     def __init__(self) -> None:
         self.alive: list[Process] = []  # the one that writes the run comes first
@@ -27,7 +26,7 @@ class RunProcesses:
         self._strength = 0
         self._started = 0.0
         self._skew = 0.0
-        self._contemporaries = ProcessIndex("", ())  # as of when its processes were last alive
+        self._contemporaries = ProcessIndex("", ())  # all processes, when the run's were last seen alive
         self._pid_space = ("", "")
         self._gone_step: int | None = None
         self._checked_at: float | None = None
@@ -126,7 +125,7 @@ class RunProcesses:
         )
 
     def _accepts(self, tie: ProcessTie, traces: Traces) -> bool:
-        """When a trainer dies, its data workers and whatever shares its log are weaker ties to the run."""
+        """Never a weaker tie: the data workers of a dead trainer, or what shares its log, are not the run."""
         if self.gone_at is None and (self.alive or not self.first):
             return tie.strength >= self._strength
         # A relaunch. The next run of a sweep may have the same log, but not the same directory.

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tsmon.hosts.report import Process, SlurmJob
+from tsmon.collect.logs.log_info import LogInfo
+from tsmon.collect.tracker import Tracker
+from tsmon.hosts.report import Process, Report, SlurmJob
 
 CLOCK_SLACK = 2.0  # between the times of a process or a job and those of its files
 _RESUBMITTED_SECONDS = 60.0
+_EVENT_FILE = re.compile(r"events\.out\.tfevents\.([0-9]{1,12})\.(.+)\.([0-9]{1,9})\.[0-9]+(?:\.v2)?")
 
 
 class EventWriter(NamedTuple):
@@ -60,7 +64,7 @@ class ProcessIndex:
         return [process for process in self._by_path.get(log, ()) if log in process.logs]
 
     def tie(self, traces: Traces) -> ProcessTie | None:
-        """By the strongest sign that any process shows."""
+        """The processes that show the strongest sign of writing the run. `signs` has the strongest first."""
         near = self._by_path.get(traces.directory, ())
         named = [process for process in near if process.output_dir == traces.directory]
         printing = [one for log in traces.logs for one in self.holders(log) if _may_write(one, traces)]
@@ -128,12 +132,12 @@ def _leads_to(process: Process, traces: Traces) -> bool:
 
 
 def _may_write(process: Process, traces: Traces) -> bool:
-    """The next run of a sweep may print to the same log."""
+    """False for the next run of a sweep, which prints to the same log and saves elsewhere."""
     return not (traces.first_saved and process.output_dir) or is_within(traces.directory, process.output_dir)
 
 
 def _began_it(process: Process, traces: Traces) -> bool:
-    """Of a process that names the run's directory, as an upload or an evaluation does too."""
+    """Whether a process that names the run's directory trains it, and is no upload or evaluation."""
     if process.resumes and process.output_dir == traces.directory:
         return True
     if traces.logs and not process.uses_torch:  # something else prints the run's rows
@@ -172,7 +176,7 @@ class JobIndex:
     def by_node(self, traces: Traces) -> SlurmJob | None:
         """The user's only job on the node on which the run's event file was begun."""
         writer = traces.writer
-        if not writer or _same_host(writer.host, self._host):  # here, its process would tell
+        if not writer or _same_host(writer.host, self._host):  # on this host, its process is a better sign
             return None
         jobs = [
             job
@@ -180,3 +184,42 @@ class JobIndex:
             if job.started and job.started - CLOCK_SLACK <= writer.time <= (job.end or writer.time)
         ]
         return jobs[0] if len(jobs) == 1 else None
+
+
+class Host:
+    """A sampler's report, indexed for looking up one run at a time."""
+
+    def __init__(self) -> None:
+        self.report = Report()
+        self.skew = 0.0  # seconds by which its clock is ahead of ours
+        self.processes = ProcessIndex("", ())
+        self.jobs = JobIndex("", ())
+        self._resolved: dict[str, str] = {}
+
+    def take(self, report: Report, skew: float) -> None:
+        before, self.report, self.skew = self.report, report, skew
+        if report.processes is not before.processes or report.host != before.host:
+            self.processes = ProcessIndex(report.host, report.processes)
+        if report.queue is not before.queue or report.host != before.host:
+            self.jobs = JobIndex(report.host, (report.queue.jobs or ()) if report.queue else ())
+        if report.resolved is not before.resolved:
+            self._resolved = dict(report.resolved)
+
+    def resolved(self, path: str) -> str:
+        return self._resolved.get(path, path)
+
+    def traces(self, directory: str, tracker: Tracker) -> Traces:
+        # Another program's log may lie in a run's directory.
+        own = [log for log in tracker.logs if log.launch_count or log.facts.step or log.path == directory]
+        return Traces(
+            self.resolved(directory),
+            [self.resolved(log.path) for log in own or (() if tracker.saved.current else tracker.logs)],
+            _last_writer(tracker.logs),
+            min(tracker.saved.save_times.values(), default=None),
+            ((tracker.unjudged and tracker.unjudged.updated) or 0.0) + self.skew,
+        )
+
+
+def _last_writer(logs: Iterable[LogInfo]) -> EventWriter | None:
+    names = (_EVENT_FILE.fullmatch(os.path.basename(log.path)) for log in logs)
+    return max((EventWriter(float(name[1]), name[2], int(name[3])) for name in names if name), default=None)

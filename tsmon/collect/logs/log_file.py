@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from tsmon.collect.logs.console_launch import ConsoleLaunch
 from tsmon.collect.logs.launches import Launch, stretches
-from tsmon.collect.logs.log_info import LogInfo
+from tsmon.collect.logs.log_info import LogInfo, LogStage
 from tsmon.collect.saved.params import logged_params
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.log_formats import LogFormat
@@ -18,10 +18,28 @@ from tsmon.sources.thinning import thinned
 
 _OVERLAP_BYTES = 64  # read again each time, to tell a file that grew from one that was replaced
 _FIRST_TAIL = 256 << 10  # of a long console log, whose earlier rows a state file may have
-_WIDENING = 8
+_WIDENING = 8  # each further tail is this many times as long
 _SAMPLE_BYTES = 128 << 10
 _TRUNCATED = "was truncated or replaced; the rows read before that are kept"
 _WANDB_LOG = "output.log"  # W&B writes it anew every few seconds
+
+# The stage to which each event leads. An event that is not listed leaves the stage as it is.
+_TRANSITIONS: dict[LogStage, dict[str, LogStage]] = {
+    LogStage.FROM_START: {"read to its end": LogStage.COMPLETE},
+    LogStage.TAIL: {
+        "tail is enough": LogStage.COMPLETE,
+        "needs more": LogStage.LONGER_TAIL,
+        "needs all": LogStage.WHOLE,
+        "replaced": LogStage.FROM_START,
+    },
+    LogStage.LONGER_TAIL: {
+        "tail is enough": LogStage.COMPLETE,
+        "needs all": LogStage.WHOLE,
+        "replaced": LogStage.WHOLE,
+    },
+    LogStage.WHOLE: {"read to its end": LogStage.COMPLETE},
+    LogStage.COMPLETE: {},
+}
 
 
 @dataclass(eq=False)
@@ -30,7 +48,7 @@ class _Pass:
 
     parser: LogParser
     offset: int = 0
-    on_trial: int = 0  # how much of the end it covers, until it is settled whether that is enough
+    tail: int = 0  # how many bytes before the end it began; 0 if it began at the start
     overlap: bytes = b""
     mostly_bars: bool = False  # so the next slice is better thinned on the server than sent whole
     launches: list[ConsoleLaunch] = field(default_factory=list)  # one for each printed launch so far
@@ -52,37 +70,46 @@ class LogFile:
         self.slices_read = 0  # since it was last up to date
         self._read_as: FileStat | None = None
         self._rewrite: _Rewrite | None = None
-        self._last_error: tuple[_Pass, str] | None = None  # where it was found, unless training has gone on
+        self._last_error: tuple[_Pass, str] | None = None  # the last error seen, until training goes on
         self._pass = self._new_pass(tail=0 if log_format.training_only else _FIRST_TAIL)
-
-    @property
-    def awaits_verdict(self) -> bool:
-        """Whether its end has been read, and `settle` must say if that is enough."""
-        return bool(self._pass.on_trial) and not self.behind
-
-    def settle(self, enough: bool) -> None:
-        if enough or self.info.problem:
-            self._pass.on_trial, self.info.complete = 0, True
-            return
-        self.info.previewed = self.info.facts.ending, self.info.entry
-        self.launches, self.info.launch_count, self._read_as, self._rewrite = [], 0, None, None
-        self._pass = self._new_pass(tail=self._pass.on_trial * _WIDENING)
-
-    def _new_pass(self, tail: int = 0) -> _Pass:
-        parser, size = self.info.format.new_parser(), self.info.entry.size
-        self.info.facts = parser.facts
-        return _Pass(parser, size - tail, tail) if 0 < _WIDENING * tail < size else _Pass(parser)
+        if self._pass.tail:
+            self.info.stage = LogStage.TAIL
 
     @property
     def behind(self) -> bool:
         return self._read_as != self.info.entry
 
     @property
+    def awaits_verdict(self) -> bool:
+        """Whether a tail has been read, and `settle` must say if that is enough."""
+        return self.info.stage in (LogStage.TAIL, LogStage.LONGER_TAIL) and not self.behind
+
+    @property
     def is_long(self) -> bool:
         """Whether it is behind although it has had its turn, so that nothing should wait for it."""
-        return self.behind and (
-            self.slices_read > 0 or (self.info.previewed is not None and not self.info.complete)
-        )
+        is_read_again = self.info.stage in (LogStage.LONGER_TAIL, LogStage.WHOLE)
+        return self.behind and (self.slices_read > 0 or is_read_again)
+
+    @property
+    def awaits_first_turn(self) -> bool:
+        return not self.is_long if self.behind else self.info.stage is LogStage.TAIL
+
+    def settle(self, enough: bool) -> None:
+        if enough or self.info.problem:
+            self._on("tail is enough")
+            return
+        self.info.preview = self.info.facts.ending, self.info.entry
+        self.launches, self.info.launch_count, self._read_as, self._rewrite = [], 0, None, None
+        self._pass = self._new_pass(tail=self._pass.tail * _WIDENING)
+        self._on("needs more" if self._pass.tail else "needs all")
+
+    def _on(self, event: str) -> None:
+        self.info.stage = _TRANSITIONS[self.info.stage].get(event, self.info.stage)
+
+    def _new_pass(self, tail: int = 0) -> _Pass:
+        parser, size = self.info.format.new_parser(), self.info.entry.size
+        self.info.facts = parser.facts
+        return _Pass(parser, size - tail, tail) if 0 < _WIDENING * tail < size else _Pass(parser)
 
     def advance(self, source: Source) -> None:
         """Read one more slice."""
@@ -101,11 +128,12 @@ class LogFile:
             info.started_at, info.last_row_at = self.launches[0].started_at, self.launches[-1].last_row_at
         self.slices_read = self.slices_read + 1 if more else 0
         if not more:
-            self._read_as, info.complete = entry, not self._pass.on_trial
+            self._read_as = entry
+            self._on("read to its end")
             self._count_failed_starts()
 
     def _count_failed_starts(self) -> None:
-        """So that two jobs which die while loading, and have one log, are two deaths."""
+        """Two jobs that print to one log and both die while loading must count as two deaths."""
         facts = self.info.facts
         if facts.ending and self.info.complete:
             error = self._pass, facts.ending.launch
@@ -118,7 +146,7 @@ class LogFile:
         """Returns whether there is more to read."""
         info, reading, kept = self.info, self._pass, len(self._pass.overlap)
         may_thin = bool(source.prefix) and not info.format.training_only
-        # A full slice would have a remote source send the next ones too, bars and all.
+        # Asking for a full slice would start a remote source's read-ahead, which is not thinned.
         is_sample = may_thin and not self.slices_read
         wanted = kept + (_SAMPLE_BYTES if is_sample else info.format.slice_bytes)
         span, was_thinned = Span(info.path, reading.offset - kept, wanted), reading.mostly_bars
@@ -136,7 +164,7 @@ class LogFile:
         is_full = covered > kept if was_thinned else covered == wanted
         more = is_full and reading.offset < entry.size and not info.facts.foreign
         reading.mostly_bars = more and may_thin and _is_mostly_bars(data, covered)
-        if not more or not self.launches:  # steps may have to be worked out from all the rows each time
+        if not more or not self.launches:  # not after every slice, as it may go over all the rows
             self._take_printed()
         info.params.update(logged_params(info.facts, info.params))
         return more
@@ -173,7 +201,7 @@ class LogFile:
         return launch
 
     def _is_truncated_copy(self, launch: Launch, rewrite: _Rewrite) -> bool:
-        """Known rows that go on arriving are from a rerun."""
+        """Whether it only repeats known rows. If the file goes on growing, it is a rerun instead."""
         return self.info.entry.mtime <= rewrite.at + SAME_TIME and any(
             (launch.last_step or 0) <= (known.last_step or 0) and launch.agrees_with(known.history)
             for known in self.launches
@@ -185,6 +213,7 @@ class LogFile:
         unrepeated = self._rewrite.launches if self._rewrite else []
         self._rewrite = _Rewrite(entry.mtime, [*self._pass.launches, *unrepeated])
         self._pass = self._new_pass()
+        self._on("replaced")
 
     def _without_repeats(self, rows: list[Row]) -> list[Row]:
         """A log that was replaced may start with rows that are known."""

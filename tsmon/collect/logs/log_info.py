@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 
 from tsmon.collect.saved.params import plan_of
@@ -22,6 +23,19 @@ _SCHEDULERS_NAME = re.compile(r"(?s)slurm[-_.].*|.*\.[oe][0-9]+")
 _LOG_FOLDER = re.compile(r"(?i)/(?:[^/]*[-_])?(?:logs?|slurm)(?:[-_](?:out|output|logs?)s?)?(?:/[^/]+)?$")
 
 
+class LogStage(Enum):
+    """How far the first reading of a log has come. `log_file.py` has the transitions.
+
+    A long console log is read from near its end, since a state file usually has the earlier rows.
+    """
+
+    FROM_START = auto()
+    TAIL = auto()
+    LONGER_TAIL = auto()  # a tail was not enough. What it showed of the log's ending is in `preview`
+    WHOLE = auto()  # the same, and a longer tail would be most of the file
+    COMPLETE = auto()  # all that is needed has been read once. From here on only new bytes are
+
+
 @dataclass(eq=False)
 class LogInfo:
     """Written by the log's `LogFile` alone. Its launches and all other code only read it."""
@@ -32,21 +46,24 @@ class LogInfo:
     facts: LogFacts = field(default_factory=LogFacts)
     params: dict[str, dict[str, Param]] = field(default_factory=dict)  # by the file that would hold the same
     launch_count: int = 0
-    failed_starts: int = 0  # errors that another one has followed, with no training in between
+    failed_starts: int = 0  # how often an error was followed by another, with no training in between
     started_at: float | None = None  # the first row's time in its first launch, if rows have times
     last_row_at: float | None = None  # the last row's time in its last launch
-    complete: bool = False  # has been read to its end at least once
+    stage: LogStage = LogStage.FROM_START
     problem: str = ""  # why it cannot be read now
-    truncation: str = ""  # a warning, while rows that were read are missing from it for no good reason
-    # How it ends, from a look at its end before it is read through; and the file as it was then.
-    previewed: tuple[LogEnding | None, FileStat] | None = None
+    truncation: str = ""  # a warning, while rows that were read earlier are missing from the file
+    preview: tuple[LogEnding | None, FileStat] | None = None  # a tail's ending, and the file as it was then
+
+    @property
+    def complete(self) -> bool:
+        return self.stage is LogStage.COMPLETE
 
     @property
     def ending(self) -> LogEnding | None:
         """An error in the middle of a log that is still being read is no ending."""
         if self.complete:
             return self.facts.ending
-        return self.previewed[0] if self.previewed and self.previewed[1] == self.entry else None
+        return self.preview[0] if self.preview and self.preview[1] == self.entry else None
 
     @cached_property
     def stem(self) -> str:
@@ -66,7 +83,7 @@ class LogInfo:
 
     @property
     def suggests_training(self) -> bool:
-        """Whether it is fair to take it for a training's, with no sign of a Trainer."""
+        """Whether a log that shows no sign of a Trainer is still likely to be a training's."""
         facts = self.facts
         if not self.complete:
             return False

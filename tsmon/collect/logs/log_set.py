@@ -16,25 +16,42 @@ from tsmon.collect.logs.merging import has_earlier_rows
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.sources.base import FileStat
 
+_BURST_BYTES = 2 << 20  # no training prints so much between two polls
+_CALM_SECONDS = 3.0  # a few polls, one of which sees the time that the copy ends with
+
 
 class LogSet:
     def __init__(self, layout: Layout) -> None:
         self.files: dict[str, LogFile] = {}
         self._layout = layout
         self._busy: dict[str, LogFile] = {}
-        self._homes: dict[str, str | None] = {}
-        self._proven: dict[Launch, str] = {}
-        self._settled: dict[str, object] = {}  # the outlines of logs whose runs more rows cannot change
+        self._homes: dict[str, str | None] = {}  # the run in whose directory each log lies
+        self._proven: dict[Launch, str] = {}  # launches whose rows have matched a run's
+        # The `_outline` of each log whose run more rows cannot change. None while the assignment is outdated.
+        self._settled: dict[str, object] | None = {}
+        self._copied_until: dict[str, float] = {}
         self._holding_runs: dict[str, float] = {}  # directories, each with the time of the last save below it
         self._new_attempts: set[str] = set()  # W&B's logs that began after the last save beside them
         self._projects: dict[str, str | None] = {}  # of W&B's logs
-        self._owners_by_end: dict[str, set[str]] = {}  # of each long log, as its end showed
+        self._owners_by_end: dict[str, set[str]] = {}  # the runs that each long log's tail belonged to
 
     @property
     def busy(self) -> Collection[LogFile]:
         """Those with something left to read or to decide. Among thousands they are usually a few."""
         self._busy = {path: log for path, log in self._busy.items() if log.behind or not log.info.complete}
         return self._busy.values()
+
+    def note_copies(self, files: Mapping[str, FileStat | None], now: float) -> None:
+        """A log that appears in a burst is being copied in, and looks live until `cp -a` sets its time.
+
+        To be called before the layout takes in these changes.
+        """
+        known = self._layout.logs
+        for path, entry in files.items():
+            if entry and (path in self._copied_until or path not in known):
+                grown = entry.size - (known[path][1].size if path in known else 0)
+                if grown >= _BURST_BYTES:
+                    self._copied_until[path] = now + _CALM_SECONDS
 
     def note_growth(self, paths: Collection[str]) -> bool:
         """A quick `refresh` for when these are all logs that were only written to. Says whether they are."""
@@ -50,12 +67,11 @@ class LogSet:
 
     def keeps_assignment(self, read: Collection[str]) -> bool:
         """Whether what was just read of these logs leaves the last assignment as it is."""
-        if not all(
-            path in self._settled and self._settled[path] == _outline(self.files[path]) for path in read
-        ):
+        settled = self._settled
+        if settled is None or any(settled.get(path) != _outline(self.files[path]) for path in read):
             return False
-        stems = {self.files[path].info.stem for path in read}
-        self._share_bars([log for log in self.files.values() if log.info.stem in stems])
+        if stems := {self.files[path].info.stem for path in read}:
+            self._share_bars([log for log in self.files.values() if log.info.stem in stems])
         return True
 
     def refresh(self) -> None:
@@ -76,7 +92,8 @@ class LogSet:
                 self._drop(path)
 
     def find_homes(self) -> None:
-        """To be called when runs or logs have come or gone."""
+        """To be called when runs or logs have come or gone, which outdates the assignment."""
+        self._settled = None
         self._holding_runs = {
             above: saved
             for saved, run in sorted((self._layout.last_saved(run), run) for run in self._layout.states)
@@ -186,9 +203,10 @@ class LogSet:
     def are_behind(self, logs: Iterable[LogInfo]) -> bool:
         return any(log.path in self.files and self.files[log.path].behind for log in logs)
 
-    def partial_runs(self, assigned: Mapping[str, RunLogs], copies: Collection[str]) -> set[str]:
-        """The runs that are waiting for a log to be read through, or for one of these to be copied."""
-        unread = {log.info.path for log in self.busy if not log.info.complete}.union(copies)
+    def partial_runs(self, assigned: Mapping[str, RunLogs], now: float) -> set[str]:
+        """The runs that are waiting for a log to be read through, or to be copied in."""
+        self._copied_until = {path: until for path, until in self._copied_until.items() if now < until}
+        unread = {log.info.path for log in self.busy if not log.info.complete}.union(self._copied_until)
         if not unread:
             return set()
         runs = {run for run, its in assigned.items() if any(log.path in unread for log in its.logs)}
@@ -225,6 +243,7 @@ class LogSet:
 
 
 def _outline(log: LogFile) -> object:
+    """All of a log that its assignment depends on, apart from its rows."""
     return tuple(log.launches), log.info.complete, log.info.facts.foreign, log.info.shows_job
 
 

@@ -7,8 +7,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
-from tsmon.collect.files import Files
-from tsmon.collect.on_demand.failures import READ_FAILURES, describe
+from tsmon.collect.files import READ_FAILURES, Files, describe_failure
 from tsmon.formats.console.display import LONGEST_LINE, OutputLine, collapsed, lines_of, may_contain
 from tsmon.formats.console.ending import WINDOW, offset_of
 from tsmon.frameworks.files import log_format
@@ -102,7 +101,7 @@ class OutputReader:
                 self._last = excerpt
                 yield excerpt
         except READ_FAILURES as error:
-            yield self._last._replace(problem=describe(place.path, error))
+            yield self._last._replace(problem=describe_failure(place.path, error))
 
     def _widening(self, place: LogPlace) -> Iterator[Excerpt]:
         size = self._files.size(place.path)
@@ -160,7 +159,7 @@ def search(files: Files, wanted: Search) -> Iterator[SearchProgress]:
                 yield SearchProgress(min(100 * searched // max(size, 1), 99) / 100, done=False)
         yield SearchProgress()
     except READ_FAILURES as error:
-        yield SearchProgress(problem=describe(wanted.path, error))
+        yield SearchProgress(problem=describe_failure(wanted.path, error))
 
 
 def _candidates(files: Files, path: str, chunks: range, words: str) -> Iterator[list[OutputLine]]:

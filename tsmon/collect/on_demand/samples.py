@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tsmon.collect.files import Files
-from tsmon.collect.on_demand.failures import READ_FAILURES, describe
+from tsmon.collect.files import READ_FAILURES, Files, describe_failure
 from tsmon.formats.completions import FOLDER, LARGEST, parse_samples, step_of
 from tsmon.formats.rows import BadFile
 from tsmon.model.sample import Sample
@@ -56,7 +55,7 @@ class SampleReader:
         except (FileNotFoundError, NotADirectoryError):
             yield SampleSteps()
         except READ_FAILURES as error:
-            yield SampleSteps(self._listed, describe(folder, error))
+            yield SampleSteps(self._listed, describe_failure(folder, error))
 
     def batches(self, candidates: Sequence[SampleFile]) -> Iterator[Batch]:
         """The first that can be read, with the problem of any before it."""
@@ -65,7 +64,7 @@ class SampleReader:
             try:
                 batch = self._read(file)
             except READ_FAILURES as error:
-                batch = Batch(file, problem=describe(file.path, error))
+                batch = Batch(file, problem=describe_failure(file.path, error))
             if not batch.problem:
                 yield batch._replace(problem=problem)
                 return
@@ -81,7 +80,7 @@ class SampleReader:
                 raise BadFile("too large to show")
             return Batch(file, parse_samples(data))
         except BadFile as error:
-            return Batch(file, problem=describe(file.path, error))
+            return Batch(file, problem=describe_failure(file.path, error))
 
 
 Listing = SampleSteps
