@@ -26,7 +26,7 @@ from tests.support.sshd import (
 )
 from tsmon.sources.base import ENDED, Span, Unreachable
 from tsmon.sources.disk.store import DiskStore
-from tsmon.sources.poller import Poller
+from tsmon.sources.poller import StorePoller
 from tsmon.sources.ssh import link as ssh_link
 from tsmon.sources.ssh.source import AT_ONCE
 from tsmon.sources.store import TimedStore
@@ -46,7 +46,7 @@ def test_the_listing_is_that_of_a_local_scan(server, source_for):
         "": (str(home), "directory"),
         str(home / "absent"): (str(home / "absent"), "missing"),
     }
-    poller, local = Poller(TimedStore(DiskStore())), {}
+    poller, local = StorePoller(TimedStore(DiskStore())), {}
     poller.follow([str(home)])
     while len(local) < 20:
         local.update(poller.poll().files)

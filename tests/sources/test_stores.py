@@ -16,7 +16,7 @@ from tsmon.collect.reader import Reader
 from tsmon.sources.base import RUNNING
 from tsmon.sources.disk.store import DiskStore
 from tsmon.sources.local import StoreSource
-from tsmon.sources.poller import Poller
+from tsmon.sources.poller import StorePoller
 from tsmon.sources.store import Child, Metadata, TimedStore
 
 
@@ -90,7 +90,7 @@ def test_a_checkpoint_that_is_uploaded_slowly_is_seen_at_the_poll_after_its_last
     clock, new = ManualClock(), checkpoint(200)
     others = {f"/bucket/run/samples/{number}/text": (b"", START) for number in range(200)}
     store = FlatStore(checkpoint(100) | others)
-    poller = Poller(TimedStore(store), clock=clock)
+    poller = StorePoller(TimedStore(store), clock=clock)
     poller.follow(["/bucket"])
     poller.pace({"/bucket/run": RUNNING})
     for key, held in new.items():

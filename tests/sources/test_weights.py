@@ -9,7 +9,7 @@ from tests.support.live import read_run
 from tests.support.sshd import needs_sshd, serving
 from tests.support.weights import LFS_POINTER, safetensors, sharded, torch_file, write_files
 from tsmon.sources.disk.store import DiskStore
-from tsmon.sources.poller import Poller
+from tsmon.sources.poller import StorePoller
 from tsmon.sources.store import TimedStore
 
 OLD = 1_700_000_000
@@ -90,7 +90,7 @@ def test_over_ssh_the_answer_is_the_same(tmp_path):
 def test_weights_that_are_written_in_place_are_looked_at_again(tmp_path):
     state = write_checkpoint(tmp_path, 50)
     models = [tmp_path / MODEL, state.with_name(MODEL)]
-    poller = Poller(TimedStore(DiskStore()))
+    poller = StorePoller(TimedStore(DiskStore()))
     poller.follow([str(tmp_path)])
     for data, weightless in ((safetensors()[:-9], True), (safetensors(), False)):
         for model in models:

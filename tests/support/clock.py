@@ -4,7 +4,7 @@ from tsmon.collect.reader import Reader
 from tsmon.sources.base import Unreachable
 from tsmon.sources.disk.store import DiskStore
 from tsmon.sources.local import StoreSource
-from tsmon.sources.poller import Poller
+from tsmon.sources.poller import StorePoller
 from tsmon.sources.store import TimedStore
 
 START = 1_700_000_000.0
@@ -29,7 +29,7 @@ class InstantSource(StoreSource):
     def __init__(self, clock, store):
         super().__init__(store)
         self.outage = ""
-        self.poller = Poller(TimedStore(store), clock=clock)
+        self.poller = StorePoller(TimedStore(store), clock=clock)
         self.follow, self.pace = self.poller.follow, self.poller.pace
 
     def changes(self, timeout):

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from tsmon.formats.rows import BadFile
-from tsmon.sources.base import Unreachable as Unreachable
-from tsmon.sources.base import read_one
+from tsmon.sources.base import Unreachable, read_one
 from tsmon.sources.disk.references import Reference
 from tsmon.sources.disk.store import DiskEntry
 from tsmon.sources.local import LocalSource
@@ -15,7 +14,6 @@ from tsmon.sources.local import LocalSource
 if TYPE_CHECKING:
     from tsmon.sources.ssh.source import SshSource
 
-Entry = DiskEntry
 READ_FAILURES = (OSError, Unreachable, BadFile)
 
 

@@ -10,11 +10,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from tsmon.formats.log_formats import has_ambiguous_log_name
-from tsmon.frameworks.files import ARGUMENT_FILES, STATE_FILES
-from tsmon.frameworks.files import checkpoint_owner as checkpoint_owner
-from tsmon.frameworks.files import is_checkpoint as is_checkpoint
-from tsmon.frameworks.files import role as role
-from tsmon.sources.base import FileStat as FileStat
+from tsmon.frameworks.files import ARGUMENT_FILES, STATE_FILES, checkpoint_owner, is_checkpoint, role
+from tsmon.sources.base import FileStat
 from tsmon.sources.store import Metadata, TimedStore, is_gone
 from tsmon.sources.weights import Weights, checkpoint_weights, model_weights
 
@@ -24,7 +21,6 @@ _NEIGHBOUR_NAMES = 20_000  # read of a run's parent, which may be a home directo
 _NEIGHBOUR_STATS = 256
 _SKIPPED = {"node_modules", "__pycache__", "site-packages"}
 _WAY_TO_WANDB_LOG = re.compile(r"(?s).*/wandb/(offline-)?run-[^/]+(/files(/output\.log)?)?")
-SCORE_FILES = ("eval_results.json", "test_results.json", "predict_results.json")
 
 
 class Listing(NamedTuple):

@@ -14,7 +14,7 @@ from tsmon.sources.base import RUNNING, Changes, Span, read_one
 from tsmon.sources.disk.references import find_references
 from tsmon.sources.disk.store import DiskStore, list_directory
 from tsmon.sources.disk.watcher import Watcher
-from tsmon.sources.poller import Poller
+from tsmon.sources.poller import StorePoller
 from tsmon.sources.store import Store, TimedStore
 
 _WATCHED_DIRECTORIES = 400  # setting up watches stops every thread, for about 0.1 ms each
@@ -28,7 +28,7 @@ class StoreSource:
 
     def __init__(self, store: Store, poll: float | None = None) -> None:
         self._store = TimedStore(store)
-        self._poller = Poller(self._store, poll)
+        self._poller = StorePoller(self._store, poll)
         self.calls = self._store.calls
         self._woken = False
         self._reported_scanning = True

@@ -27,7 +27,7 @@ _MAX_SORTED = 1000  # more subdirectories than this are not sorted by age, which
 _NEIGHBOUR_LOGS = 8  # read beside a run that is a root: those written nearest in time to its last save
 
 
-class Poller:
+class StorePoller:
     """Reports on the files below the followed roots. Call `poll` within `wait()` seconds. Not thread-safe."""
 
     def __init__(self, store: TimedStore, interval: float | None = None, clock: Clock = time) -> None:

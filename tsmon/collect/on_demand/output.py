@@ -172,7 +172,3 @@ def _candidates(files: Files, path: str, chunks: range, words: str) -> Iterator[
             start, length = _span(chunk)
             data = block[start - base : start - base + length]
             yield _lines_in(chunk, data) if may_contain(data, words) else []
-
-
-Place = LogPlace
-Progress = SearchProgress

@@ -81,6 +81,3 @@ class SampleReader:
             return Batch(file, parse_samples(data))
         except BadFile as error:
             return Batch(file, problem=describe_failure(file.path, error))
-
-
-Listing = SampleSteps

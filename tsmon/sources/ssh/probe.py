@@ -29,7 +29,7 @@ from typing import TYPE_CHECKING, Any
 from tsmon.sources.base import Changes
 from tsmon.sources.disk.references import find_references
 from tsmon.sources.disk.store import DiskStore, list_directory
-from tsmon.sources.poller import Poller
+from tsmon.sources.poller import StorePoller
 from tsmon.sources.ssh.wire import MAX_ANSWER, PROBE_BEAT_SECONDS, Message, WireDecoder, WireEncoder
 from tsmon.sources.store import TimedStore, is_gone
 from tsmon.sources.thinning import read_thinned
@@ -79,7 +79,7 @@ class Probe:
 
     def _start(self, poll: float) -> None:
         self._send(Message(["hello", time.time()]))
-        _spawn(self._scan, Poller(self._polls, poll))
+        _spawn(self._scan, StorePoller(self._polls, poll))
         for _ in range(_WORKERS):
             _spawn(self._serve)
         while True:
@@ -92,7 +92,7 @@ class Probe:
                 while packet:
                     packet = packet[os.write(1, packet) :]
 
-    def _scan(self, poller: Poller) -> None:
+    def _scan(self, poller: StorePoller) -> None:
         reported = None
         while True:
             commands = take_all(self._commands, poller.wait())
@@ -104,7 +104,7 @@ class Probe:
                 self._send(*messages, progress)
                 reported = progress
 
-    def _execute(self, poller: Poller, kind: str, path: Any = "", pace: int = 0) -> Iterator[Message]:
+    def _execute(self, poller: StorePoller, kind: str, path: Any = "", pace: int = 0) -> Iterator[Message]:
         if kind == "rescan":
             poller.rescan()
         elif kind == "pace":
