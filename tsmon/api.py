@@ -15,7 +15,7 @@ from typing import Any
 from tsmon.model import run as model
 from tsmon.model.snapshot import Snapshot
 from tsmon.present.query import parse_query
-from tsmon.present.records import Row, rows_of, run_record
+from tsmon.present.records import LoggedValue, rows_of, run_record
 from tsmon.userdata.notebook import Notebook
 
 _WAIT_SECONDS = 5.0  # for the notes, and for threads to end; only a hung mount takes that long
@@ -64,7 +64,7 @@ class Run:
     def __post_init__(self, history: model.Run) -> None:
         object.__setattr__(self, "_run", history)
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[LoggedValue]:
         """Every logged number as `tsmon export` has it: run, metric, step, value, epoch and time."""
         return list(rows_of(vars(self)["_run"]))
 

@@ -201,12 +201,15 @@ def test_nothing_goes_if_the_direction_contradicts_the_name(tsmon, run):
     assert result[:2] == (0, "") and "took a higher eval_loss as better" in result.err
 
 
-def test_when_the_best_and_the_last_lack_a_small_shard_a_whole_one_stays(run, spare):
+def test_when_the_best_and_the_last_lack_a_small_shard_a_whole_one_stays(tsmon, run, spare):
     for step in STEPS:
         missing = {"model-00020-of-00020.safetensors": None} if step >= 200 else {}
         (run / f"checkpoint-{step}/model.safetensors").unlink()
         write_files(run / f"checkpoint-{step}", sharded(20) | missing)
     assert spare() == [50, 100, 250]
+    assert reasons(tsmon)["checkpoint-200"][-1] == "its weights are not whole"
+    (found,) = tsmon("ls", "runs", "--json").json["runs"][0]["findings"]
+    assert found["kind"] == "best_missing" and "has no whole weights on disk" in found["message"]
 
 
 @pytest.mark.parametrize("name", ["tokenizer.json", "pytorch_model.bin"])

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.files import history, write_checkpoint
-from tsmon.model.params import overridden
+from tsmon.frameworks.table import DEFAULT
 
 
 @pytest.mark.parametrize(
@@ -21,7 +21,7 @@ from tsmon.model.params import overridden
     ],
 )
 def test_what_the_trainer_ignores(params, unused):
-    assert overridden(params) == unused
+    assert DEFAULT.overridden(params) == unused
 
 
 def test_the_commands_agree(tsmon, tmp_path):

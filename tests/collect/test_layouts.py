@@ -7,7 +7,9 @@ import pytest
 
 from tests.support.files import history, state_text, write_checkpoint, write_state
 from tests.support.live import kinds, points, read_run, read_runs
+from tsmon.collect.layout import Layout
 from tsmon.collect.monitor import read_once
+from tsmon.sources.base import Changes, FileStat
 
 LONG_AGO = time.time() - 86400
 
@@ -130,3 +132,9 @@ def test_reading_changes_nothing_on_disk(tmp_path):
     before = stamps()
     assert read_run(tmp_path).step == 100
     assert stamps() == before
+
+
+def test_a_followed_file_that_is_no_log_is_no_problem(tmp_path):
+    layout = Layout(None, {}, several=False)
+    layout.apply(Changes({}, {str(tmp_path / "a.txt"): FileStat(1, 1.0, 1.0, 1)}, False))
+    assert not layout.unlistable

@@ -174,11 +174,6 @@ def lead_metric(run: Run) -> str | None:
     return run.roles.lead or next((name for name in ordered(run.metrics) if not is_timing(name)), None)
 
 
-def companions(name: str, names: Iterable[str]) -> list[str]:
-    """The others of `names` that belong on one chart with it: training and evaluation losses."""
-    return ANY.roles([name, *names]).companions(name)
-
-
 @per_series
 def is_constant(series: Series) -> bool:
     """Whether it has several points, all with one finite value. A single point is not enough to tell."""

@@ -85,6 +85,8 @@ def judge(
         keep = [*roles[one.path], *_doubts(run, one, step), *_needs(run, one, around)]
         if not keep and step is not None:
             keep = [keep_all] if keep_all else list(_last_doubts(run, one, step, kept_files))
+        if keep and step in run.weightless and len(run.weightless) < len(run.checkpoints):
+            keep.append("its weights are not whole")
         uses.append(CheckpointUse(one, step, tuple(dict.fromkeys(keep))))
     return DiskUse(tuple(uses), rest, keep_all)
 

@@ -14,7 +14,7 @@ from tsmon.collect import file_findings
 from tsmon.collect.logs.activity import activity_of
 from tsmon.collect.logs.assignment import RunLogs
 from tsmon.collect.logs.merging import Merged, merge
-from tsmon.collect.run_end import has_final_model, ran_every_epoch, with_final_evaluation
+from tsmon.collect.run_end import is_final_model, ran_every_epoch, with_final_evaluation
 from tsmon.collect.saved.params import TRIAL, ParamLayers, clean, combine
 from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.saved.state_files import SAME_TIME
@@ -104,8 +104,18 @@ def assemble(
         reason = status.stop_reason(run.patience) if end == "stopped" else None
         # Only its own launch can fail a run that has ended: a later log in its directory is another job's.
         ending = run.log_ending if activity.ending_is_own else None
-        has_model = has_final_model(merged, saved, activity.written)
-        run = replace(run, state=end, stop_reason=reason, log_ending=ending, has_final_model=has_model)
+        has_model, has_broken = (
+            is_final_model(written, merged, saved, activity.written)
+            for written in (saved.model_written, saved.broken_model_written)
+        )
+        run = replace(
+            run,
+            state=end,
+            stop_reason=reason,
+            log_ending=ending,
+            has_final_model=has_model,
+            has_broken_model=has_broken,
+        )
         if has_model and run.best:
             run = replace(run, best=located(run, run.best))
     numbered = any(launch.numbered for launch in merged.current) and merged.estimated_from is not None

@@ -14,8 +14,7 @@ from tsmon.formats.rows import MAX_METRICS, BadFile, is_summary, numbers, step_n
 from tsmon.frameworks.table import DEFAULT
 from tsmon.model.framework import Framework, Roles
 from tsmon.model.run import OffCurveValue
-from tsmon.model.series import NO_POINTS as NO_POINTS
-from tsmon.model.series import Series
+from tsmon.model.series import NO_POINTS, Series
 
 _PLAIN = {int, float}
 
@@ -104,7 +103,7 @@ class GrowingSeries:
 
 def is_training(framework: Framework, names: Collection[str]) -> bool:
     """Whether a row with these names was logged by training, and is no evaluation or closing summary."""
-    if any(name in names for name in framework.metrics.candidates("loss")):
+    if framework.metrics.has_loss(names):
         return True
     counters = ("epoch", *framework.metrics.candidates("tokens"))
     return not is_summary(names) and not all(

@@ -55,7 +55,8 @@ class Layout:
             if isinstance(kind, LogFormat):
                 self.logs[path] = kind, entry
             elif not kind and not is_checkpoint(os.path.basename(path)):
-                self.unlistable[path] = entry.problem
+                if entry.problem:  # else it is a job's output, under a name that is no log's
+                    self.unlistable[path] = entry.problem
             elif self.is_given(path):
                 run = self._run_by_file[path] = self._run_of(path, bool(kind))
                 (self.states if kind == "state" else self.others)[run][path] = entry

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 
-from tsmon.collect.history import NO_POINTS, History, HistoryBuilder
+from tsmon.collect.history import History, HistoryBuilder
 from tsmon.collect.logs.merging import Merged
 from tsmon.collect.saved.saved_run import Evaluation, SavedRun
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.rows import MAX_METRICS
 from tsmon.formats.trainer_state import StateFields
+from tsmon.model.series import NO_POINTS
 
 _SAME_ENDING = 60.0  # seconds by which a script may save its state after its results
 _LONGEST_ENDING = 3600.0  # seconds in which a script evaluates, and saves its model
@@ -36,9 +37,9 @@ def ran_every_epoch(
     return merged.history.closed_at is not None and at_epochs_end and left <= max(planned * _FEW_STEPS, 2)
 
 
-def has_final_model(merged: Merged, saved: SavedRun, last_write: float) -> bool:
-    """For a run that has ended: whether the model in its directory is its own, not another training's."""
-    if saved.model_written is None or saved.model_written > last_write + _LONGEST_ENDING:
+def is_final_model(written: float | None, merged: Merged, saved: SavedRun, last_write: float) -> bool:
+    """For a run that has ended: whether a model written then is its own, and not another training's."""
+    if written is None or written > last_write + _LONGEST_ENDING:
         return False
     saves = {file.step: file.entry.mtime for file in saved.own if file.in_checkpoint}
     earliest = max(saves.values(), default=0.0) - SAME_TIME
@@ -48,7 +49,7 @@ def has_final_model(merged: Merged, saved: SavedRun, last_write: float) -> bool:
         names = merged.history.framework.metrics.candidates("seconds")
         runtimes = [one.value for one in merged.history.off_curve if one.metric in names]
         earliest = max(earliest, ended - (runtimes[-1] if runtimes else _SAME_ENDING) - SAME_TIME)
-    return saved.model_written >= earliest
+    return written >= earliest
 
 
 def with_final_evaluation(merged: Merged, saved: SavedRun, epoch: float | None) -> History:

@@ -1,4 +1,4 @@
-"""LLaMA-Factory's `trainer_log.jsonl`, ms-swift's `logging.jsonl`, and a callback's own JSON lines."""
+"""Logs with a JSON object on each line. The trainer's record says where in it the step is."""
 
 from __future__ import annotations
 
@@ -9,26 +9,11 @@ from typing import NamedTuple
 
 from tsmon.formats.json_text import check_start, loads
 from tsmon.formats.rows import BadFile, LogFacts, Row, numbers
-
-SWIFT_STEP = "global_step/max_steps"
-_MEGATRON_STEP = "iteration"
+from tsmon.model.framework import Framework, LogLine
 
 _LONGEST_LINE = 1 << 20  # only ms-swift's closing report, which repeats the history, is longer
 _MAX_STEP = 2**63 - 1
-_BOOKKEEPING = frozenset(
-    ("step", "global_step", "current_steps", "total_steps", "percentage", "elapsed_time", "remaining_time")
-) | {"max_steps"}
-_FACTORY_NAMES = {
-    "lr": "learning_rate",
-    "accuracy": "rewards/accuracies",
-    "throughput": "train_tokens_per_second",
-    "total_tokens": "num_input_tokens_seen",
-}
-# LLaMA-Factory adds these to every line, even to one with no metric.
-_FACTORY_EXTRAS = frozenset(
-    ("epoch", "train_tokens_per_second", "num_input_tokens_seen", "vram_allocated", "vram_reserved")
-)
-_SWIFT_REPORT_KEYS = ("model_parameter_info", "model_info", "last_model_checkpoint", "train_dataset")
+_NO_METRICS = frozenset(("step", "global_step", "max_steps", "percentage", "elapsed_time", "remaining_time"))
 _FRACTION = re.compile(r"([0-9]{1,18})/([0-9]{1,18})")
 _CLOCK = re.compile(r"(?:([0-9]{1,5}) days?, )?([0-9]{1,5}):([0-9]{2}):([0-9]{2})(?:\.[0-9]{1,9})?")
 _UNITS = re.compile(r"(?:([0-9]{1,5})d ?)?(?:([0-9]{1,5})h ?)?(?:([0-9]{1,5})m ?)?(?:([0-9]{1,9})s)?")
@@ -44,12 +29,14 @@ class StepRecord(NamedTuple):
 
 
 class JsonlParser:
-    def __init__(self) -> None:
+    def __init__(self, framework: Framework) -> None:
         self.facts = LogFacts()
+        self._names, self._lines = framework.metrics, framework.lines
+        self._padding = {"epoch", *framework.lines.padding}
         self._pending = bytearray()
         self._too_long = False
         self._line_number = 0
-        self._known = False  # some line was a training row, or ms-swift's report
+        self._known = False  # some line was a training row, or had one of the trainer's marks
         self._relaunched = False
         self._closed = False
         self._loss_step = -1
@@ -87,14 +74,18 @@ class JsonlParser:
             return None
         try:
             content = self._decode(line)
-            record = step_record(content) if isinstance(content, dict) else None
+            record = self._record(content) if isinstance(content, dict) else None
         except BadFile as error:
             self._damage(str(error))
             return None
-        if record or (isinstance(content, dict) and any(key in content for key in _SWIFT_REPORT_KEYS)):
+        if record or (isinstance(content, dict) and any(key in content for key in self._lines.marks)):
             self._known = True
         self.facts.foreign = not self._known
         return self._row(record) if record else None
+
+    def _record(self, content: Mapping[str, object]) -> StepRecord | None:
+        lines = (read(content) for read in reversed(self._lines.readers))
+        return step_record(line) if (line := next(filter(None, lines), None)) else None
 
     def _decode(self, line: bytes) -> object:
         try:
@@ -113,15 +104,14 @@ class JsonlParser:
     def _row(self, record: StepRecord) -> Row | None:
         step, max_steps, elapsed, values = record
         facts = self.facts
-        trained = (
-            "epoch" in values or "loss" in values or ("eval_loss" in values and 0 < (facts.step or 0) <= step)
-        )
-        measured = not values.keys() <= _FACTORY_EXTRAS
+        has_loss = self._names.has_loss(values)
+        trained = has_loss or "epoch" in values or (0 < (facts.step or 0) <= step and self._is_scored(values))
+        measured = not values.keys() <= self._padding
         if not trained:  # an evaluation-only job, whose steps count batches
             return Row(0, values) if measured and facts.step is None else None
         clock_restarted = elapsed is not None and facts.elapsed is not None and elapsed < facts.elapsed
-        repeated = "loss" in values and step <= self._loss_step
-        if self._closed and step == facts.step and "loss" not in values:
+        repeated = has_loss and step <= self._loss_step
+        if self._closed and step == facts.step and not has_loss:
             return None  # measured after training, perhaps on other weights
         if clock_restarted or repeated or step < (facts.step or 0):
             self._relaunched, self._loss_step = True, -1
@@ -129,33 +119,23 @@ class JsonlParser:
         self._closed = not measured and step == max_steps
         if not measured:
             return None
-        if "loss" in values:
+        if has_loss:
             self._loss_step = step
         new_launch, self._relaunched = self._relaunched, False
         return Row(step, values, elapsed=elapsed, new_launch=new_launch)
 
+    def _is_scored(self, values: Mapping[str, float]) -> bool:
+        return not values.keys().isdisjoint(self._names.candidates("val_loss"))
 
-def step_record(content: Mapping[str, object]) -> StepRecord | None:
-    """What a line says, or None if it is no training row. Raises BadFile."""
-    step: object
-    total: object
-    fraction = content.get(SWIFT_STEP, content.get(_MEGATRON_STEP))
-    if isinstance(fraction, str) and (match := _FRACTION.fullmatch(fraction)):
+
+def step_record(line: LogLine) -> StepRecord | None:
+    """None if the line has no valid step. Raises BadFile."""
+    step, total, content = line
+    if isinstance(step, str) and (match := _FRACTION.fullmatch(step)):
         step, total = int(match[1]), int(match[2])
-    elif "total_steps" in content:
-        step, total = content.get("current_steps", content.get("step")), content["total_steps"]
-    elif "loss" in content or "eval_loss" in content or "train_runtime" in content:
-        step, total = content.get("global_step", content.get("step")), content.get("max_steps")
-    else:
-        return None
     if type(step) is not int or not 0 <= step <= _MAX_STEP:
         return None
-    values = numbers({key: value for key, value in content.items() if key not in _BOOKKEEPING})
-    if "current_steps" in content:
-        if values.get("total_tokens") == 0:  # tokens were not being counted
-            del values["total_tokens"]
-            values.pop("throughput", None)
-        values = {_FACTORY_NAMES.get(name, name): value for name, value in values.items()}
+    values = numbers({key: value for key, value in content.items() if key not in _NO_METRICS})
     max_steps = total if type(total) is int and 0 < total <= _MAX_STEP else None
     return StepRecord(step, max_steps, _seconds(content.get("elapsed_time")), values)
 

@@ -10,11 +10,12 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from tsmon.formats.rows import LogParser
+    from tsmon.model.framework import Framework
 
 SNIFF_BYTES = 4096
 
@@ -41,54 +42,54 @@ class LogFormat(NamedTuple):
     file_names: str  # a regular expression for the whole base name
     training_only: bool  # other programs write no file of such a name, so its directory holds a run
     sniff: Callable[[Head], bool]  # whether a file that is given as a PATH is of this format
-    new_parser: Callable[[], LogParser]
+    new_parser: Callable[[Framework], LogParser]
     rank: int  # where several logs have the same rows, the lowest rank has the most exact ones
     slice_bytes: int  # parsed in a tenth of a second at worst, after which other runs get their turn
     run_directory: Callable[[str], str | None]  # from the log's directory, if the writer's layout shows it
 
 
-def _event_parser() -> LogParser:
+def _event_parser(_: Framework) -> LogParser:
     from tsmon.formats.tfevents import EventParser
 
     return EventParser()
 
 
-def _jsonl_parser() -> LogParser:
+def _jsonl_parser(framework: Framework) -> LogParser:
     from tsmon.formats.jsonl import JsonlParser
 
-    return JsonlParser()
+    return JsonlParser(framework)
 
 
-def _console_parser() -> LogParser:
+def _console_parser(_: Framework) -> LogParser:
     from tsmon.formats.console.parser import ConsoleParser
 
     return ConsoleParser()
 
 
-def _is_binary(start: Head) -> bool:
+def _is_binary(head: Head) -> bool:
     """Zeros prove nothing: a log has them after a crash, or when it was truncated under its writer."""
-    return len(_CONTROL.findall(start.text)) > len(start.text.strip("\0")) // 50
+    return len(_CONTROL.findall(head.text)) > len(head.text.strip("\0")) // 50
 
 
-def _is_events(start: Head) -> bool:
+def _is_events(head: Head) -> bool:
     from tsmon.formats.tfevents import recognises
 
-    return b"\0" in start.data and not start.name.endswith(".json") and recognises(start.data)
+    return b"\0" in head.data and not head.name.endswith(".json") and recognises(head.data)
 
 
-def _is_jsonl(start: Head) -> bool:
-    first_line = start.text.partition("\n")[0]
+def _is_jsonl(head: Head) -> bool:
+    first_line = head.text.partition("\n")[0]
     has_total = re.search(r'"(total_steps|global_step/max_steps)"|"iteration": ?"[0-9]+/', first_line)
-    return bool((has_total or _ROW_LINE.match(start.text)) and _JSON_OBJECT.match(start.text))
+    return bool((has_total or _ROW_LINE.match(head.text)) and _JSON_OBJECT.match(head.text))
 
 
-def _is_console(start: Head) -> bool:
-    if has_ambiguous_log_name(start.name) or re.search(r"'epoch': |%\|", start.text):
+def _is_console(head: Head) -> bool:
+    if has_ambiguous_log_name(head.name) or re.search(r"'epoch': |%\|", head.text):
         return True
     # After JSON, a line that starts with other text shows that the file is no damaged state file.
-    is_json = _JSON_OBJECT.match(start.text) or _JSON_LIST.match(start.text)
-    only_json = is_json and not re.search(r"\}\s*\n[^\s\]},\"]", start.text)
-    return not (only_json or start.name.endswith(".json") or _is_binary(start))
+    is_json = _JSON_OBJECT.match(head.text) or _JSON_LIST.match(head.text)
+    only_json = is_json and not re.search(r"\}\s*\n[^\s\]},\"]", head.text)
+    return not (only_json or head.name.endswith(".json") or _is_binary(head))
 
 
 def _above_event_folder(folder: str) -> str | None:
@@ -110,7 +111,7 @@ LOG_FORMATS = (
     ),
     LogFormat(
         name="jsonl",
-        file_names=r"trainer_log\.jsonl|logging\.jsonl",
+        file_names="(?!)",  # each trainer's record has its own
         training_only=True,
         sniff=_is_jsonl,
         new_parser=_jsonl_parser,
@@ -136,7 +137,9 @@ _FILE_NAMES = re.compile("|".join(f"(?P<{each.name}>{each.file_names})" for each
 _BY_NAME = {each.name: each for each in LOG_FORMATS}
 
 
-def format_by_name(file_name: str) -> LogFormat | None:
+def format_by_name(file_name: str, jsonl_names: Container[str] = ()) -> LogFormat | None:
+    if file_name in jsonl_names:
+        return _BY_NAME["jsonl"]
     match = _FILE_NAMES.fullmatch(file_name)
     return _BY_NAME[match.lastgroup] if match and match.lastgroup else None
 
@@ -153,10 +156,10 @@ def neighbour_folders(run: str) -> tuple[str, ...]:
     return parent, os.path.join(parent, "logs")
 
 
-def format_by_content(file_name: str, head: bytes) -> LogFormat | None:
+def format_by_content(file_name: str, data: bytes) -> LogFormat | None:
     """The format of a file of any name. None for a state file, and for anything else that is no log."""
-    start = Head(file_name, head, head.decode(json.detect_encoding(head), "ignore"))
-    is_state = _JSON_OBJECT.match(start.text) and re.search(r'"(log_history|global_step)"', start.text)
-    if is_state and not _ROW_LINE.match(start.text):
+    head = Head(file_name, data, data.decode(json.detect_encoding(data), "ignore"))
+    is_state = _JSON_OBJECT.match(head.text) and re.search(r'"(log_history|global_step)"', head.text)
+    if is_state and not _ROW_LINE.match(head.text):
         return None
-    return next((each for each in LOG_FORMATS if each.sniff(start)), None)
+    return next((each for each in LOG_FORMATS if each.sniff(head)), None)

@@ -28,6 +28,8 @@ _MAX_STEP = 2**63 - 1
 
 # The wall time's field number, where a record's header could precede it.
 _PAYLOAD_START = re.compile(rb"\x09(?<=\x00{5}....\x09)", re.DOTALL)
+# Nearly every record is plain: a time and a step, which these groups take, then a tag and a float32.
+_PLAIN_OPENING = re.compile(rb".(.{8})\x10([\x80-\xff]{0,4}[\0-\x7f])", re.DOTALL)
 _NO_CHECKSUM = bytes(_FOOTER)
 _double = struct.Struct("<d").unpack_from
 _float = struct.Struct("<f").unpack_from
@@ -53,10 +55,11 @@ def recognises(head: bytes) -> bool:
 
 
 class EventParser:
-    """Rows are the Trainer's own, but for one that the end of a piece cuts in two.
+    """Gives rows as the Trainer logged them, though the end of a piece may cut one in two.
 
-    Checksumming every payload in Python would triple the time. A payload is checked when it has a
-    new tag, an unusual step or a blank checksum, so damage never invents a metric or a step.
+    Decoding and checking every record takes ten times as long (0.94 s against 0.09 s for 10,000 rows). So
+    only a record with a new tag, an unusual step or a blank checksum is, and damage never invents a metric
+    or a step. The others are recognised by their bytes: one at a time, or whole rows that are like the last.
     """
 
     def __init__(self) -> None:
@@ -98,7 +101,7 @@ class EventParser:
         """Read whole records, and return the position of the first byte still needed."""
         size, at = len(data), 0
         lengths, layouts, strides = self._lengths, self._layouts, self._strides
-        names, values = self._names, self._values
+        names, values, open_plain = self._names, self._values, _PLAIN_OPENING.match
         self._wanted = 0
         while at + _HEADER <= size:
             length = None if self._resyncing else lengths.get(data[at : at + _HEADER])
@@ -115,27 +118,16 @@ class EventParser:
                 self._wanted = end + _FOOTER - at
                 break
             at = end + _FOOTER
-            # Nearly every record is a time, a step, a known tag and a float32, in that order.
-            if length > 20 and data[start + 9] == 0x10:
-                step = data[start + 10]
-                rest = start + 11
-                if step > 0x7F:
-                    step &= 0x7F
-                    for shift in (7, 14, 21, 28):
-                        byte = data[rest]
-                        rest += 1
-                        step |= (byte & 0x7F) << shift
-                        if byte < 0x80:
-                            break
-                metric = layouts.get(data[rest : end - 4])
+            if opening := open_plain(data, start, end):
+                step, metric = _step(opening[2]), layouts.get(data[opening.end() : end - 4])
                 if metric and step - self._step in strides and data[end:at] != _NO_CHECKSUM:
                     name, opens_row = metric
                     may_repeat = step != self._step and name in self._in_row and len(self._starts) > 1
-                    if may_repeat and (after := self._read_alike(data, start - _HEADER, rest - start - 10)):
+                    if may_repeat and (after := self._read_alike(data, start - _HEADER, len(opening[2]))):
                         at = after
                         continue
                     if opens_row or step != self._step or name in self._in_row:
-                        self._start_row_if_new(metric, step, _double(data, start + 1)[0])
+                        self._start_row_if_new(metric, step, _double(opening[1])[0])
                     self._in_row.add(name)
                     names.append(name)
                     values += data[end - 4 : end]
@@ -293,7 +285,7 @@ def _row_pattern(layouts: list[bytes], step_size: int) -> re.Pattern[bytes]:
     records: list[bytes] = []
     for layout in layouts:
         length = struct.pack("<Q", 10 + step_size + len(layout) + 4)
-        opening = rb".{9}\x10\2" if records else rb".(.{8})\x10([\x80-\xff]{%d}[\0-\x7f])" % (step_size - 1)
+        opening = rb".{9}\x10\2" if records else _PLAIN_OPENING.pattern
         records.append(re.escape(length + _checksum(length)) + opening + re.escape(layout))
     return re.compile(b"".join(record + rb"(.{4})(?!\0{4}).{4}" for record in records), re.DOTALL)
 

@@ -33,7 +33,7 @@ _NESTED_CHECKPOINT = re.compile(f"(?s)(.*)/(?:{'|'.join(FILE_NAMES['nested_check
 
 def log_format(name: str) -> LogFormat | None:
     """The format of a log of this name."""
-    return format_by_name(name)
+    return format_by_name(name, FILE_NAMES["logs"])
 
 
 def role(name: str) -> str:

@@ -4,9 +4,20 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Literal
 
-from tsmon.model.framework import Cadence, FileNames, Framework, MetricNames, ParamNames, Params, Plan
+from tsmon.model.framework import (
+    Cadence,
+    FileNames,
+    Framework,
+    LogLine,
+    LogLines,
+    MetricNames,
+    ParamNames,
+    Params,
+    Plan,
+)
 from tsmon.model.params import Param
 
 _DEEPSPEED = "hf_deepspeed_config.config."
@@ -122,6 +133,13 @@ def _effective_batch_size(params: Params) -> Params:
     return {"effective_batch_size": size} if 0 < size < 2**63 else {}
 
 
+def _callback_line(content: Mapping[str, object]) -> LogLine | None:
+    """The Trainer writes no such log, but people's own callbacks do."""
+    if content.keys().isdisjoint(("loss", "eval_loss", "train_runtime")):
+        return None
+    return LogLine(content.get("global_step", content.get("step")), content.get("max_steps"), content)
+
+
 _FILES = FileNames(
     state=("trainer_state.json",),
     arguments=("training_args.bin",),
@@ -210,6 +228,7 @@ FRAMEWORK = Framework(
     _FILES,
     _METRICS,
     _PARAMS,
+    LogLines(readers=(_callback_line,)),
     read_plan=_plan,
     find_overridden=_overridden,
     rewrite_params=_rewrite,

@@ -6,7 +6,7 @@ The records themselves are in `tsmon/frameworks`. Each "pattern" is a regular ex
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -115,6 +115,9 @@ class MetricNames(NamedTuple):
     def candidates(self, role: str) -> tuple[str, ...]:
         return self.roles.get(role, ())
 
+    def has_loss(self, names: Container[str]) -> bool:
+        return any(name in names for name in self.candidates("loss"))
+
     def is_reward(self, name: str) -> bool:
         """In training or in an evaluation."""
         return self.plain(name) in self.candidates("reward")
@@ -156,13 +159,21 @@ class ParamNames(NamedTuple):
         return matcher(self.routine)(key) is not None
 
 
-class StepRecord(NamedTuple):
-    """One line of a JSON lines log."""
+class LogLine(NamedTuple):
+    """One line of a JSON lines log. Its values are as found, and are checked by the parser."""
 
-    step: int
-    max_steps: int | None
-    elapsed: float | None
-    values: dict[str, float]
+    step: object  # a whole number, or text such as "10/500"
+    max_steps: object
+    values: Mapping[str, object]
+
+
+class LogLines(NamedTuple):
+    """How the lines of its JSON lines logs are read."""
+
+    # Each gives None for a line that is not in its form. The last is tried first.
+    readers: tuple[Callable[[Mapping[str, object]], LogLine | None], ...] = ()
+    padding: tuple[str, ...] = ()  # names that it adds to every line, even to one with no metric
+    marks: tuple[str, ...] = ()  # keys of lines that are no rows, but show that the log is its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +184,7 @@ class Framework:
     files: FileNames = field(default_factory=FileNames)
     metrics: MetricNames = field(default_factory=MetricNames)
     params: ParamNames = field(default_factory=ParamNames)
+    lines: LogLines = field(default_factory=LogLines)
     step_unit: StepUnit = "step"
     read_plan: Callable[[Params], Plan] | None = None
     # The parameters that it records but ignores, each with the one that overrides it.
@@ -182,8 +194,6 @@ class Framework:
     derive_params: Callable[[Params], Params] | None = None
     # Whether the logged learning rate may be one parameter group's own, or set by the optimiser.
     has_other_rates: Callable[[Params], bool] | None = None
-    # Each gives None for a line of a JSON lines log that is not in its form.
-    line_readers: tuple[Callable[[Mapping[str, Any]], StepRecord | None], ...] = ()
 
     def roles(self, names: Collection[str]) -> Roles:
         return _roles(self, tuple(names))

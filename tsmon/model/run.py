@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import Any, Concatenate, Literal, NamedTuple, ParamSpec, TypeVar
+from typing import Literal, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from tsmon.model.framework import UNKNOWN, Framework, Plan, Roles, StepUnit
 from tsmon.model.identity import Written
@@ -17,7 +18,6 @@ from tsmon.model.job import Failure, LogEnding
 from tsmon.model.params import Param, format_param
 from tsmon.model.series import NO_POINTS, Series
 
-P = ParamSpec("P")
 T = TypeVar("T")
 State = Literal["running", "finished", "stopped", "stale", "unreadable"]
 Status = Literal["queued", "running", "quiet", "failed", "finished", "stopped", "stale", "unreadable"]
@@ -138,6 +138,7 @@ class Run:
     checkpoints: tuple[Checkpoint, ...] = ()  # by step
     weightless: frozenset[int] = frozenset()  # the steps of those checkpoints that hold no model weights
     has_final_model: bool = False  # its own directory holds whole weights, written when this training ended
+    has_broken_model: bool = False  # the same, but the weights are not whole
     model_delay: float | None = None  # seconds from its last write to that of whole weights in its directory
     overwritten: bool = False  # only its log is left, as a later training took its directory
     patience: Patience | None = None
@@ -158,8 +159,6 @@ class Run:
     note: str = ""
     hidden: bool = False
     said: tuple[str, ...] = ()  # every note and #tag that may be meant for it, also those that are not shown
-
-    memo: dict[object, Any] = field(default_factory=dict, init=False, repr=False)  # for `per_run`
 
     @cached_property
     def roles(self) -> Roles:
@@ -201,14 +200,15 @@ class Run:
         return self.log_ending and self.log_ending.message
 
 
-def per_run(derive: Callable[Concatenate[Run, P], T]) -> Callable[Concatenate[Run, P], T]:
-    """Cache a function of a run on that run, for its latest arguments. The result must not hold the run."""
+def per_run(derive: Callable[[Run], T]) -> Callable[[Run], T]:
+    """Cache a function of a run for as long as that version of the run exists."""
+    results: WeakKeyDictionary[Run, T] = WeakKeyDictionary()
 
     @wraps(derive)
-    def cached(run: Run, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        known: tuple[object, T] | None = run.memo.get(derive)
-        if known is None or known[0] != args or kwargs:
-            known = run.memo[derive] = kwargs or args, derive(run, *args, **kwargs)
-        return known[1]
+    def cached(run: Run) -> T:
+        try:
+            return results[run]
+        except KeyError:
+            return results.setdefault(run, derive(run))
 
     return cached

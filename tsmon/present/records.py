@@ -18,7 +18,7 @@ _ROLES = ("loss", "val_loss", "reward", "lr", "grad_norm")
 _GPU_FIELDS = ("index", "utilization", "memory_used", "memory_total")
 
 
-class Row(TypedDict):
+class LoggedValue(TypedDict):
     run: str
     metric: str
     step: int | None
@@ -27,13 +27,13 @@ class Row(TypedDict):
     time: str | None
 
 
-def rows_of(run: Run) -> Iterator[Row]:
+def rows_of(run: Run) -> Iterator[LoggedValue]:
     """Curve by curve, then the numbers that belong to no curve. `export` writes the same, faster."""
     epochs = dict(zip(run.epochs.steps, run.epochs.values, strict=True))
     times = {at: timestamp(when, True) for at, when in zip(run.times.steps, run.times.values, strict=True)}
     for metric, series in run.metrics.items():
         for at, value in zip(series.steps, series.values, strict=True):
-            yield Row(
+            yield LoggedValue(
                 run=run.name,
                 metric=metric,
                 step=int(at),
@@ -42,7 +42,7 @@ def rows_of(run: Run) -> Iterator[Row]:
                 time=times.get(at),
             )
     for metric, step, value, epoch, _ in run.off_curve:
-        yield Row(run=run.name, metric=metric, step=step, value=value, epoch=epoch, time=None)
+        yield LoggedValue(run=run.name, metric=metric, step=step, value=value, epoch=epoch, time=None)
 
 
 def runs_json(runs: Iterable[Run], jobs: Mapping[str, Job] = {}) -> str:

@@ -133,6 +133,14 @@ SAVED = {"checkpoints": (Checkpoint(1000, "/a/checkpoint-1000"),)}
         ({**SAVED, "log_ending": TRACEBACK}, 900, {}, "exception by log"),
         (SAVED, 5, {"scheduled": ENDED}, "finished"),
         ({}, 900, {"scheduled": ENDED._replace(ended=WRITTEN + 800, asked=WRITTEN + 890)}, "finished"),
+        ({"has_broken_model": True}, 5, {"process": "gone"}, "unknown by process"),
+        (
+            {"has_broken_model": True, "checkpoints": (Checkpoint(1000, "/a/c"),)},
+            5,
+            {"scheduled": ENDED},
+            "timeout by scheduler",
+        ),
+        ({"has_broken_model": True}, 900, {}, "finished"),
     ],
 )
 def test_after_the_last_step(fields, silence, evidence, wanted):

@@ -9,12 +9,13 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.metrics import is_evaluation, is_loss, is_score
 from tsmon.frameworks.table import ANY
 from tsmon.model.framework import Framework
 from tsmon.model.params import Param, format_param
-from tsmon.model.run import Run, per_run
+from tsmon.model.run import Run
 from tsmon.text import listing
 
 _SUPERVISED = "supervised"
@@ -71,7 +72,7 @@ def why_incomparable(runs: Sequence[Run], metric: str) -> str | None:
 
 def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[str, Kinds]]:
     """Each respect in which the runs must agree, the plainest first."""
-    logged, differing, known = list(map(_logged, runs)), setup.params[0], ANY.params
+    logged, differing, known = _logged_by(runs), setup.params[0], ANY.params
 
     def by_params(what: str, keys: Sequence[str]) -> Iterator[tuple[str, Kinds]]:
         return ((what, [_setting(run, key) for run in runs]) for key in keys if key in differing)
@@ -96,7 +97,7 @@ def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[
 
     # Other training data is a fair experiment, if all are evaluated on one set that is no part of it.
     evaluated = is_evaluation(metric)
-    sizes = [_evaluation_size(run, metric) for run in runs] if evaluated else []
+    sizes = _evaluation_sizes(runs, metric) if evaluated else []
     if evaluated:
         yield from by_params("evaluation sets", known.evaluation_data)
     for what, kinds in by_params("data", known.training_data):
@@ -105,7 +106,7 @@ def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[
     if any(sizes):
         yield from (("evaluation sets", kinds) for kinds in _by_packing(runs, sizes, setup))
     else:
-        sizes = list(map(_training_size, runs))
+        sizes = _training_sizes(runs)
         yield from (("training sets", kinds) for kinds in _by_packing(runs, sizes, setup))
 
 
@@ -124,7 +125,6 @@ def _sentence(runs: Sequence[Run], metric: str, what: str, kinds: Kinds, labels:
     return f"cannot compare {metric} across different {what} ({listed}): {hint}"
 
 
-@per_run
 def _logged(run: Run) -> _Logged:
     logged = _from_names(run.framework, tuple(run.metrics))
     by_param = (name for key, name in run.framework.params.objectives.items() if key in run.params)
@@ -218,7 +218,6 @@ def _family(run: Run) -> str | None:
     return family[1] if family and (_head(run.params) or "LM").endswith("LM") else None
 
 
-@per_run
 def _evaluation_size(run: Run, metric: str) -> _Size | None:
     """The Trainer does not log how many samples it evaluated, but logs their rate and the time."""
     prefix, ends = metric, run.framework.metrics.sample_timing
@@ -229,7 +228,6 @@ def _evaluation_size(run: Run, metric: str) -> _Size | None:
     return None
 
 
-@per_run
 def _training_size(run: Run) -> _Size | None:
     """The samples in an epoch, which stay the same with any batch size, accumulation or number of GPUs."""
     if not (run.epochs and run.max_steps and run.epochs.values[-1] > 0 and run.epochs.steps[-1] > 0):
@@ -260,3 +258,8 @@ def _product(seconds: float, rate: float) -> _Size | None:
         return None
     # Equal parts of a data set, such as folds, differ by one sample.
     return _Size(size, 0.5 + size * (_PRINTED_ERROR + 0.00005 / seconds + 0.0005 / rate))
+
+
+_logged_by = PerRun(_logged)
+_evaluation_sizes = PerRun(_evaluation_size)
+_training_sizes = PerRun(_training_size)

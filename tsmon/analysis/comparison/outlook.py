@@ -9,13 +9,14 @@ from itertools import compress, pairwise
 from typing import NamedTuple
 
 from tsmon.analysis.best import extreme
+from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.result import Comparison, Forecast, RankedRun
 from tsmon.analysis.comparison.scores import Rules, is_sick, level_noise, row_noise
 from tsmon.analysis.comparison.sweep.setup import Grouping
 from tsmon.analysis.level import is_batch_metric
 from tsmon.analysis.metrics import is_evaluation, is_loss, is_policy_loss, is_score
 from tsmon.analysis.statistics import fit_line
-from tsmon.model.run import Goal, Run, per_run
+from tsmon.model.run import Goal, Run
 from tsmon.model.series import Series, per_series
 from tsmon.text import count, duration
 
@@ -56,7 +57,7 @@ class _Outline(NamedTuple):
 class _Prospects(NamedTuple):
     """What one run's own curve tells. Values are times the sign, so lower is better."""
 
-    best_case: float  # minus infinity when it is too early to say
+    hope: float  # its best case; minus infinity when it is too early to say
     assured: float  # what it has already achieved, with its noise against it
     sick: bool
 
@@ -78,7 +79,7 @@ def hopeless(runs: Sequence[Run], repeats: Grouping, metric: str, goal: Goal) ->
     """The indices of the runs whose best case is clearly worse than what another has achieved."""
     if not _measures_progress(runs[0], metric):
         return set()
-    hopes, assured, sick = zip(*(_prospects(run, metric, goal) for run in runs), strict=True)
+    hopes, assured, sick = zip(*_prospects_of(runs, metric, goal), strict=True)
     groups = list(repeats.values()) or [[index] for index in range(len(runs))]
     # A configuration has achieved what its median seed has, so that one lucky seed sets no target.
     target = min(sorted(map(assured.__getitem__, group))[len(group) // 2] for group in groups)
@@ -94,7 +95,6 @@ def _measures_progress(run: Run, metric: str) -> bool:
     return is_score(metric) and not is_policy_loss(run, metric)
 
 
-@per_run
 def _prospects(run: Run, metric: str, goal: Goal) -> _Prospects:
     series, sign, planned = run.metrics[metric], 1 if goal == "min" else -1, run.max_steps
     by_level, sick = is_batch_metric(metric), is_sick(run)
@@ -120,6 +120,9 @@ def _prospects(run: Run, metric: str, goal: Goal) -> _Prospects:
     elif outline and planned and series.steps[-1] >= _EARLIEST * planned and not _is_warming_up(run):
         hope = min(kept, _best_case(outline, sign, planned))
     return _Prospects(hope, assured, sick)
+
+
+_prospects_of = PerRun(_prospects)
 
 
 def _is_warming_up(run: Run) -> bool:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tsmon.analysis.best import goal_for
 from tsmon.analysis.comparison.axes import SAME_POINT, point_label, position
 from tsmon.analysis.comparison.comparability import why_incomparable
+from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.outlook import hopeless, with_outlook
 from tsmon.analysis.comparison.result import Comparison, Excluded, Outcome, RankedRun
 from tsmon.analysis.comparison.scores import Rules, best_first, make_groups, ranked_run
@@ -17,7 +18,7 @@ from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.comparison.verdict import Contest, entrants, judge, none_is_learning, warnings_about
 from tsmon.analysis.defaults import default_metric
 from tsmon.analysis.level import is_batch_metric
-from tsmon.model.run import Axis, Goal, Run, State, per_run
+from tsmon.model.run import Axis, Goal, Run, State
 
 # An unfinished run below this share of the others' progress is set aside, or all would be ranked that early.
 _BARELY_STARTED = 0.1
@@ -86,19 +87,21 @@ def compare(
         return unranked
     furthest = lineup.common if lineup.training else lineup.furthest
     rules = Rules(metric, goal, axis, by_level, lineup.training, lineup.common, furthest)
-    return _ranked(unranked, lineup, setup, labels, rules, group_by)
+    return _ranked(unranked, lineup, setup, of_all, rules, group_by)
 
 
-@per_run
-def _entries(run: Run, label: str, rules: Rules) -> tuple[RankedRun, RankedRun]:
-    return with_outlook(run, ranked_run(run, label, rules), rules)
+def _entries(run: Run, of_all: Setup, rules: Rules) -> tuple[RankedRun, RankedRun]:
+    return with_outlook(run, ranked_run(run, of_all.labels[0][run.path], rules), rules)
+
+
+_entries_of = PerRun(_entries)
 
 
 def _ranked(
     result: Comparison,
     lineup: _Lineup,
     setup: Setup,
-    labels: Mapping[str, str],
+    of_all: Setup,
     rules: Rules,
     group_by: Sequence[str] | None,
 ) -> Comparison:
@@ -107,7 +110,7 @@ def _ranked(
     # Always by repeats, so that the advice does not change with how the ranking is shown.
     advise = rules.training and not unlike
     lost = hopeless(runs, setup.grouping(None), rules.metric, rules.goal) if advise else ()
-    entries = [_entries(run, labels[run.path], rules)[index in lost] for index, run in enumerate(runs)]
+    entries = [both[index in lost] for index, both in enumerate(_entries_of(runs, of_all, rules))]
     ranking = best_first(entries, rules.sign)
     # The present leader is never called behind, even if another run has peaked higher.
     if (first := ranking[0]).outlook and first.outlook.behind:
@@ -141,7 +144,7 @@ def _unit(draws: Sequence[Draw]) -> str:
 
 
 def _eligible(runs: Sequence[Run], metric: str, axis: Axis) -> _Lineup:
-    found = [_span(run, metric, axis) for run in runs]
+    found = _spans_of(runs, metric, axis)
     reasons = {run: span for run, span in zip(runs, found, strict=True) if isinstance(span, str)}
     spans = [span for span in found if not isinstance(span, str)]
     if not spans:
@@ -178,6 +181,9 @@ def _span(run: Run, metric: str, axis: Axis) -> _Reach | str:
     if axis != "step" and not run.axes.get(axis):
         return f"has no {axis} axis"
     return _Reach(run, run.state, position(run, axis, series.steps[0]), position(run, axis, series.steps[-1]))
+
+
+_spans_of = PerRun(_span)
 
 
 def _any_training(spans: Sequence[_Reach]) -> bool:

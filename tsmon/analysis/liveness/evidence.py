@@ -288,8 +288,16 @@ class _Signs(NamedTuple):
 
     @property
     def failure_in_last_save(self) -> Failure | None:
-        """With no error in the log, a whole checkpoint of the last step counts as the final model."""
-        return None if self.last_step_is_saved else self.failure_soon_after
+        """With no error in the log, a whole checkpoint of the last step counts as the final model.
+
+        Not so beside a final model that was cut short, which is what a script would go on to load.
+        """
+        if not self.run.has_broken_model:
+            return None if self.last_step_is_saved else self.failure_soon_after
+        if self.failure_soon_after or not self.process_is_gone:
+            return self.failure_soon_after
+        message = f"its process (pid {self.evidence.pid}) is gone, and the final model is cut short"
+        return Failure("unknown", "process", message)
 
     @property
     def failed_after_saving(self) -> bool:

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
-from tsmon.collect.history import NO_POINTS, GrowingSeries, History, HistoryBuilder, is_training
+from tsmon.collect.history import GrowingSeries, History, HistoryBuilder, is_training
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.row_spacing import RowSpacing
 from tsmon.collect.logs.step_estimates import epoch_tolerance
 from tsmon.formats.rows import Row
 from tsmon.frameworks.table import framework_of
-from tsmon.model.series import Series
+from tsmon.model.series import NO_POINTS, Series
 
 _MAX_SECONDS = 1e11  # a Unix time some thousand years from now
 _COMPARED_POINTS = 4  # from each end of the overlap; rounded values of two runs agree now and then
@@ -84,7 +84,9 @@ class Launch:
         last = self._last
         if last is None or row.new_launch:
             return last is None
-        return row.step >= last.step and not (row.step == self._loss_step and self._has_loss(row.values))
+        return row.step >= last.step and not (
+            row.step == self._loss_step and self.framework.metrics.has_loss(row.values)
+        )
 
     def has(self, row: Row) -> bool:
         metrics = self.history.metrics
@@ -102,7 +104,7 @@ class Launch:
         self._last, self._history = stretch[-1], None
         self._builder.add_stretch(steps, values)
         self.last_step = steps[-1]
-        if self._has_loss(values[0]):
+        if self.framework.metrics.has_loss(values[0]):
             self._loss_step = steps[-1]
         if self.first_step is None and is_training(self.framework, values[0]):
             self.first_step = steps[0]
@@ -126,9 +128,6 @@ class Launch:
                     return False
                 verdict = True
         return verdict
-
-    def _has_loss(self, names: Collection[str]) -> bool:
-        return any(name in names for name in self.framework.metrics.candidates("loss"))
 
     def _count_within(self, own: Series, saved: Series, history: History) -> int:
         epochs = self.history.epochs

@@ -13,6 +13,7 @@ from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.log_formats import LogFormat
 from tsmon.formats.printed import PrintedLaunch
 from tsmon.formats.rows import BadFile, LogParser, Row
+from tsmon.frameworks.table import framework_of
 from tsmon.sources.base import FileStat, Source, Span, read_one
 from tsmon.sources.thinning import thinned
 
@@ -107,7 +108,7 @@ class LogFile:
         self.info.stage = _TRANSITIONS[self.info.stage].get(event, self.info.stage)
 
     def _new_pass(self, tail: int = 0) -> _Pass:
-        parser, size = self.info.format.new_parser(), self.info.entry.size
+        parser, size = self.info.format.new_parser(framework_of(self.info.path)), self.info.entry.size
         self.info.facts = parser.facts
         return _Pass(parser, size - tail, tail) if 0 < _WIDENING * tail < size else _Pass(parser)
 

@@ -27,7 +27,7 @@ class RowSpacing(NamedTuple):
     error: float = 0.0  # of `steps_per_epoch`, as a fraction: it may come from a rounded epoch
 
 
-class _Grid(NamedTuple):
+class _RowGrid(NamedTuple):
     count: int  # type: ignore[assignment]  # the last row is this multiple of the interval
     epochs: float | None  # from one row to the next, unless rounding hides that
     error: float  # of `epochs`, as a fraction
@@ -96,7 +96,7 @@ def logs_first_step(rows: Sequence[PrintedRow]) -> bool:
     return first.epoch < 0.01 and 0.49 * usual < short < 0.998 * usual - 10 * abs(again - usual)
 
 
-def _grid(rows: Sequence[PrintedRow]) -> _Grid:
+def _grid(rows: Sequence[PrintedRow]) -> _RowGrid:
     rows = rows[1:] if logs_first_step(rows) else rows
     first, last = rows[0], rows[-1]
     rounding = max(min(row.rounding for row in rows[-3:]), min(row.rounding for row in rows[:3]))
@@ -110,12 +110,12 @@ def _grid(rows: Sequence[PrintedRow]) -> _Grid:
         before = round(first.epoch / span * spanned)
     count = max(before + spanned, 1)
     if last.epoch <= 4 * rounding:
-        return _Grid(count, None, 1.0)
-    return _Grid(count, last.epoch / count, rounding / last.epoch + _DRIFT)
+        return _RowGrid(count, None, 1.0)
+    return _RowGrid(count, last.epoch / count, rounding / last.epoch + _DRIFT)
 
 
 def _from_totals(
-    launch: PrintedLaunch, rows: Sequence[PrintedRow], grid: _Grid, bar: Bar | None, total: int | None
+    launch: PrintedLaunch, rows: Sequence[PrintedRow], grid: _RowGrid, bar: Bar | None, total: int | None
 ) -> Iterator[_Clue]:
     def about(interval: float, error: float, weight: float) -> _Clue:
         return _Clue(interval * (1 - error), interval * (1 + error), weight)
@@ -177,7 +177,7 @@ def _reached(launch: PrintedLaunch, regular: Sequence[int]) -> int:
 
 
 def _from_progress(
-    launch: PrintedLaunch, regular: Sequence[int], grid: _Grid, bar: Bar | None
+    launch: PrintedLaunch, regular: Sequence[int], grid: _RowGrid, bar: Bar | None
 ) -> Iterator[_Clue]:
     """A bar or a save is seen near the rows of its time, or ahead of them if they were buffered."""
     seen = [launch.saved] if launch.saved else []

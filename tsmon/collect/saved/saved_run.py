@@ -50,6 +50,7 @@ class SavedRun(NamedTuple):
     evaluation: Sequence[Evaluation] = ()
     incomplete: frozenset[str] = frozenset()  # checkpoint directories that are marked as such
     model_written: float | None = None  # the time of the weights in its own directory, if they are whole
+    broken_model_written: float | None = None  # the same, if they are not
 
     @property
     def written(self) -> float:
@@ -103,7 +104,7 @@ class SideFiles:
                 epoch = number(found.get("epoch"))
                 results = Results(entry.mtime, math.inf if epoch is None else epoch)
         roles = {path: (os.path.dirname(path), role(os.path.basename(path))) for path in files}
-        models = (files[path] for path, its in roles.items() if its == (self._directory, "weights"))
+        models = [files[path] for path, its in roles.items() if its == (self._directory, "weights")]
         return SavedRun(
             current=states.current,
             own=tuple(states.own),
@@ -114,6 +115,7 @@ class SideFiles:
             evaluation=evaluation,
             incomplete=frozenset(folder for folder, its in roles.values() if its == "incomplete"),
             model_written=next((model.mtime for model in models if not model.weightless), None),
+            broken_model_written=next((model.mtime for model in models if model.weightless), None),
         )
 
     def _came_with_state(self, results: FileStat, files: Mapping[str, FileStat]) -> bool:

@@ -10,12 +10,13 @@ from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple
 
-from tsmon.collect.history import NO_POINTS, History, HistoryBuilder
+from tsmon.collect.history import History, HistoryBuilder
 from tsmon.collect.problems import FileProblem, problem_from
 from tsmon.formats.rows import BadFile
 from tsmon.formats.trainer_state import END_BYTES, MAX_BYTES, Header, read_header, read_rows
 from tsmon.frameworks.files import checkpoint_owner, is_checkpoint_of
 from tsmon.frameworks.table import framework_of
+from tsmon.model.series import NO_POINTS
 from tsmon.sources.base import Clock, FileStat, Source, Span, read_one
 
 SAME_TIME = 1.0  # a clone or a copy writes files within a second of each other, in any order

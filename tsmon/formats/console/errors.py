@@ -170,7 +170,7 @@ _NOTABLE = re.compile("|".join((_HINT.pattern, 'File "', "Root Cause", *_HARMLES
 
 def errors_in(output: bytes) -> list[Error]:
     """In order. A chain of exceptions is one error."""
-    reader = _Reader()
+    reader = _ErrorReader()
     lines = output.splitlines(keepends=True)[-_MAX_LINES:]
     offset = len(output) - sum(map(len, lines))
     for before, raw in pairwise([b"", *lines]):
@@ -216,7 +216,7 @@ class _Traceback:
     last_was_harmless: bool = False
 
 
-class _Reader:
+class _ErrorReader:
     def __init__(self) -> None:
         self.errors: list[Error] = []
         self._tracebacks: dict[int | None, _Traceback] = {}

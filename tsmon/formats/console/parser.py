@@ -16,9 +16,10 @@ from tsmon.formats.console import ending as console_ending
 from tsmon.formats.console.frames import LONGEST, closed_at
 from tsmon.formats.console.programs import program_in
 from tsmon.formats.console.scanner import PrintedDict, Said, Scanner
-from tsmon.formats.jsonl import SWIFT_STEP, step_record
+from tsmon.formats.jsonl import step_record
 from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, epoch_rounding
 from tsmon.formats.rows import BadFile, LogFacts, Program, Row, numbers
+from tsmon.model.framework import LogLine
 
 _MAX_RECENT = 1000  # rows by which one copy of the output may trail another
 _EPOCH_RANGE = (1e-12, 1e12)  # a nonzero number outside this range is not an epoch
@@ -26,6 +27,7 @@ _TIMINGS = ("_runtime", "_per_second", "_time")  # these differ between ranks
 _TRAINING_BAR = re.compile(rb"\bTrain(?:ing)?: +[0-9]+%\|")
 _GRACE_SECONDS = 600.0  # for which a job that handles SIGTERM may go on, to save a last checkpoint
 _GRACE_ROWS = 3
+_TOLD_STEP = "global_step/max_steps"  # ms-swift adds it to each row
 
 
 class _Cancellation(NamedTuple):
@@ -175,7 +177,8 @@ class ConsoleParser:
     def _row_from(self, printed: PrintedDict) -> PrintedRow | None:
         content = printed.content
         try:
-            record = step_record(content) if SWIFT_STEP in content else None
+            told = content.get(_TOLD_STEP)
+            record = step_record(LogLine(told, None, content)) if told else None
             values = record.values if record else numbers(content)
         except BadFile:
             return None

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.params import has_no_adapter, split_params
 from tsmon.analysis.comparison.sweep.factors import (
     Factor,
@@ -23,7 +24,7 @@ from tsmon.analysis.comparison.sweep.names import parse, without_shared
 from tsmon.analysis.comparison.sweep.repeats import Draw, Repeats, Settings, find_repeats
 from tsmon.frameworks.table import ANY
 from tsmon.model.params import Param
-from tsmon.model.run import Run, per_run
+from tsmon.model.run import Run
 
 _LONGEST_NAME = 60  # characters; a group whose parameters take more is named as its runs are
 _SETUPS_KEPT = 3
@@ -192,17 +193,13 @@ def _phrase(factors: Sequence[Factor], index: int) -> str:
     return ", ".join(filter(None, (value.phrase if value else f"{key}=?" for key, value in values))) or "none"
 
 
-@per_run
-def _member(run: Run) -> Member:
-    return Member(run.name, run.path, run.params, run.overridden, run.max_steps)
-
-
+_members = PerRun(lambda run: Member(run.name, run.path, run.params, run.overridden, run.max_steps))
 _recent: list[Setup] = []
 
 
 def setup_of(runs: Sequence[Run]) -> Setup:
     """The same object for as long as the runs differ only in what they have logged."""
-    members = list(map(_member, runs))
+    members = _members(runs)
     setup = next((known for known in _recent if known.members == members), None) or Setup(members)
     setup.members = members  # an equal list, whose items the next comparison will find identical
     _recent[:] = [setup, *(known for known in _recent if known is not setup)][:_SETUPS_KEPT]
