@@ -87,4 +87,4 @@ def test_its_runs_have_roles_a_best_and_findings(tsmon):
 def test_its_runs_have_columns_and_can_be_filtered(tsmon):
     _, row = tsmon("ls", "runs", "--where", "lr=0.01 status=finished").splitlines()
     assert row.split()[0] == "saved"
-    assert all(cell in row for cell in (f"{3 * 0.995**500:.4f}", "1.000", "overfit")), row
+    assert all(cell in row for cell in ("nll 0.2447", "valid/nll 1 @200", "overfit")), row
