@@ -15,10 +15,16 @@ COMPLETIONS = PROJECT / "tests" / "fixtures" / "completions"  # written by TRL, 
 
 
 def until(screen, condition):
+    """Lets the app run until the condition holds of a settled screen."""
     deadline = time.monotonic() + DEADLINE
+
+    async def wait():
+        while not condition():
+            assert time.monotonic() < deadline, screen.text
+            await asyncio.sleep(0.01)
+
     while not condition():
-        assert time.monotonic() < deadline, screen.text
-        screen.do(lambda: asyncio.sleep(0.01))
+        screen.do(wait)
     return screen
 
 

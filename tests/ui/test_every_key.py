@@ -17,8 +17,8 @@ ACTIONS = [*keys.ACTIONS.values(), *keys.actions_of(keys.OUTPUT_KEYS), *keys.act
 KEYS = sorted({action.keys.split(",")[0] for action in ACTIONS if action.name != "quit"})
 # In a text field all letters do the same.
 FIELD_KEYS = [key for key in KEYS if len(key) > 1] + ["e", "[", "backspace", "ctrl+w", "ctrl+end", "ctrl+p"]
-# These leave a view in the same way wherever its focus is, and whatever its runs and size are.
-LEAVING = {*"cwtmfLv?:n"}
+# These open a view or a dialog. They are pressed where what they open can differ.
+OPENING = {*"cwtmfLv?:n"}
 # The keys that lead from the overview to each place.
 PLACES = {
     "overview": [],
@@ -44,7 +44,7 @@ PLACES = {
     "palette without a match": [":", *"zz"],
 }
 CASES = [
-    *(("full", (100, 30), place) for place in PLACES),
+    *(("full", (80, 24), place) for place in PLACES),
     *(("bare", (40, 10), place) for place, path in PLACES.items() if len(path) < 2 and path != ["?"]),
     *(("full", (4, 2), place) for place in ("overview", "output's start", "one sample", "note", "palette")),
     *(("none", (80, 24), place) for place in ("overview", "comparison", "tree", "filter", "palette")),
@@ -93,8 +93,10 @@ def test_every_key_in_every_place(snapshots, runs, size, place):
     start = screen.choices
     here = go_to(screen, start, PLACES[place])
     pressed = FIELD_KEYS if isinstance(screen.app.focused, Input) else KEYS
-    if not screen.app.screen.is_modal and place != "overview" and (runs != "full" or PLACES[place][1:]):
-        pressed = [key for key in pressed if key not in LEAVING]
+    if not screen.app.screen.is_modal and place != "overview":
+        is_view = runs == "full" and len(PLACES[place]) == 1
+        kept = OPENING if is_view and place in ("comparison", "tree") else {*"cwtmf"} if is_view else set()
+        pressed = [key for key in pressed if key not in OPENING - kept]
     for key in random.Random(f"{place} {runs} {size}").sample(pressed, len(pressed)):
         if not screen.press(key).app.is_running:
             assert (place, key) == ("palette", "enter")  # on Quit

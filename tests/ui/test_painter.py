@@ -6,8 +6,8 @@ from tests.support.screen import Screen
 from tsmon.charts.palette import run_colour
 from tsmon.present.capabilities import Capabilities, detect
 from tsmon.present.lines import fit, plain, text, width_of, wrap
-from tsmon.ui.terminal.pacing import Pacer
 from tsmon.ui.terminal.painter import Painter, Pen, adapt, rows_of
+from tsmon.ui.terminal.tty import Pacer
 
 
 def cells(screen):

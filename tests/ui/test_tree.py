@@ -6,7 +6,7 @@ from dataclasses import replace
 from tests.support.files import history, write_checkpoint, write_state
 from tests.support.screen import Screen, snapshot_of
 from tsmon.model.run import Finding, Run
-from tsmon.present.tree import tree_rows
+from tsmon.ui.rows import tree_rows
 
 DAY = 86400
 

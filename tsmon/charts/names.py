@@ -15,6 +15,7 @@ from itertools import accumulate, chain
 from os.path import commonprefix
 
 from tsmon.charts.palette import glyphs
+from tsmon.frameworks.table import ANY
 from tsmon.text import cells_of, printable, start_of
 
 # A number stays whole with its exponent, so that `1e-3` and `1e-4` do not become `3` and `4`.
@@ -22,17 +23,18 @@ _WORD = re.compile(r"[^-_ ,=:]+(?:(?<=[0-9]e)-[0-9][^-_ ,=:]*)*[-_ ,=:]*|[-_ ,=:
 _JOINTS = "-_ ,=:"
 # Folders that every project has.
 _GENERIC = frozenset(
-    {"out", "output", "outputs", "output_dir", "trainer_output", "tmp_trainer", "result", "results"}
+    {"out", "output", "outputs", "trainer_output", "tmp_trainer", "result", "results"}
     | {"checkpoint", "checkpoints", "ckpt", "ckpts", "model", "models", "saves", "saved", "full", "lora"}
     | {"run", "runs", "log", "logs", "experiments", "src", "..", "."}
+    | {name for name in ANY.params.bookkeeping if name.endswith("_dir")}  # named after their parameter
 )
 _VAGUE = _GENERIC | {"final", "best", "last", "weights", "baseline"}  # such a name needs its project's folder
 _FIRST_WORD = re.compile("[a-z]*")
 _NUMBER = re.compile("[0-9]+")
 _EXTENSIONS = (".log", ".out", ".err", ".txt", ".jsonl", ".json")
 _SHORTEST_PART = 8  # cells of a cut folder that are worth showing
-_PROJECT_SHARE = 4  # a folder with more than one name in this many is where projects are kept
-_COMMON = 3  # a word in more than one sibling in this many tells little
+_PROJECT_SHARE = 4  # a folder that holds over a quarter of all names is too broad to be one project
+_COMMON = 3  # a word that is in over a third of a folder's names does little to tell them apart
 
 
 def shorten(names: Sequence[str], width: int, ascii: bool = False) -> list[str]:

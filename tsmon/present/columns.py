@@ -22,7 +22,7 @@ from tsmon.present.lines import clip, dim, fit, gap, tail_of, text, width_of
 from tsmon.text import cells_of, duration, figure, natural_key, printable
 
 _ALL_MEASURED = 200  # runs
-_FIRST, _SPREAD = 50, 25  # the runs that are measured of more
+_FIRST, _SPREAD = 50, 25  # with more, only this many first runs and this many others are measured
 LIVE_FIRST = "live first"
 PARAM = "param:"  # starts the name of a parameter's column
 WIDEST_TREND = 24  # cells; more would only cost bytes
@@ -53,7 +53,7 @@ class Table:
         self.now = now
         self.metric = metric  # of the value column; None gives each run's own lead metric
         self.goal = goal
-        self.own_leads = own_leads  # a run with another lead metric shows that, as an RL run its reward
+        self.own_leads = own_leads  # each run shows its own lead metric, such as an RL run its reward
         self.capabilities = capabilities
         self._widest: dict[Callable[[Run], int], int] = {}
 
@@ -78,12 +78,12 @@ class Table:
 
 
 class Column(NamedTuple):
-    """A width of None asks for a title or a cell as plain output has it, with no limit and no graphics."""
+    """`title` and `cell` are given a width, or None for plain output, which has no limit and no graphics."""
 
-    name: str  # also names its sort order, which saved views store
+    name: str  # also names its sort order, which is among the saved choices
     title: Callable[[Table, int | None], str]
     cell: Callable[[Table, Run, int | None], Line]
-    # The widths worth having, by rank. The monitor grants the lowest ranks of all columns first.
+    # Its useful widths, each under a rank. Room is given out over all columns, to the lowest rank first.
     widths: Callable[[Table], Mapping[int, int]]
     sort_key: Callable[[Table, Run], Any] | None = None  # a run with the key None goes last
     filter_name: str | None = None  # the key of `value` in queries, `ls --sort` and `ls --fields`
@@ -322,7 +322,7 @@ def _best_cell(table: Table, run: Run, width: int | None) -> Line:
 
 
 def _best_widths(table: Table) -> dict[int, int]:
-    """Never so narrow that a figure would stand without its metric."""
+    """Even the narrowest has room for a metric's name, where that is not the one in the title."""
     if table.best_metric is None:
         return {}
     value, title = table.widest(_best_width), cells_of(printable(table.best_metric))
@@ -399,7 +399,7 @@ COLUMNS = (NAME, STATE, PROGRESS, ETA, VALUE, TREND, BEST, FINDINGS, UPDATED, NO
 
 
 def param_column(key: str, runs: Sequence[Run], place: int) -> Column:
-    """The column of a parameter. The first two places are worth more than a wider trend."""
+    """The column of a parameter. `place` counts from 0; the first two get room before a wider trend."""
     title = _SHORT_TITLES.get(key, key)
     width = min(max(map(width_of, [text(title), *(labels.param(run, key) for run in runs)])), _PARAM_WIDTH)
 

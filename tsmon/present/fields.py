@@ -30,12 +30,9 @@ _SHOWN_AS = {
     "findings": FINDINGS,
 }
 _SORTED_AS = {"name": NAME, "status": STATE, "updated": UPDATED, "best": BEST, "findings": FINDINGS}
-_RECORD_FIELDS = tuple(run_record(Run("", "", "unreadable"), None))
-_INNER_FIELDS = tuple(
-    f"{outer}.{inner}"
-    for outer, inners in (("best", Best._fields), ("failure", Failure._fields), ("job", JOB_FIELDS))
-    for inner in inners
-)
+_RECORD_FIELDS = run_record(Run("", "", "unreadable"), None)
+_INNER = dict(best=Best._fields, failure=Failure._fields, job=JOB_FIELDS, roles=_RECORD_FIELDS["roles"])
+_INNER_FIELDS = tuple(f"{outer}.{inner}" for outer, inners in _INNER.items() for inner in inners)
 
 
 class UnknownKey(ValueError):
@@ -126,7 +123,7 @@ class Fields:
 
 
 def _words(value: Any, is_figure: bool = False) -> str:
-    """Never empty, so that a script can count columns."""
+    """A value as text. It is never empty, so that a script can count columns."""
     if value is None or value in ("", (), []):
         return "-"
     if isinstance(value, Mapping):

@@ -139,7 +139,7 @@ def bar(run: Run, width: int, ascii: bool) -> Line:
 
 
 def facts(run: Run, now: float, job: Job | None = None) -> list[Line]:
-    """What the status line tells, the most wanted first."""
+    """The parts of the status line, the most important first."""
     word = status_word(run)
     lines = [text(f"step {steps(run)}")] if run.step is not None else []
     if word == "quiet" and run.write_gap:
@@ -190,7 +190,7 @@ def finding(run: Run, found: Finding, named: bool = False) -> Line:
 
 
 def notes(run: Run, remarks: bool) -> list[Line]:
-    """All that there is to say about a run in sentences, the gravest first."""
+    """A run's findings and remarks as sentences, the most serious first."""
     lines = [finding(run, found) for found in by_importance(run)]
     if run.ending and run.writer == "next":
         lines.append(text(f"· the launch before ended with: {run.ending}", YELLOW))

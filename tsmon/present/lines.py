@@ -152,8 +152,8 @@ def wrap(
 def share_width(wants: Iterable[tuple[int, int, K]], most: Mapping[K, int], width: int) -> dict[K, int]:
     """The columns of a table that fit, with their widths.
 
-    A want is a rank, a width and its column; the lowest ranks are granted first. What is left goes to the
-    columns of `most` in turn, up to those widths. The first of them is always shown.
+    Each of `wants` is a rank, a width and the column that asks for it; the lowest ranks are granted first.
+    Spare room then widens the columns in `most`, up to the widths there. The first of those is always shown.
     """
     granted, spare = {next(iter(most)): 1}, width - 1
     for _, cells, column in sorted(wants, key=lambda want: want[0]):

@@ -13,7 +13,6 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import ModalScreen, Screen
 from textual.strip import Strip
-from textual.worker import Worker
 
 from tsmon.analysis.changes.alerts import Alert, Alerts
 from tsmon.collect.files import Files
@@ -39,11 +38,14 @@ from tsmon.userdata.saved_choices import ChoicesFile
 
 _AGE_TICK = 15.0  # seconds; ages are shown by the minute, and a frame that is the same sends nothing
 _SAVE_EVERY = 5.0  # seconds, and on leaving; only when a choice changed
-_IN_DIALOGS = ("redraw", "suspend", "quit")
+_IN_DIALOGS = ("redraw", "suspend", "quit")  # the actions whose keys work in dialogs too
+_AHEAD = "drawing ahead"  # a group of workers
 
 
 @dataclass
 class SnapshotRead(Message):
+    """Posted from the feed's thread. An exception is raised in the app, which then ends."""
+
     result: Snapshot | Exception
 
 
@@ -75,7 +77,6 @@ class MonitorApp(FrameApp, inherit_bindings=False):
         self._answering = False  # the next frame answers a key or a click
         self._drawn: Selection | None = None  # the selection that `frame` shows
         self._has_toast = False
-        self._drawing_ahead: Worker[None] | None = None
         self._alert: Alert | None = None  # the one in the toast
 
     def on_mount(self) -> None:
@@ -97,18 +98,13 @@ class MonitorApp(FrameApp, inherit_bindings=False):
         return self.get_screen(self.state.selection.choices.view, ViewScreen)
 
     def _show(self) -> None:
-        self._stop_drawing_ahead()  # its screen may be of another view now
+        self.workers.cancel_group(self, _AHEAD)  # it was drawing for the selection before this one
         screen = self.view_screen
         if screen not in self.screen_stack:
             self.switch_screen(screen)
         screen.show()
         if isinstance(self.screen, PageScreen):
             self.screen.show()
-
-    def _stop_drawing_ahead(self) -> None:
-        if self._drawing_ahead:
-            self._drawing_ahead.cancel()
-            self._drawing_ahead = None
 
     def _save(self) -> None:
         if self._saved:
@@ -158,7 +154,7 @@ class MonitorApp(FrameApp, inherit_bindings=False):
             self._answering = True
             if self._feed:
                 self._feed.note_key()
-            self._stop_drawing_ahead()
+            self.workers.cancel_group(self, _AHEAD)
             if self._has_toast:
                 self.clear_notifications()
         await super().on_event(event)
@@ -216,16 +212,14 @@ class MonitorApp(FrameApp, inherit_bindings=False):
             return  # another frame follows at once
         self.frame = [frame_row(strips) for strips in rows]
         selection = self.state.selection
-        if (
-            selection is not self._drawn
-        ):  # a repeated frame uses nothing from the memo, so would sweep it empty
+        # A repeated frame asks the memo for nothing, so sweeping after it would drop everything.
+        if selection is not self._drawn:
             selection.memo.sweep()
         self._drawn = selection
         if self._sender:
             self._sender.send(self.frame, selection.capabilities)
             if self._answering and not screen.is_modal:
-                self._stop_drawing_ahead()
-                self._drawing_ahead = self.run_worker(self.view_screen.draw_ahead)
+                self.run_worker(self.view_screen.draw_ahead, group=_AHEAD, exclusive=True)
         self._answering = False
         self.state.request_slow_work()  # only now, or its threads would slow this frame
 

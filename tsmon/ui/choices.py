@@ -33,7 +33,7 @@ class Choices(SavedChoices):
         return self.views[-1]
 
     def following(self, runs: Iterable[Run]) -> Choices:
-        """With the marks, the baseline and the selection on the paths that their runs have now."""
+        """These choices, with the marks, the baseline and the selection following runs that have moved."""
         listed = {run.path: run for run in runs}
         picked = {*self.marks, *filter(None, (self.baseline, self.selected))}
         known = {path: self.known[path] for path in picked & self.known.keys()}
@@ -41,7 +41,7 @@ class Choices(SavedChoices):
         known = {path: known[path] for path in known.keys() - moved.keys() - set(moved.values())}
         for path in {moved.get(path, path) for path in picked} & listed.keys():
             old, run = known.get(path), listed[path]
-            # Under a new run at its path, the old one may still turn up elsewhere.
+            # If a different run has taken the path, keep the old identity: that run may turn up elsewhere.
             if old is None or (is_outdated(old, run) and likeness(old, run, True) >= Likeness.SEQUEL):
                 known[path] = identify(run)
         return replace(

@@ -15,13 +15,13 @@ from tsmon.userdata.notebook import Notebook
 
 _LOADING_PAUSE = 0.1  # seconds between snapshots while runs are loading, so that drawing leaves time to read
 _PAUSE = 0.02  # seconds between others: fifty busy runs need no more frames than the eye can follow
-_PAUSE_PER_RUN = 2e-4  # among thousands, taking in a snapshot must leave most of the time to keys
-_HOLD_PER_RUN = 1e-4  # and one waits this long after a key, so that scrolling is smooth
+_PAUSE_PER_RUN = 2e-4  # seconds; among thousands, snapshots must leave most of the time to keys
+_HOLD_PER_RUN = 1e-4  # seconds that a snapshot is held back after a key, so that scrolling is smooth
 _LONGEST_HOLD = 3.0  # seconds
-_JOBS_WAIT = 0.06  # seconds for the first look at processes, so that the first screen's statuses hold
-_EVENTS_AFTER = 2.0  # seconds; the latest that file events start, if loading takes longer
+_JOBS_WAIT = 0.06  # seconds to wait for the first look at processes, which can change a run's status
+_EVENTS_AFTER = 2.0  # seconds; file events are watched once loading ends, or after this long
 _GC_THRESHOLDS = (700, 10, 100)  # full collections take 0.1 s among thousands of runs, so make them rare
-_PLOTEXT_AFTER = 30.0  # the same for plotext, whose import would slow both loading and keys
+_PLOTEXT_AFTER = 30.0  # seconds; plotext, which is slow to import, also waits for loading to end
 
 
 def has_first_screen(snapshot: Snapshot) -> bool:
@@ -119,7 +119,7 @@ class Feed:
             self.monitor.count_jobs()
             self._loaded.wait(_PLOTEXT_AFTER)
             warm_up()
-        # Modules and first columns are no garbage, and a full collection of them would stall keys.
+        # The collector was off for a quick start. What exists by now stays, so it need never be scanned.
         if not gc.isenabled():
             gc.freeze()
             gc.set_threshold(*_GC_THRESHOLDS)

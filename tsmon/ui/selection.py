@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tsmon.analysis.best import goal_for
 from tsmon.analysis.comparison.axes import shared_axes
@@ -25,30 +25,52 @@ from tsmon.present.labels import key_params_first
 from tsmon.present.lines import Block
 from tsmon.present.query import Matches, matching_names, parse_query
 from tsmon.present.table import sorted_runs
-from tsmon.present.tree import TreeFolder, TreeRow, tree_rows
 from tsmon.ui.choices import Choices
-from tsmon.ui.memo import Memo
+from tsmon.ui.rows import RankRow, TreeRow, rank_rows, tree_rows
 
 if TYPE_CHECKING:  # the first frame waits for every import here, and compares nothing
     from tsmon.analysis.comparison.effects import Effect
     from tsmon.analysis.comparison.result import Comparison
-    from tsmon.present.ranking import RankRow
 
-_DISTINCT = 6  # the first places in the palette, which differ even among 16 colours
+_DISTINCT = 6  # so many of the palette's first colours still differ on a terminal with only 16
 _RANKING_VIEWS = ("comparison", "sweep")
-_MOST_RANKED_AT_ONCE = 300  # runs; about 50 ms
+_MOST_RANKED_AT_ONCE = 300  # runs, which take about 50 ms; more are ranked on a thread
 _FEW_RUNS = 40  # with more, the tree opens folded
-_FEW_FOLDERS = 3  # so few at its top, as from several PATHs, are opened all the same
+_FEW_FOLDERS = 3  # a folded tree still opens its top folders if it has no more than this
 _PARAM_COLUMNS = 8  # more would not fit on the widest screen
 
 
 RankingInputs = tuple[list[Run], str, Goal, Axis, tuple[()] | None]  # the arguments of `compare`
 
 
+T = TypeVar("T")
+
+
+class Memo:
+    """Keeps what the last frame worked out, so that the next pays only for what changed.
+
+    It has one result for each name. An LRU cache would instead keep old versions of long runs alive.
+    """
+
+    def __init__(self) -> None:
+        self._current: dict[Hashable, tuple[object, Any]] = {}
+        self._earlier: dict[Hashable, tuple[object, Any]] = {}
+
+    def __call__(self, name: Hashable, inputs: object, make: Callable[[], T]) -> T:
+        entry = self._current.get(name) or self._earlier.pop(name, None)
+        result: T = entry[1] if entry and entry[0] == inputs else make()
+        self._current[name] = (inputs, result)
+        return result
+
+    def sweep(self) -> None:
+        """Drop what has not been asked for since the last sweep."""
+        self._earlier, self._current = self._current, {}
+
+
 class Ranked(NamedTuple):
     inputs: RankingInputs
     comparison: Comparison
-    question: Hashable = None  # these two are set by a poller
+    ranking_choices: Hashable = None  # this and `effects` are set only when a thread has ranked them
     effects: list[Effect] | None = None
 
 
@@ -62,7 +84,7 @@ class Selection:
     snapshot: Snapshot = Snapshot(loading=True)  # noqa: RUF009
     choices: Choices = field(default_factory=Choices)
     capabilities: Capabilities = Capabilities()  # noqa: RUF009
-    advises: bool = True  # off in the demo, where advice on setting up a run is of no use
+    advises: bool = True  # whether to show remarks on how to set up a run; off in the demo
     where: Sequence[str] = ()  # --where
     with_hidden: bool = False  # --all
     disk: Mapping[str, DiskUse] = field(default_factory=dict)  # of the run whose details were last open
@@ -89,7 +111,7 @@ class Selection:
 
     @cached_property
     def problem(self) -> str | None:
-        """What the filter of runs has that cannot be understood."""
+        """Why the filter of runs cannot be understood, if it cannot."""
         query, runs = parse_query(self.choices.filter_of("runs")), self.snapshot.runs
         problems = self.memo("problems", (query, runs), lambda: query.problems(runs))
         return problems[0].message if problems else None
@@ -113,7 +135,7 @@ class Selection:
 
     @property
     def comparing(self) -> bool:
-        """Also while a chart or a grid that was opened from the comparison is showing."""
+        """Whether a comparison is open, perhaps beneath a chart or a grid that was opened from it."""
         return "comparison" in self.choices.views or "sweep" in self.choices.views
 
     @cached_property
@@ -135,25 +157,25 @@ class Selection:
         return runs, metric, self.goal(metric), axis, None if self.choices.grouped else ()
 
     @property
-    def is_ranked_apart(self) -> bool:
-        """Whether the comparison is the latest that a poller has made, and so may lag or be yet to come."""
+    def is_ranked_on_thread(self) -> bool:
+        """Whether there are so many runs that a thread ranks them, and the ranking may lag or be missing."""
         return len(self._to_compare) > _MOST_RANKED_AT_ONCE
 
     @property
-    def question(self) -> Hashable:
-        """What the user's choices ask of a ranking, whatever the runs do meanwhile."""
+    def ranking_choices(self) -> Hashable:
+        """The choices that a ranking depends on. If these change it is redone at once, not after a pause."""
         return self.ranking_inputs[1:], self.choices.filter_of("runs"), len(self.choices.marks)
 
     @property
     def awaits_ranking(self) -> bool:
-        return self.is_ranked_apart and self._ranked.question != self.question
+        return self.is_ranked_on_thread and self._ranked.ranking_choices != self.ranking_choices
 
     @cached_property
     def _ranked(self) -> Ranked:
         from tsmon.analysis.comparison.ranking import compare
 
         inputs = self.ranking_inputs
-        if self.is_ranked_apart:
+        if self.is_ranked_on_thread:
             if self.ranked:
                 return self.ranked
             inputs = ([], *inputs[1:])
@@ -187,14 +209,12 @@ class Selection:
 
     @cached_property
     def rank_rows(self) -> list[RankRow]:
-        from tsmon.present.ranking import rank_rows
-
         inputs = (self.comparison, self.compared, self.choices.opened)
         return self.memo("rank rows", inputs, lambda: rank_rows(*inputs))
 
     @cached_property
     def rank_index(self) -> int:
-        """Of the chosen group, else of the selected run or the folded group that holds it."""
+        """The selected row: the chosen group, else the selected run or the folded group that holds it."""
         rows = self.rank_rows
 
         def indices() -> dict[str, int]:
@@ -232,7 +252,7 @@ class Selection:
 
     @cached_property
     def colours(self) -> dict[str, int]:
-        """The runs of a group share one."""
+        """Each charted run's place in the palette. The runs of a group share one."""
         if not self.comparing:
             return self.colours_for(self.charted)
         return self.memo("colours", (self.rank_rows, self.choices.marks), self._colours_by_row)
@@ -275,14 +295,14 @@ class Selection:
 
     @cached_property
     def table_metric(self) -> str:
-        """It does not depend on the selected run, or moving in a sorted table would reorder it."""
+        """That of the value column. If it followed the selected run, moving would reorder the rows."""
         runs, chosen = self.unfiltered.runs, self.choices.metric
 
         def commonest() -> str:
             if chosen is not None and any(chosen in run.metrics for run in runs):
                 return chosen
             leads = Counter(filter(None, map(lead_metric, runs)))
-            return max(leads, key=leads.__getitem__, default=ANY.metrics.candidates("loss")[0])
+            return max(leads, key=leads.__getitem__) if leads else default_metric(runs)
 
         return self.memo("table metric", (runs, chosen), commonest)
 
@@ -307,24 +327,21 @@ class Selection:
 
         def rows() -> list[TreeRow]:
             top = [] if all_open else tree_rows(runs, lambda _: False)
-            few = {row.item.path for row in top} if len(top) <= _FEW_FOLDERS else set()
-            return tree_rows(runs, lambda path: opened.get(path, all_open or path in few))
+            few = {row.key for row in top} if len(top) <= _FEW_FOLDERS else set()
+            return tree_rows(runs, lambda key: opened.get(key, all_open or key in few))
 
         return self.memo("tree", (runs, opened, all_open), rows)
 
     @cached_property
     def tree_index(self) -> int:
-        """Of the chosen folder, else of the selected run or the folded folder that holds it."""
+        """The selected row: the chosen folder, else the selected run or the folded folder that holds it."""
         keys = self.memo(
             "tree keys", self.tree, lambda: {row.key: index for index, row in enumerate(self.tree)}
         )
         index = keys.get(self.choices.folder or "", keys.get(self.run.path))
         if index is not None:
             return index
-        folded = (
-            (index, row.item) for index, row in enumerate(self.tree) if isinstance(row.item, TreeFolder)
-        )
-        return next((index for index, folder in folded if not folder.is_open and self.run in folder.runs), 0)
+        return next((at for at, row in enumerate(self.tree) if not row.is_open and self.run in row.runs), 0)
 
     @property
     def tree_row(self) -> TreeRow:

@@ -70,9 +70,9 @@ class AppState:
     def request_slow_work(self) -> None:
         """Have pollers rank a very large comparison, and measure the run whose details are open."""
         selection = self.selection
-        ranks = selection.comparing and selection.is_ranked_apart
+        ranks = selection.comparing and selection.is_ranked_on_thread
         self._ranking.pause = _RANKING_PAUSE if ranks else None
-        self._ranking.ask(selection.question if ranks else None)
+        self._ranking.ask(selection.ranking_choices if ranks else None)
         measures = selection.choices.view == "details" and selection.selected and selection.run.reachable
         self._measuring.ask(_what_to_measure(selection) if measures else None)
 
@@ -83,17 +83,16 @@ class AppState:
     def _rank(self, _: Hashable) -> Iterable[Ranked]:
         selection = self.selection
         inputs, last = selection.ranking_inputs, selection.ranked
-        if last is None or (last.inputs, last.question) != (inputs, selection.question):
+        if last is None or (last.inputs, last.ranking_choices) != (inputs, selection.ranking_choices):
             comparison = compare(*inputs)
-            yield Ranked(inputs, comparison, selection.question, effects(comparison, inputs[0]))
+            yield Ranked(inputs, comparison, selection.ranking_choices, effects(comparison, inputs[0]))
 
     def _measure(self, request: tuple[str, object]) -> Iterable[Mapping[str, DiskUse]]:
         from tsmon.collect.disk_usage import measure
 
         snapshot = self.selection.snapshot
-        yield measure(
-            self.files, [run for run in snapshot.runs if run.path == request[0]], snapshot, time.time()
-        )
+        runs = [run for run in snapshot.runs if run.path == request[0]]
+        yield measure(self.files, runs, snapshot, time.time())
 
 
 def _what_to_measure(selection: Selection) -> tuple[str, object]:

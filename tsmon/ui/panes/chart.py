@@ -82,14 +82,14 @@ def draw_metric(selection: Selection, metric: str, width: int, height: int, smal
 
 
 def _selected_first(selection: Selection, curves: Sequence[Curve]) -> Sequence[Curve]:
-    """For the legend of a crowd, where not all may fit."""
+    """With many curves the legend may be cut, so the selected one goes first."""
     if len(curves) <= CROWD:
         return curves
     return sorted(layered(selection, curves), key=lambda curve: -curve.layer)
 
 
 def options(selection: Selection) -> Line:
-    """Whatever makes the chart other than the plain values against the step, and what it cannot draw."""
+    """The chart options that are on, such as `log`, and the count of values that cannot be drawn."""
     choices, metric = selection.choices, selection.metric
     chosen = [
         (selection.axis != "step", f"by {selection.axis}"),
@@ -176,7 +176,7 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
 
 
 def _title(selection: Selection, width: int) -> Line:
-    """One run's legend names its metrics. That of several names the runs, and needs this before it."""
+    """The metric's name, in front of a legend that names runs. A legend that names metrics needs none."""
     if len(selection.charted) == 1 or len(shown_metrics(selection, selection.metric or "")) > 1:
         return ()
     return clip(text(selection.metric or "", bold=True), width // 2 - 2) + gap(2)
@@ -217,7 +217,7 @@ def read_at_cursor(selection: Selection, cursor: Cursor, curves: Sequence[Curve]
 
 
 def _readout_rows(curves: Sequence[Curve], title: Line, width: int) -> int:
-    """From the names alone, so that the chart keeps its height as the cursor moves."""
+    """The readout's height. It ignores the values, so that the chart keeps its size as the cursor moves."""
     cells = (
         width_of(title) + _PLACE_WIDTH + sum(min(len(curve.label), 16) + _READING_WIDTH for curve in curves)
     )
@@ -227,7 +227,7 @@ def _readout_rows(curves: Sequence[Curve], title: Line, width: int) -> int:
 def _readout(
     selection: Selection, cursor: Cursor, curves: Sequence[Curve], title: Line, width: int, rows: int
 ) -> list[Line]:
-    """With names as long as let every curve be read, down to each curve's symbol alone."""
+    """Each curve's value at the cursor. Names are shortened, down to the symbol alone, until all fit."""
     total = len(curves)
     curves = _selected_first(selection, curves)[: max(rows * width // len("  A 1.234") + 1, CROWD)]
     where, values = read_at_cursor(selection, cursor, curves)

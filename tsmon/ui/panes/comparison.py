@@ -79,7 +79,7 @@ def _verdict_lines(selection: Selection, width: int) -> list[Line]:
 
 
 def _verdict(selection: Selection, width: int) -> str:
-    """With long names cut, or they would push the figures off its end."""
+    """The verdict, with long names shortened so that its figures stay in view."""
     verdict, room = selection.comparison.verdict, max(width // 3, 20)
     for run in selection.selectable[:2]:
         if cells_of(run.name) > room and cells_of(verdict) > width - 2 and run.name in verdict:

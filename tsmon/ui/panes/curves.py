@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from tsmon.analysis.metrics import is_evaluation
 from tsmon.charts.curves import curves_for, curves_together, run_curve
 from tsmon.charts.palette import run_colour, run_symbol
 from tsmon.charts.spec import Curve, ExpectedRange
 from tsmon.text import printable
+from tsmon.ui.rows import RankRow
 from tsmon.ui.selection import Selection
-
-if TYPE_CHECKING:
-    from tsmon.present.ranking import RankRow
 
 _MOST_CURVES = 64
 _FIRST_CURVES = 16  # of more, these and the selected one are drawn; the rest would only fill the chart
@@ -58,7 +55,7 @@ def _drawn_rows(selection: Selection) -> list[RankRow]:
 
 
 def curve_limit(selection: Selection) -> int | None:
-    """How many are drawn, if not all."""
+    """How many curves are drawn, or None if all are."""
     wanted = selection.rank_rows if selection.comparing else selection.charted
     return _FIRST_CURVES if len(wanted) > _MOST_CURVES else None
 

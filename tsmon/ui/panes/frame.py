@@ -129,7 +129,7 @@ def _notices(selection: Selection, width: int, most: int) -> list[Line]:
 
 
 def _why_empty(selection: Selection) -> list[Line]:
-    if selection.comparing and selection.is_ranked_apart:
+    if selection.comparing and selection.is_ranked_on_thread:
         return [text(f"Ranking {count(len(selection.ranking_inputs[0]), 'run')}…")]
     if query := selection.snapshot.runs and selection.choices.filter_of("runs"):
         why = (

@@ -82,7 +82,7 @@ class OutputPage:
         return max(height - 3 - len(page.problem_lines(problem, width)), 1)
 
     def rows(self, top: Top | None, width: int, room: int) -> list[OutputRow]:
-        """Those in view from `top`, moved just enough to fill the room from the lines that have been read."""
+        """The rows in view from `top`, or from further up if too few lines follow it to fill the room."""
         lines = self.excerpt.lines if self.excerpt else ()
         index = len(lines) if top is None else bisect_left(lines, top.offset, key=lambda line: line.offset)
         shift = top.rows if top else 0
@@ -150,7 +150,7 @@ class OutputPage:
     def _drawn(self, row: OutputRow, width: int) -> Line:
         line = row.line
         start, words = _wrapped(line.text, width)[row.number]
-        # A bar before it on the same line has the line's offset, and the text then has the next.
+        # Where a progress bar and the error share a line, the bar has its offset and the error the next.
         is_root = line.bar is None and self.root_cause in (line.offset, line.offset - 1) and bool(line.text)
         sign = text("✗", RED, bold=True) if is_root and not row.number else gap(1)
         if line.offset == self.match and row.number == self.row_of_match(width):

@@ -26,17 +26,17 @@ from tsmon.present.lines import (
     text,
     width_of,
 )
-from tsmon.present.ranking import RankRow
 from tsmon.text import cells_of, duration, figure, printable
 from tsmon.ui.panes.chart import read_at_cursor, visible_cursor
 from tsmon.ui.panes.curves import curve_of_row
 from tsmon.ui.panes.pane import Extent, Pane, Viewport
 from tsmon.ui.panes.run_table import short_label
+from tsmon.ui.rows import RankRow
 from tsmon.ui.selection import Selection
 
 _CURSOR_WIDTH = 13  # room for most readings, so that the columns after it do not move
 _REASON_WIDTH = 56  # cells; enough for the usual reasons why a run is set aside
-_FEW_RUNS = 6  # as many as have a column each in the table of parameters, on a usual screen
+_FEW_RUNS = 6  # more do not fit in the table of differences, so parameters become columns here
 
 
 class _Column(NamedTuple):
@@ -115,7 +115,7 @@ def _lead(selection: Selection, row: RankRow, selected: bool, rank_width: int) -
     """The pointer, the rank, the curve's symbol and, for a group, whether it is open."""
     rank = "–" if row.is_excluded else str(_rank(selection, row) or "")
     swatch = () if row.is_excluded else labels.swatch(selection.colours[row.run.path], selection.capabilities)
-    fold = dim(" ▾" if row.is_open else " ▸") if isinstance(row.item, Group) else ()
+    fold = dim(" ▾" if row.is_open else " ▸") if row.folds else ()
     return (
         labels.pointer(selected, selection.choices.focus == "runs")
         + fit(dim(rank), rank_width + 1, right=True)
@@ -184,7 +184,7 @@ def _columns(selection: Selection, rows: Sequence[RankRow]) -> list[_Column]:
 
 
 def _counted(group: Group) -> str:
-    """A run that died early has no score that counts."""
+    """The size of a group, as `2 of 3` if a run died too early to have a score."""
     scores, runs = len(group.scores), len(group.runs)
     return str(scores) if scores == runs else f"{scores} of {runs}"
 
@@ -208,7 +208,7 @@ def _readings(selection: Selection, rows: Sequence[RankRow]) -> list[_Column]:
 
 
 def _difference(selection: Selection, row: RankRow) -> Line:
-    """From the baseline: for groups, from the one that holds it."""
+    """The row's difference from the baseline or, among groups, from the baseline's group."""
     comparison, baseline = selection.comparison, baseline_of(selection)
     if _rank(selection, row) is None or baseline is None or isinstance(row.item, Excluded):
         return ()
@@ -225,7 +225,7 @@ def _difference(selection: Selection, row: RankRow) -> Line:
 
 
 def _best(comparison: Comparison, entry: RankedRun) -> Line:
-    """A curve that is ranked by its level has no best row worth telling."""
+    """Empty when runs are ranked by level, since the best row of a noisy curve is only luck."""
     if comparison.ranked_by == "level" or entry.best_step is None:
         return ()
     step = dim(f"@{entry.best_step}")

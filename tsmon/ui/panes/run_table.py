@@ -17,8 +17,8 @@ from tsmon.text import printable
 from tsmon.ui.panes.pane import Extent, Pane, Viewport
 from tsmon.ui.selection import Selection
 
-_ALL_TOGETHER = 256  # names
-_BLOCK = 64  # of more; all of thousands would keep a key waiting
+_ALL_TOGETHER = 256  # up to this many names are shortened together
+_BLOCK = 64  # more are shortened in blocks of this size, as thousands at once would delay a key
 GUTTER = 3  # the pointer, the mark and a space
 
 
@@ -34,7 +34,7 @@ def short_label(selection: Selection, names: Sequence[str], index: int, width: i
 
 
 def short_name(selection: Selection, run: Run, width: int) -> str:
-    """Among the selectable runs."""
+    """The run's name, shortened so that it still differs from those of the other selectable runs."""
     runs = selection.selectable
     names = selection.memo("sorted names", runs, lambda: sorted(run.name for run in runs))
     return short_label(selection, names, bisect_left(names, run.name), width)

@@ -12,11 +12,11 @@ from tsmon.present import labels
 from tsmon.present.columns import COLUMNS, NAME, Column
 from tsmon.present.lines import ACCENT, GAP, Block, Zone, dim, fit, fitting, gap, rule, text, wrap
 from tsmon.present.table import fit_columns
-from tsmon.present.tree import TreeFolder, TreeRow
 from tsmon.text import cells_of, count, printable
 from tsmon.ui.panes.overview import FINDINGS, STATUS
 from tsmon.ui.panes.pane import Extent, Pane, Placement, View, Viewport, stacked
 from tsmon.ui.panes.run_table import GUTTER, cells_after_name, gutter, short_label, title_row
+from tsmon.ui.rows import TreeRow
 from tsmon.ui.selection import Selection
 
 _INDENT = 2
@@ -24,9 +24,9 @@ _TALL = 14  # rows, from which the selected run is described below the tree
 
 
 def _place(selection: Selection, width: int, height: int) -> Placement:
-    """The rows below the tree stay the same in number, so that it does not jump."""
+    """The space below the tree has a fixed height, so that the tree does not jump as one moves in it."""
     below = 3 if height >= _TALL else 0
-    if isinstance(selection.tree_row.item, TreeFolder):
+    if selection.tree_row.folds:
         return stacked(width, (TREE, height - below), (FOLDER, below))
     return stacked(width, (TREE, height - below), (STATUS, min(below, 1)), (FINDINGS, below - 1))
 
@@ -49,15 +49,15 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
     for index in visible:
         row, selected = rows[index], index == selection.tree_index
         label = short_label(selection, *siblings[index], max(widths[NAME] - _INDENT * (row.depth + 1) - 1, 1))
-        colour, item = ACCENT if selected else None, row.item
-        if isinstance(item, TreeFolder):
+        colour, run = ACCENT if selected else None, row.runs[0]
+        if row.folds:
             start = labels.pointer(selected, True) + gap(GUTTER - 1)
-            name = dim("▾ " if item.is_open else "▸ ") + text(f"{label}/", colour, bold=True)
-            rest = _folder_summary(item.runs, width - GUTTER - widths[NAME] - GAP - 1)
+            name = dim("▾ " if row.is_open else "▸ ") + text(f"{label}/", colour, bold=True)
+            rest = _folder_summary(row.runs, width - GUTTER - widths[NAME] - GAP - 1)
         else:
-            start = gutter(selection, item, selected)
-            name = gap(_INDENT) + text(label, colour, dim=item.hidden, bold=selected)
-            rest = cells_after_name(selection, item, widths, selected)
+            start = gutter(selection, run, selected)
+            name = gap(_INDENT) + text(label, colour, dim=run.hidden, bold=selected)
+            rest = cells_after_name(selection, run, widths, selected)
         zones.append(Zone(0, len(lines), width, 1, "row", row.key))
         lines.append(start + fit(gap(_INDENT * row.depth) + name, widths[NAME]) + gap(GAP) + rest)
     return Block(lines, zones)
@@ -94,11 +94,10 @@ def _folder_summary(runs: Sequence[Run], width: int) -> Line:
 
 
 def _draw_folder(selection: Selection, viewport: Viewport) -> Block:
-    folder = selection.tree_row.item
-    assert isinstance(folder, TreeFolder)
-    lines = [rule(text(f"{selection.tree_row.label}/", bold=True), (), viewport.width)]
+    folder = selection.tree_row
+    lines = [rule(text(f"{folder.label}/", bold=True), (), viewport.width)]
     if worst := worst_run(folder.runs):
-        name = text(f"{worst.path.removeprefix(f'{folder.path}/')}: ", bold=True)
+        name = text(f"{worst.path.removeprefix(folder.key)}: ", bold=True)
         note = labels.notes(worst, remarks=False)[0]
         lines += [
             gap(1) + line for line in wrap(note[:1] + name + note[1:], viewport.width - 2, indent=2, most=2)

@@ -18,7 +18,7 @@ from tsmon.ui.widgets import LineInput
 
 
 class NoteScreen(ModalScreen[Edit | None]):
-    """Its result holds only what was changed, so that it overwrites nothing that was written elsewhere."""
+    """The result holds only what the user changed, so that an edit made elsewhere meanwhile is kept."""
 
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "dismiss"),

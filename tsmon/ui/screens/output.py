@@ -89,7 +89,7 @@ class OutputScreen(PageScreen):
         self._finding_root.ask((paths, run.ending) if run.ending else None)
         if not run.ending:
             self._root, self._opens_at_root = None, False
-        # Following the newest log goes on into the log of a later launch.
+        # Someone following the end of the newest log is taken on to the log of a later launch.
         stays = page.path in paths and (page.top or page.path != page.paths[0])
         self._change(run=run, paths=paths, path=page.path if stays else next(iter(paths), None))
 

@@ -25,7 +25,6 @@ from tsmon.analysis.metrics import ordered
 from tsmon.model.run import Run
 from tsmon.present.lines import screen_text
 from tsmon.ui import keys
-from tsmon.ui.memo import Memo
 from tsmon.ui.screens.actions import ViewScreen
 from tsmon.ui.screens.page import PageScreen
 
@@ -71,16 +70,17 @@ class Everything(Provider):
         self._actions = list(
             _actions(self.app, screen.KEYS if isinstance(screen, PageScreen) else _VIEW_KEYS)
         )
-        self._memo = Memo()
 
     @property
     def _commands(self) -> list[_Command]:
-        """Made for a search, so that the palette opens at once among thousands of runs."""
+        """Runs and metrics are added only for a search, so that the palette opens at once among thousands."""
         screen = self.screen
         if not isinstance(screen, ViewScreen):
             return self._actions
         runs = screen.selection.reachable
-        return self._memo("commands", runs, lambda: [*self._actions, *_places(screen, runs)])
+        return screen.selection.memo(
+            "commands", (self, runs), lambda: [*self._actions, *_places(screen, runs)]
+        )
 
     async def discover(self) -> Hits:
         for command in self._actions:

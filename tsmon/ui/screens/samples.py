@@ -50,7 +50,7 @@ class SamplesScreen(PageScreen):
 
     @property
     def _place(self) -> int:
-        """Of the chosen step among the files."""
+        """The index of the chosen step's file."""
         files, step = self._files, self.page.step
         place = len(files) if step is None else bisect_left(files, step, key=lambda file: file.step)
         return min(place, len(files) - 1)
@@ -58,6 +58,8 @@ class SamplesScreen(PageScreen):
     def _change(self, **changes: Any) -> None:
         """All changes to the page go through here, and what it then needs is read."""
         page = replace(self.page, **changes)
+        if "selected" in changes and page.text_top:  # another sample is read from its start
+            page = replace(page, text_top=0)
         if changes.keys() & {"batch", "order"}:
             samples = page.batch.samples if page.batch else ()
             weights = reward_weights(page.run, samples)
@@ -69,7 +71,7 @@ class SamplesScreen(PageScreen):
             LISTING_PAUSE if page.run.state == "running" else _PAUSE_AFTER_END, len(files) / _FILES_A_SECOND
         )
         self._listing.pause = self._reading.pause = pause
-        if files and page.can_read:  # while the newest is being written, the one before it stays
+        if files and page.can_read:  # the newest may be half written, so ask for the one before it too
             self._reading.ask(files[:-3:-1] if page.step is None else [files[self._place]])
         self.redraw()
 
@@ -85,7 +87,7 @@ class SamplesScreen(PageScreen):
         if before and before.file.step == batch.file.step:
             self._change(batch=batch)
         else:
-            self._change(batch=batch, selected=0, text_top=self.page.text_top and 0)
+            self._change(batch=batch, selected=0)
 
     # Samples. Choosing one stops following, so that it is not replaced while it is read.
 
@@ -108,7 +110,7 @@ class SamplesScreen(PageScreen):
         self.move(FAR)
 
     def action_select(self, index: int) -> None:
-        self._stay(selected=index, text_top=self.page.text_top and 0)
+        self._stay(selected=index)
 
     def action_next_sample(self) -> None:
         self.action_select(self.page.selected + 1)
@@ -117,12 +119,10 @@ class SamplesScreen(PageScreen):
         self.action_select(self.page.selected - 1)
 
     def action_order(self) -> None:
-        self._change(order=following(self.page.order, ORDERS), selected=0, text_top=self.page.text_top and 0)
+        self._change(order=following(self.page.order, ORDERS), selected=0)
 
     def action_reverse(self) -> None:
-        self._change(
-            order=following(self.page.order, ORDERS[:2]), selected=0, text_top=self.page.text_top and 0
-        )
+        self._change(order=following(self.page.order, ORDERS[:2]), selected=0)
 
     def action_read(self) -> None:
         self._stay(text_top=0 if self.page.text_top is None else None)

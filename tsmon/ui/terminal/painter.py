@@ -126,9 +126,9 @@ def _is_cheap(cells: Sequence[_Cell], start: int, stop: int) -> bool:
 
 
 def _without_new_markers(old: Sequence[_Cell], new: Sequence[_Cell]) -> list[_Cell]:
-    """With blanks for the evaluations along a curve; empty if there are too few to matter.
+    """The new row with its new evaluation markers blanked, or [] if it has fewer than two.
 
-    Sent afterwards, they take one change of colour in all, and not two each.
+    The markers are then sent in a second pass, with one change of colour in all and not two for each.
     """
     places = {x for x, cell in enumerate(new) if cell[0] == _MARKER and cell not in old[x : x + 1]}
     return [_BLANK if x in places else cell for x, cell in enumerate(new)] if len(places) > 1 else []

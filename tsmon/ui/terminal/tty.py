@@ -1,4 +1,4 @@
-"""The terminal itself: taking it over, sending it frames, and always handing it back as it was."""
+"""The terminal itself: taking it over, pacing the frames sent to it, and always handing it back."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ import signal
 import termios
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from tsmon.present.capabilities import Capabilities
-from tsmon.ui.terminal.pacing import Pacer
 from tsmon.ui.terminal.painter import FrameRow, Painter
 
 INPUT, _OUTPUT = 0, 1
@@ -27,7 +27,7 @@ _MOUSE_ON, _MOUSE_OFF = "\x1b[?1000h\x1b[?1006h", "\x1b[?1006l\x1b[?1000l"
 _ASK_BACKGROUND = "\x1b]11;?\x1b\\"
 _ASK_POSITION = "\x1b[6n"
 _TIMEOUT = 1.0  # seconds that leaving waits for a stalled terminal; longer than any usable round trip
-_HANDOVER = 0.001  # seconds; unless we wait, the writing thread must first wait for the GIL
+_HANDOVER = 0.001  # seconds to pause after a frame, so that the writing thread gets the GIL at once
 _ASSUMED_SIZE = (80, 24)  # serial lines and some containers report none
 
 
@@ -62,7 +62,9 @@ class Terminal:
 
     def enter(self) -> None:
         with contextlib.suppress(termios.error):  # hung up while we were suspended
-            termios.tcdrain(INPUT)  # in the background this stops us until `fg`, before we read its modes
+            termios.tcdrain(
+                INPUT
+            )  # a background job waits here for `fg`, so as not to read the shell's modes
             self._modes = termios.tcgetattr(INPUT)
             raw = termios.tcgetattr(INPUT)
             raw[0] &= ~(termios.IXON | termios.IXOFF | termios.ICRNL | termios.INLCR | termios.IGNCR)
@@ -157,3 +159,60 @@ def _in_foreground() -> bool:
         return os.tcgetpgrp(INPUT) == os.getpgrp()
     except OSError:
         return False
+
+
+class _Allowance(NamedTuple):
+    window: int  # bytes that may be unconfirmed when a frame starts
+    rate: int  # bytes a second that are taken to arrive without being confirmed
+
+
+# Small frames never wait for a round trip, and a lost answer costs a pause, not the session.
+_ANSWERING = _Allowance(window=2_000, rate=4_000)
+# A terminal that never answers is sent at most one chart ahead, at a rate that 256 kbit/s can carry.
+_SILENT = _Allowance(window=8_000, rate=24_000)
+
+
+class Pacer:
+    """Holds frames back while earlier ones are still on their way, so that a slow link builds no backlog.
+
+    ssh buffers megabytes, so a write that returns proves nothing. The terminal's answer to "where is the
+    cursor?" does: it has then drawn everything sent before the question.
+    """
+
+    def __init__(self) -> None:
+        self._allowance = _SILENT
+        self._sent = 0
+        self._arrived = 0.0
+        self._counted_at = 0.0
+        self._questions: deque[int] = deque()  # how much had been sent at each
+
+    @property
+    def expects_answer(self) -> bool:
+        return bool(self._questions)
+
+    def delay(self, now: float) -> float:
+        """Seconds until the next frame may go, unless an answer comes first."""
+        return max(self._in_flight(now) - self._allowance.window, 0) / self._allowance.rate
+
+    def sent(self, size: int, now: float) -> bool:
+        """Count a frame, and say whether to follow it with the question."""
+        in_flight = self._in_flight(now)
+        if not in_flight:
+            self._questions.clear()  # any still open were lost
+        self._sent += size
+        ask = self._allowance is _ANSWERING and in_flight + size > _ANSWERING.window
+        if ask:
+            self._questions.append(self._sent)
+        return ask
+
+    def answered(self) -> None:
+        if self._allowance is _SILENT:
+            self._allowance = _ANSWERING
+            self._arrived = self._sent
+        elif self._questions:
+            self._arrived = max(self._arrived, self._questions.popleft())
+
+    def _in_flight(self, now: float) -> float:
+        self._arrived = min(self._arrived + (now - self._counted_at) * self._allowance.rate, self._sent)
+        self._counted_at = now
+        return self._sent - self._arrived
