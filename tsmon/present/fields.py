@@ -31,8 +31,12 @@ _SHOWN_AS = {
 }
 _SORTED_AS = {"name": NAME, "status": STATE, "updated": UPDATED, "best": BEST, "findings": FINDINGS}
 _RECORD_FIELDS = run_record(Run("", "", "unreadable"), None)
-_INNER = dict(best=Best._fields, failure=Failure._fields, job=JOB_FIELDS, roles=_RECORD_FIELDS["roles"])
-_INNER_FIELDS = tuple(f"{outer}.{inner}" for outer, inners in _INNER.items() for inner in inners)
+_INNER_FIELDS = (
+    *(f"best.{name}" for name in Best._fields),
+    *(f"failure.{name}" for name in Failure._fields),
+    *(f"job.{name}" for name in JOB_FIELDS),
+    *(f"roles.{name}" for name in _RECORD_FIELDS["roles"]),
+)
 
 
 class UnknownKey(ValueError):

@@ -13,6 +13,7 @@ from textual.binding import Binding, BindingType
 from textual.message import Message
 from textual.screen import ModalScreen, Screen
 from textual.strip import Strip
+from textual.worker import WorkType
 
 from tsmon.analysis.changes.alerts import Alert, Alerts
 from tsmon.collect.files import Files
@@ -219,7 +220,8 @@ class MonitorApp(FrameApp, inherit_bindings=False):
         if self._sender:
             self._sender.send(self.frame, selection.capabilities)
             if self._answering and not screen.is_modal:
-                self.run_worker(self.view_screen.draw_ahead, group=_AHEAD, exclusive=True)
+                draw_ahead: WorkType[None] = self.view_screen.draw_ahead
+                self.run_worker(draw_ahead, group=_AHEAD, exclusive=True)
         self._answering = False
         self.state.request_slow_work()  # only now, or its threads would slow this frame
 
