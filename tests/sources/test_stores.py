@@ -17,7 +17,7 @@ from tsmon.sources.base import RUNNING
 from tsmon.sources.disk.store import DiskStore
 from tsmon.sources.local import StoreSource
 from tsmon.sources.poller import StorePoller
-from tsmon.sources.store import Child, Metadata, TimedStore
+from tsmon.sources.store import ListedName, Metadata, TimedStore
 
 
 class FlatStore:
@@ -29,7 +29,7 @@ class FlatStore:
     def list(self, path, names_only):
         prefix = os.path.join(path, "")
         below = [key.removeprefix(prefix).partition("/") for key in self.objects if key.startswith(prefix)]
-        return iter({Child(name, "directory" if slash else "file") for name, slash, _ in below})
+        return iter({ListedName(name, "directory" if slash else "file") for name, slash, _ in below})
 
     def stat(self, path):
         if path in self.objects:

@@ -17,11 +17,11 @@ from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.sources.local import LocalSource
 from tsmon.sources.routing import Route, connect, route
 
-_HUNG_SECONDS = 5.0  # of one call to a file system, before its runs are shown as unreachable
+_HUNG_SECONDS = 5.0  # when one call to a file system takes this long, its runs show as unreachable
 _GIVE_UP_SECONDS = 20.0  # the same for a command, which reads only once
 _TORN_SECONDS = 2.5  # how long a command waits to tell a write under way from damage
 _PROGRESS_SECONDS = 0.1
-_NO_POLLING = 86400.0  # as the seconds between polls
+_NO_POLLING = 86400.0  # seconds between polls: so long that a command never makes one
 
 
 class Monitor:

@@ -29,7 +29,7 @@ def used_by(pids: Collection[int], devices: Sequence[Device]) -> tuple[Device, .
 
 
 def _visible(pid: int, devices: Sequence[Device]) -> list[Device]:
-    """Those that it may use and that somebody does use. None rather than another job's."""
+    """The busy devices that this process may use. In doubt none, as they may be another job's."""
     files = proc.open_files(pid).values()
     if "/dev/nvidia-uvm" not in files:  # it has not started CUDA
         return []

@@ -12,13 +12,13 @@ from tsmon.hosts.report import Process, Usage
 
 SECOND_READING_SECONDS = 0.5  # so that a single command can tell a working process from an idle one
 
-_EARLY = 0.9  # of an interval, after which a reading is as good as due
+_EARLY = 0.9  # a reading is due once this share of its interval has passed
 _YOUNG_SECONDS = 600  # a job imports torch, makes its directory and starts W&B some time after its start
 _MAX_PROCESSES = 1000  # that are reported; a report must fit in one message
 _IDLE_PERCENT = 0.5  # the helper threads of a deadlocked process still use up to 0.4%
 
 
-class _Reading(NamedTuple):
+class _CpuReading(NamedTuple):
     usage: Usage
     taken: float  # by the monotonic clock, as is `idle_since`
     cpu_ticks: int
@@ -33,7 +33,7 @@ class ProcessTable:
         self._others: set[int] = set()  # pids that were looked at and are of no interest
         self._new: set[int] = set()  # first seen in the last scan: a fork may yet become Python
         self._readers: dict[str, int] | None = None
-        self._readings: dict[tuple[int, int], _Reading] = {}
+        self._readings: dict[tuple[int, int], _CpuReading] = {}
 
     def listing(self, wanted: Collection[int]) -> tuple[Process, ...]:
         """A checkpoint is in the `paths` of only one of them, as hundreds of workers may share it."""
@@ -90,7 +90,7 @@ class ProcessTable:
         return tuple(reading.usage for reading in self._readings.values())
 
     def _look_at(self, pids: Collection[int], afresh: bool) -> None:
-        """`afresh`: also find out again which process reads each pipe, at the cost of a look at all."""
+        """`afresh`: also find out again which process reads each pipe, which looks at every process."""
         self._readers = None if afresh else self._readers
         for pid in pids:
             process = describe(pid, self._known.get(pid), self._pipe_readers)
@@ -114,7 +114,7 @@ class ProcessTable:
         return self._readers
 
 
-def _next_reading(pid: int, stat: proc.Stat, last: _Reading | None, now: float) -> _Reading:
+def _next_reading(pid: int, stat: proc.Stat, last: _CpuReading | None, now: float) -> _CpuReading:
     megabytes = stat.memory >> 20 << 20  # rounded, like the other figures, so that small changes send nothing
     usage, idle_since = Usage(pid, stat.state if stat.state in "TD" else "", megabytes), None
     if last:
@@ -123,4 +123,4 @@ def _next_reading(pid: int, stat: proc.Stat, last: _Reading | None, now: float) 
         if percent < _IDLE_PERCENT:
             idle_since = last.idle_since or last.taken
             usage = usage._replace(idle_since=round(time.time() - now + idle_since))
-    return _Reading(usage, now, stat.cpu_ticks, idle_since)
+    return _CpuReading(usage, now, stat.cpu_ticks, idle_since)

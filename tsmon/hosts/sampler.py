@@ -33,7 +33,7 @@ _REMOTE_GPU_SECONDS = 15.0  # on an ssh server, each reading starts two processe
 _SPACE_SECONDS = 15.0
 _SETTLE_SECONDS = 60  # after a save, other ranks may still write to it, and an old one is being deleted
 _MAX_EXIT_THREADS = 32  # stays within a login node's limit on processes
-_REVIEW_MS = 60_000  # after which such a thread checks that its process still matters
+_REVIEW_MS = 60_000  # how often a thread that waits for a process checks that it is still wanted
 
 
 class Sampler:

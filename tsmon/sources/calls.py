@@ -65,17 +65,17 @@ class Calls:
 
         `work` may call `map` again; the limit holds for all together. No thread outlives this call.
         """
-        return _Batch(self, work, items, go_on).run()
+        return _ParallelMap(self, work, items, go_on).run()
 
 
 def _only_waited(before: resource.struct_rusage, seconds: float) -> bool:
-    """Time that went to our other threads, or to other programs, is not the file system's."""
+    """Whether a call was slow through waiting, and not because other threads or programs had the CPU."""
     after = resource.getrusage(resource.RUSAGE_SELF)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return cpu < seconds / 4 and after.ru_nivcsw == before.ru_nivcsw
 
 
-class _Batch(Generic[Item, Result]):
+class _ParallelMap(Generic[Item, Result]):
     """One `Calls.map`. As closures, these methods would form a cycle that keeps all that was read alive."""
 
     def __init__(

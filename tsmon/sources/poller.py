@@ -20,7 +20,7 @@ from tsmon.sources.store import Metadata, TimedStore, is_gone
 _POLL_SECONDS = 1.0  # leaves a second to read and draw, for a change to show within two
 _SLICE_SECONDS = 0.03  # a long scan reports this often, so that runs appear as they are found
 _RECENT_POLLS = 120  # a directory that changed is watched closely for as long as a large save takes
-_SETTLE_POLLS = 2  # and listed again twice, as some file systems keep whole-second times
+_SETTLE_POLLS = 2  # it is also listed again this often, as some file systems keep whole-second times
 _LOOSE_LOG_DEPTH = 2  # deeper than this, a `*.log` that is not beside a run is another program's
 _REST_PER_POLL = 3  # after a slow poll, rest this many times as long, to spare a shared server
 _MAX_SORTED = 1000  # more subdirectories than this are not sorted by age, which takes a `stat` each
@@ -227,7 +227,7 @@ class StorePoller:
         known = {path for path, _ in folders if path in self._folders}
         self._list_ahead(folders)
         for path, depth in folders:
-            if path in self._folders or path not in known:  # else it went with its parent just now
+            if path in self._folders or path not in known:  # else it was dropped with its parent just now
                 self._list(path, depth)
         self._listings.clear()
 

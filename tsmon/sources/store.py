@@ -19,7 +19,7 @@ _ONE_READ = 64 << 10  # what lies between spans this close costs less than anoth
 _DIGEST_BLOCK = 1 << 20
 
 
-class Child(NamedTuple):
+class ListedName(NamedTuple):
     """A name in a directory."""
 
     name: str
@@ -41,7 +41,7 @@ class Metadata(NamedTuple):
 class Store(Protocol):
     """Paths are absolute. Any thread may call any method, and each raises OSError."""
 
-    def list(self, path: str, names_only: bool) -> Iterator[Child]:
+    def list(self, path: str, names_only: bool) -> Iterator[ListedName]:
         """With `names_only` the kinds are not needed, which can save a call for each name."""
 
     def stat(self, path: str) -> Metadata: ...
@@ -56,10 +56,10 @@ class TimedStore:
         self.calls = Calls()
         self._store = store
 
-    def children(self, path: str, names_only: bool = False) -> Iterator[Child]:
+    def children(self, path: str, names_only: bool = False) -> Iterator[ListedName]:
         listing = self._store.list(path, names_only)
         while True:
-            some: list[Child] = self.calls.make(list, islice(listing, _NAMES_A_CALL))
+            some: list[ListedName] = self.calls.make(list, islice(listing, _NAMES_A_CALL))
             yield from some
             if len(some) < _NAMES_A_CALL:
                 return

@@ -19,7 +19,7 @@ from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.sources.base import Source
 
-_MAX_RUNS = 500  # of the unfinished ones, the most recently written
+_MAX_RUNS = 500  # jobs are sought for this many unfinished runs, the most recently written
 _MAX_PATHS = 2000  # whose links are resolved; they must fit in one message
 _LOAD_SECONDS = 3.0  # for the first report; squeue takes 9 s to give up on a controller that is down
 _LAST_WORD_SECONDS = 120.0  # for this long after a death, the scheduler may still correct its cause

@@ -50,7 +50,7 @@ class Reference(NamedTuple):
 
 def find_references(paths: Sequence[str]) -> list[Reference]:
     """Everywhere below the paths, and in a bounded part of the project around them. Links are not entered."""
-    search = _Search()
+    search = _ProjectWalk()
     inside = list(paths)
     while inside:
         inside += search.enter(inside.pop(), None)
@@ -80,7 +80,7 @@ def _is_own(path: str, child: str) -> bool:
         return False
 
 
-class _Search:
+class _ProjectWalk:
     def __init__(self) -> None:
         self.seen: set[str] = set()
         self.links: list[Reference] = []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from tsmon.sources.store import Child, Metadata
+from tsmon.sources.store import ListedName, Metadata
 
 _BLOCK = 512  # the unit of `st_blocks` on every system
 _INLINE_BYTES = 4096  # a file this small may be kept in its inode, and so have no blocks
@@ -16,10 +16,10 @@ _KINDS = {stat.S_IFREG: "file", stat.S_IFDIR: "directory"}
 
 
 class DiskStore:
-    def list(self, path: str, names_only: bool) -> Iterator[Child]:
+    def list(self, path: str, names_only: bool) -> Iterator[ListedName]:
         with os.scandir(path) as listing:
             for item in listing:
-                yield Child(item.name, "other" if names_only else _kind(item))
+                yield ListedName(item.name, "other" if names_only else _kind(item))
 
     def stat(self, path: str) -> Metadata:
         info = os.stat(path)

@@ -15,7 +15,7 @@ _DEBOUNCE_MS = 50  # the longest that a stream of writes can delay a report
 _MODIFIED = 2
 _RETRY_SECONDS = 30  # after a failure such as the system's limit on watches
 _STOP_SECONDS = 0.2
-_SETUP_SECONDS = 0.25  # of waiting for a slow mount, where other hosts' writes raise no events anyway
+_SETUP_SECONDS = 0.25  # the longest wait for a slow mount, where most writes raise no events anyway
 
 
 class Watcher:
@@ -78,7 +78,7 @@ class Watcher:
 
 
 def _watchable(directories: list[str]) -> set[str]:
-    """The watcher holds up every thread while it starts, so a slow or hung mount must be met here instead."""
+    """Those that answer in time. Setting up a watch holds the GIL, so it must never wait on a mount."""
     found = set()
     began = time.monotonic() - time.process_time()  # waiting for our other threads is not the mount's fault
     for path in directories:

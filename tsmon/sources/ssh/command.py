@@ -48,7 +48,7 @@ for name, text in {modules!r}:
 module.main()
 """
 
-# What a config meant for logging in by hand must not do to this connection. None concerns host keys.
+# These override settings in the user's config that suit only a login by hand. None concerns host keys.
 _OPTIONS = {
     "RequestTTY": "no",
     "ClearAllForwardings": "yes",

@@ -27,7 +27,7 @@ PROMPTED_TIMEOUT_SECONDS = 300  # a login that took a password cannot be repeate
 # Time is counted in waits that came up empty, not by the clock, so that a suspended tsmon or a
 # sleeping laptop does not report the host as silent on waking.
 _TICK_SECONDS = 0.5
-_URL_SECONDS = 2  # a URL is one to log in at only if the login then waits; many banners have one
+_URL_SECONDS = 2  # many banners hold a URL, so one is shown only if the login then waits this long
 _EXIT_SECONDS = 2  # ssh needs milliseconds to tidy up
 _SSH_FAILED = 255  # any other exit status is the remote command's
 _KEPT_LINES = 40  # the warning about a changed host key has 15
@@ -39,7 +39,7 @@ class Link:
     """One thread calls `open`, `receive` and `release`; any may call `send` and `close`."""
 
     def __init__(self, host: str, prompt: bool, show: Callable[[str], None]) -> None:
-        """`show` gets what a login without prompts waits for a person to do."""
+        """`show` is given any request to a person, such as to touch a security key, that ssh waits on."""
         self.proxied = False
         self.answered = False
         self.request = ""  # the last line given to `show`

@@ -58,7 +58,7 @@ class Probe:
         self._requests: SimpleQueue[list[Any]] = SimpleQueue()
         self._followed: set[str] = set()
         self._taken = 0  # roots and paths that were sent to be looked at
-        # Apart, as only a poll that hangs says that the whole file system does.
+        # Timed apart: a poll that hangs means a hung file system, and a slow read does not.
         self._polls, self._reads = TimedStore(DiskStore()), TimedStore(DiskStore())
 
     def listen(self) -> None:
@@ -184,7 +184,7 @@ def _spawn(job: Callable[..., None], *arguments: object) -> None:
 
 
 def _end_after(job: Callable[..., None], *arguments: object) -> None:
-    """When any thread stops, all do: half a probe would look alive and report nothing."""
+    """When any thread stops, the process ends. Otherwise it would look alive and report nothing."""
     try:
         job(*arguments)
     except Exception as error:

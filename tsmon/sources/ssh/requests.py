@@ -12,7 +12,7 @@ from tsmon.sources.ssh.wire import MAX_ANSWER, Message, ProtocolError
 from tsmon.text import printable
 
 _BLOCK = 256 << 10  # the readers' own slice: a read of this size is part of a sequential read
-_BLOCKS_AHEAD = 16  # shared by all files; in one round trip of 100 ms, more than can be parsed
+_BLOCKS_AHEAD = 16  # shared by all files; more than can be parsed during one round trip of 100 ms
 _TAIL = 8 << 10  # what follows the rows of a state file, which is not read with them
 
 

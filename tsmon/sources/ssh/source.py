@@ -29,7 +29,7 @@ AT_ONCE = 50  # requests share the link without waiting for each other, so their
 _POLL_SECONDS = 0.5  # no file events help here, and reading a change takes several round trips
 _SAME_CLOCK_SECONDS = 2  # a smaller difference between the clocks may be just the link's delay
 _MAX_SKEW_SECONDS = 200 * 365 * 86400  # a clock that was never set says 1970
-_STEADY_SECONDS = 10  # a link that dies sooner does not start the back-off afresh
+_STEADY_SECONDS = 10  # after a link that lasted this long, the pauses between attempts start short again
 _ANSWER_SECONDS = 3  # a live host sends its banner within a few round trips
 _LOGIN_SECONDS = 10  # a host or a jump host accepts or rejects our keys within this
 _MIN_WAIT_SECONDS = 0.02  # too short to notice; keeps a caller that asks again at once from spinning
@@ -126,7 +126,7 @@ class SshSource:
             self._state.notify_all()
 
     def sampler(self, report: type, receive: Callable[[dict[str, Any]], None]) -> Callable[[object], None]:
-        """The function that sends wishes to the sampler in the probe, which shares this link.
+        """The function that tells the sampler in the probe what is wanted. It shares this link.
 
         `receive` gets the fields that the sampler sends, checked against their types in `report`.
         """
