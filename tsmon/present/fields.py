@@ -30,7 +30,7 @@ _SHOWN_AS = {
     "findings": FINDINGS,
 }
 _SORTED_AS = {"name": NAME, "status": STATE, "updated": UPDATED, "best": BEST, "findings": FINDINGS}
-_RECORD_FIELDS = run_record(Run("", "", "unreadable"), None)
+_RECORD_FIELDS: Mapping[str, Any] = run_record(Run("", "", "unreadable"), None)
 _INNER_FIELDS = (
     *(f"best.{name}" for name in Best._fields),
     *(f"failure.{name}" for name in Failure._fields),
