@@ -48,7 +48,7 @@ def best_point(run: Run, metric: str, goal: Goal) -> tuple[float, int] | None:
     series = run.curve(metric).before(invalid_from(run, metric))
     if not series or not goes_by_level(run, metric):
         return extreme(series, goal)
-    # Stretches end at a power of two, not at each row, so that a live run has no new best with every row.
+    # Levels are taken only every 2**n rows, so that a live run does not get a new best with every row.
     rows = _stretch_rows(series)
     stride, first = 1 << (rows.bit_length() - 1), series.steps[rows - 1]
     steps = {int(step) for step in series.steps[stride - 1 :: stride]}
@@ -65,7 +65,7 @@ def _stretch_rows(series: Series) -> int:
 
 
 def _mean_up_to(series: Series, step: int) -> float | None:
-    """Over a tenth of the whole curve. A tenth of the steps up to there would favour an early lucky row."""
+    """The mean of a tenth of all rows, ending at this step. A shorter stretch early on would favour luck."""
     stop, rows = bisect_right(series.steps, step), _stretch_rows(series)
     if not stop or step - series.steps[-1] > series.steps[-1] - series.steps[max(len(series) - 1 - rows, 0)]:
         return None  # the curve does not reach that step
@@ -126,19 +126,14 @@ def own_best(run: Run, metric: str, goal: Goal) -> Best | None:
 
 def best_checkpoint(run: Run, metric: str, goal: Goal) -> Saved | None:
     """The best checkpoint with whole weights; if none that has a score has any, the best without."""
-    whole = _whole_checkpoints(run)
-    return _best_of(whole, run, metric, goal) or _best_of(run.checkpoints, run, metric, goal)
+    return _best_of(run.whole_checkpoints, run, metric, goal) or _best_of(run.checkpoints, run, metric, goal)
 
 
 def best_model(run: Run, metric: str, goal: Goal) -> Saved | None:
     """What to deploy: the best whole weights, in a checkpoint or in the run's own directory."""
     step = _step_of_final_model(run)
     final = [] if step is None else [Checkpoint(step, run.path)]
-    return _best_of([*_whole_checkpoints(run), *final], run, metric, goal)
-
-
-def _whole_checkpoints(run: Run) -> list[Checkpoint]:
-    return [saved for saved in run.checkpoints if saved.step not in run.weightless]
+    return _best_of([*run.whole_checkpoints, *final], run, metric, goal)
 
 
 def _step_of_final_model(run: Run) -> int | None:
@@ -213,7 +208,7 @@ def located(run: Run, best: Best) -> Best:
     """With the places of its weights. A run that was copied without any still has its checkpoints named."""
     if wrong_direction(best):
         return best._replace(checkpoint=None, on_disk=None)
-    checkpoints = _whole_checkpoints(run)
+    checkpoints = run.whole_checkpoints
     on_disk = best_model(replace(run, best=best), best.metric, best.goal)
     if not checkpoints and not run.has_final_model:
         checkpoints, on_disk = [*run.checkpoints], best_checkpoint(run, best.metric, best.goal)

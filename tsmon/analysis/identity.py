@@ -24,9 +24,9 @@ class Likeness(IntEnum):
     OTHER = 0
     RELATED = 1  # it shares rows or the path, and only a guess could tell more
     TWIN = 2  # it has all the rows, at other times: a rerun, or a copy that lost its times
-    SEQUEL = 3  # it has all the rows, and has written nothing since but what follows them
+    SEQUEL = 3  # it has all the rows, and has only trained on from there
     COPY = 4  # it has the same times, as after a move to another disk
-    SAME = 5  # it has the very files
+    SAME = 5  # it has the same files, as after a rename
 
 
 @per_run
@@ -88,7 +88,7 @@ def likeness(known: RunIdentity, run: Run, in_place: bool) -> Likeness:
         return Likeness.RELATED
     if known.saved:
         again = min(own.saved, default=math.inf) <= max(known.saved) or (known.has_ended and not in_place)
-    else:  # it had nothing to resume from
+    else:  # it had no checkpoint, so more training after its end is a rerun
         again = known.has_ended and (own.step != known.step or own.updated > known.updated + _SAME_MOMENT)
     return Likeness.TWIN if again else Likeness.SEQUEL
 
@@ -99,10 +99,10 @@ def choose(
     """The path of the one run among those `found` that is the known one. None where that is in doubt."""
     best, there = max(found.values(), default=Likeness.OTHER), found.get(place.path, Likeness.OTHER)
     leaders = [path for path in found if found[path] == best]
-    if best == there == Likeness.SEQUEL:  # the others must be its backups, or it may be their rerun
+    if best == there == Likeness.SEQUEL:  # sure only if the others are earlier copies of it
         is_last = all(likeness(identify(runs[path]), runs[place.path], True) >= best for path in leaders)
         return place.path if is_last else None
-    # A checkpoint that was taken out of a run has the very files, while the run has saved others since.
+    # A checkpoint that was moved out of a live run has the known files, but the run is the one that stayed.
     trains_on = place.identity.is_live and place.identity.saved
     if there == Likeness.SAME or (there >= Likeness.SEQUEL and (trains_on or best < Likeness.SAME)):
         return place.path
@@ -175,7 +175,9 @@ def moves(known: Mapping[str, RunIdentity], listed: Mapping[str, Run], least: Li
     found = KnownRuns(left).find(listed) if left else {}
     chosen = {old: choose(left[old], likes, listed, least) for old, likes in found.items()}
     ranked = sorted((found[old][new], old, new) for old, new in chosen.items() if new and new != old)
-    return {old: new for new, old in {new: old for _, old, new in ranked}.items()}  # the likest for each
+    return {
+        old: new for new, old in {new: old for _, old, new in ranked}.items()
+    }  # the best match for each path
 
 
 def strangers(known: Mapping[str, Run], listed: Mapping[str, Run]) -> dict[str, Run]:

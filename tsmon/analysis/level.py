@@ -8,15 +8,15 @@ from bisect import bisect_right
 from functools import lru_cache
 
 from tsmon.analysis.metrics import is_evaluation, is_score, is_timing
-from tsmon.analysis.statistics import mean_within
+from tsmon.analysis.statistics import finite, mean_within
 from tsmon.model.series import Series, per_series
 
 _STRETCH = 0.1  # of the steps so far
 _MOST_AVERAGED = 4096  # a longer stretch is sampled evenly; its mean is then off by 1/64 of the noise
 _FEWEST_NOISY = 24  # points; fewer have no trend to tell from the noise
 _SAMPLES = 96  # places at which noise is measured
-# Jitter, as a share of a curve's height, from which it is noisy. Many rows crowd into one column and
-# fill it, so they are allowed less: the first figure is divided by the root of their number.
+# A curve is noisy when its jitter passes this share of its height. The more rows are drawn in one column of
+# a chart, the less it takes: the limit is the first figure over the root of their number, down to the second.
 _NOISY_FEW, _NOISY_MANY = 0.6, 0.025
 _SCHEDULED = frozenset(("lr", "epoch", "step", "steps", "episode", "seen", "flos", "total", "num"))
 
@@ -58,12 +58,10 @@ def _jitter(series: Series, count: int) -> float:
     stride = max(len(values) // _SAMPLES, 1)
     middles = list(values[1::stride])
     triples = zip(values[::stride], middles, values[2::stride], strict=False)
-    jumps = sorted(
-        filter(math.isfinite, [abs(value - before / 2 - after / 2) for before, value, after in triples])
-    )
+    jumps = sorted(finite([abs(value - before / 2 - after / 2) for before, value, after in triples]))
     if len(jumps) < _FEWEST_NOISY // 2:
         return 0.0
-    heights = sorted(filter(math.isfinite, middles))
+    heights = sorted(finite(middles))
     # Quantiles, so that neither a few spikes nor the first steep fall decide.
     trimmed = len(heights) // 20
     height = heights[-1 - trimmed] - heights[trimmed]

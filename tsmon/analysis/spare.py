@@ -1,4 +1,4 @@
-"""Which checkpoints could go. A mistake here loses a model, so one is spare only if nothing speaks for it."""
+"""Which checkpoints could go. A mistake here loses a model, so any reason to keep one is enough."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def path_ends(text: str) -> Iterator[str]:
 
 
 def needs_of_runs(runs: Iterable[Run]) -> Iterator[tuple[str, Need]]:
-    """Such as an adapter's base model, or a teacher."""
+    """The checkpoints that runs name in their parameters, such as an adapter's base model or a teacher."""
     for run in runs:
         for value in run.params.values():
             for text in value if isinstance(value, list) else [value]:
@@ -75,14 +75,14 @@ def judge(
         keep_all = "not all of it could be listed"
     if marks := [file.name for file in rest.files if _KEEP.match(file.name.lstrip("."))]:
         keep_all = keep_all or f"it holds {listing(marks, 1)}"
-    roles = defaultdict(list)
-    for path, role in _roles(run, own):
-        roles[path].append(role)
-    kept_files = {_without_step(file.name) for path in roles if path in own for file in own[path].files}
+    wanted = defaultdict(list)
+    for path, reason in _reasons(run, own):
+        wanted[path].append(reason)
+    kept_files = {_without_step(file.name) for path in wanted if path in own for file in own[path].files}
     uses = []
     for one in checkpoints:
         step = steps.get(one.path)
-        keep = [*roles[one.path], *_doubts(run, one, step), *_needs(run, one, around)]
+        keep = [*wanted[one.path], *_doubts(run, one, step), *_needs(run, one, around)]
         if not keep and step is not None:
             keep = [keep_all] if keep_all else list(_last_doubts(run, one, step, kept_files))
         if keep and step in run.weightless and len(run.weightless) < len(run.checkpoints):
@@ -111,13 +111,13 @@ def _users_words(run: Run) -> str:
     return "\n".join((run.note, *run.tags, *run.said))
 
 
-def _roles(run: Run, own: Mapping[str, Contents]) -> Iterator[tuple[str, str]]:
-    """Each role is filled twice: from all checkpoints, and from those that a model can be loaded from."""
+def _reasons(run: Run, own: Mapping[str, Contents]) -> Iterator[tuple[str, str]]:
+    """Why checkpoints are wanted. The best and the last are sought among all, then among loadable ones."""
     wanted = list(_wanted(run, run.checkpoints))
     yield from wanted
-    for path, role in _wanted(run, _whole(run, own, "weights")):
-        if (path, role) not in wanted:
-            yield path, f"{role} with weights"
+    for path, reason in _wanted(run, _whole(run, own, "weights")):
+        if (path, reason) not in wanted:
+            yield path, f"{reason} with weights"
     if (resumable := _whole(run, own, "optimizer")) and resumable[-1] != run.checkpoints[-1]:
         yield resumable[-1].path, "last with optimiser state"
 
@@ -130,11 +130,11 @@ def _wanted(run: Run, among: Sequence[Checkpoint]) -> Iterator[tuple[str, str]]:
     only_these = replace(run, checkpoints=tuple(among), weightless=frozenset())
     for metric, goal in _scores(run).items():
         if best := best_checkpoint(only_these, metric, goal):
-            role = "best" if run.best and metric == run.best.metric else f"best {metric}"
-            yield best.checkpoint, role
-            if role == "best":
+            reason = "best" if run.best and metric == run.best.metric else f"best {metric}"
+            yield best.checkpoint, reason
+            if reason == "best":
                 tied = (saved for saved in among if run.metrics[metric].at(saved.step) == best.value)
-                yield from ((saved.path, role) for saved in tied)
+                yield from ((saved.path, reason) for saved in tied)
     if among:
         yield among[-1].path, "last"
     limits = [error.step - 1 for error in errors(run) if error.step is not None and error.kind != "died"]
@@ -168,8 +168,7 @@ def _whole(run: Run, own: Mapping[str, Contents], kind: FileKind) -> list[Checkp
         for path, one in own.items()
     }
     least = max(max(sizes.values(), default=0) * _WHOLE_SHARE, 1)
-    loadable = (saved for saved in run.checkpoints if saved.step not in run.weightless)
-    return [saved for saved in loadable if sizes.get(saved.path, 0) >= least]
+    return [saved for saved in run.whole_checkpoints if sizes.get(saved.path, 0) >= least]
 
 
 def _doubts(run: Run, one: Contents, step: int | None) -> Iterator[str]:
@@ -202,7 +201,7 @@ def _needs(run: Run, one: Contents, around: Surroundings) -> list[str]:
 
 
 def _last_doubts(run: Run, one: Contents, step: int, kept_files: Collection[str]) -> Iterator[str]:
-    """Those that are worth saying only where there is no other reason."""
+    """Further reasons to keep a checkpoint, which are given only where there is no other."""
     name = posixpath.basename(one.path)
     if any(name in NUMBERED_CHECKPOINT.findall(finding.message) for finding in run.findings):
         yield "a finding names it"

@@ -48,7 +48,7 @@ def assemble(
     """None if nothing has been saved or logged. `combine_params` may be a cached `combine`."""
     prefix, state = run_id.prefix, saved.current
     fields = state.file.header.fields if state else None
-    # Half of a long log would look like a run that has gone back.
+    # A long log that is only half read would look like a launch that restarted, so it waits.
     merged = merge(state, [launch for launch in assigned.launches if launch.log.complete or not state])
     consoles = [log for log in assigned.logs if not log.format.training_only]
     if merged.step is None and not any(log.shows_job for log in consoles):

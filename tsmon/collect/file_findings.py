@@ -9,9 +9,8 @@ from tsmon.analysis.best import wrong_direction
 from tsmon.analysis.metrics import is_timing
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import Merged
-from tsmon.collect.problems import FileProblem
 from tsmon.collect.saved.saved_run import SavedRun
-from tsmon.collect.saved.state_files import SAME_TIME, SavedState, StateFile
+from tsmon.collect.saved.state_files import SAME_TIME, FileProblem, SavedState, StateFile
 from tsmon.collect.timing import Timing
 from tsmon.frameworks.files import role
 from tsmon.model.run import Finding, Run, Severity
@@ -26,7 +25,7 @@ NUMBERED = (
 
 
 def survives(file: StateFile, current: SavedState | None, merged: Merged) -> bool:
-    """Whether a state file is still of the run, where training has been launched again."""
+    """Whether a state file still belongs to the run after training was launched again."""
     if merged.relaunched_at is None or not current:
         return True
     # A rerun with the same seed saves files that look like the start of the run before.

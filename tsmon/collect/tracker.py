@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from tsmon.analysis.best import located
 from tsmon.analysis.findings.diagnosis import Diagnosis
@@ -17,10 +18,9 @@ from tsmon.collect import file_findings
 from tsmon.collect.assembly import Assembled, RunId, assemble
 from tsmon.collect.logs.assignment import Candidate, RunLogs
 from tsmon.collect.logs.log_info import LogInfo
-from tsmon.collect.problems import FileProblem
 from tsmon.collect.saved.params import ParamLayers, combine, plan_of
 from tsmon.collect.saved.saved_run import SavedRun, SideFiles
-from tsmon.collect.saved.state_files import StateFiles
+from tsmon.collect.saved.state_files import FileProblem, StateFiles
 from tsmon.collect.timing import longest_save
 from tsmon.frameworks.files import is_checkpoint
 from tsmon.frameworks.table import DEFAULT
@@ -30,6 +30,7 @@ from tsmon.model.run import SEVERITIES, Finding, Run
 from tsmon.sources.base import Clock, FileStat, Source
 
 _NO_EVIDENCE = Evidence()
+_liveness_of = attrgetter(*Liveness._fields)
 _ETA_STEP = 15.0  # seconds by which an ETA runs down before that is published
 _SEEN_GAPS = range(5, 100)  # how many times between writes make a rhythm, and how many are kept
 
@@ -41,7 +42,7 @@ class Tracker:
         self.run: Run | None = None  # None until there is data, or a problem worth showing
         self.saved = SavedRun()
         self.arguments = Plan()  # as it has saved them
-        self.watched_at = 0.0  # when the reader last knew that it had missed no change
+        self.watched_at = 0.0  # up to this time, the reader is sure to have seen every change
         self.evidence = Evidence()  # about its job
         self.logs: Sequence[LogInfo] = ()
         self._source = source
@@ -57,7 +58,7 @@ class Tracker:
         self._last_write = (0.0, Write(0.0))  # by the source's clock, and by ours
         self._seen_gaps: deque[float] = deque(maxlen=_SEEN_GAPS.stop)
         self._rhythm = status.Rhythm(None, 0.0, 0.0, 0.0, 0.0)
-        self._done: tuple[float, Liveness] | None = None  # with the last write at which it was judged so
+        self._done: tuple[float, Liveness] | None = None  # its last write, and the verdict that it had ended
         self._checkpoint_bytes: int | None = None  # as last measured
         self._assembled: Assembled | None = None
         self._plain = False
@@ -93,7 +94,7 @@ class Tracker:
 
     @property
     def is_plain(self) -> bool:
-        """Whether it has been judged as it is now, with no job or torn file to keep an eye on."""
+        """Whether it has been judged as it is now, and has no job or torn file that could change that."""
         return self._plain and self.evidence == _NO_EVIDENCE
 
     def is_undecided(self, now: float) -> bool:
@@ -152,13 +153,10 @@ class Tracker:
         if self.evidence.process == "alive" and live.state in ("finished", "stopped") and not live.closing:
             self._done = assembled.written, live
         elif self._done and self._done[0] == assembled.written and live.writer == "alive":
-            live = self._done[1]  # a notebook that is used again is not saving again
+            live = self._done[1]  # a notebook's kernel that gets busy again is not saving this run
         is_on_time = live.state == "running" and not live.waiting
         eta = status.eta_seconds(run, now, assembled.write_gap) if is_on_time else None
-        if (
-            last
-            and (last.state, last.failure, last.waiting, last.writer, last.closing, last.stop_reason) == live
-        ):
+        if last and _liveness_of(last) == live:
             moved = abs((last.eta_seconds or 0.0) - (eta or 0.0)) >= _ETA_STEP
             judged = replace(last, eta_seconds=eta) if moved else last
         else:

@@ -6,7 +6,7 @@ import json
 
 import orjson
 
-from tsmon.formats.rows import LFS_POINTER, BadFile
+from tsmon.formats.rows import LFS_POINTER, LFS_START, BadFile
 
 
 class Unfinished(BadFile):
@@ -39,14 +39,19 @@ def _loads_leniently(data: bytes) -> object:
         raise BadFile("holds a number with thousands of digits") from None
 
 
-def check_start(head: bytes) -> None:
-    """Raise BadFile if the first bytes already show that no JSON object or list follows."""
+def check_written(head: bytes) -> None:
+    """Raise BadFile if these first bytes are only what a write, a crash or a clone leaves for a file."""
     if not head:
         raise Unfinished("the file is empty")
     if not head[:64].strip(b"\0"):
         raise Unfinished("filled with zero bytes")
-    text = head[:4096].decode(json.detect_encoding(head), "ignore").lstrip()
-    if text.startswith("version https://git-lfs"):
+    if head.startswith(LFS_START):
         raise BadFile(LFS_POINTER)
+
+
+def check_start(head: bytes) -> None:
+    """Raise BadFile if the first bytes already show that no JSON object or list follows."""
+    check_written(head)
+    text = head[:4096].decode(json.detect_encoding(head), "ignore").lstrip()
     if text and not text.startswith(("{", "[")):
         raise BadFile("not JSON")

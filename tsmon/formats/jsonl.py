@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from tsmon.formats.json_text import check_start, loads
-from tsmon.formats.rows import BadFile, LogFacts, Row, numbers
+from tsmon.formats.json_text import loads
+from tsmon.formats.rows import LFS_POINTER, LFS_START, BadFile, LogFacts, Row, numbers
 from tsmon.model.framework import Framework, LogLine
 
 _LONGEST_LINE = 1 << 20  # only ms-swift's closing report, which repeats the history, is longer
@@ -65,12 +65,8 @@ class JsonlParser:
         line = line.removeprefix(codecs.BOM_UTF8).strip()
         if not line:
             return None
-        if self._line_number == 1 and line.startswith(b"version https://git-lfs"):
-            self._known = True
-            try:
-                check_start(line)
-            except BadFile as error:
-                self.facts.damage = str(error)
+        if self._line_number == 1 and line.startswith(LFS_START):
+            self._known, self.facts.damage = True, LFS_POINTER
             return None
         try:
             content = self._decode(line)

@@ -168,8 +168,6 @@ def total_by_speed(summary: PrintedRow | None) -> tuple[float | None, float]:
     """The planned steps, and the error as a fraction. The speed is printed to three decimals."""
     values = summary.values if summary else {}
     speed, runtime = values.get("train_steps_per_second", 0.0), values.get("train_runtime", 0.0)
-    return (
-        (speed * runtime, 0.0005 / speed + 0.0001)
-        if speed > 0 and 1 <= speed * runtime < 1e15
-        else (None, 0.0)
-    )
+    if not (speed > 0 and 1 <= speed * runtime < 1e15):
+        return None, 0.0
+    return speed * runtime, 0.0005 / speed + 0.0001

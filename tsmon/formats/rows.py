@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 from tsmon.formats.printed import PrintedLaunch
 from tsmon.model.job import LogEnding
 
+LFS_START = b"version https://git-lfs"
 LFS_POINTER = "a Git LFS pointer, not the file itself (run `git lfs pull`)"
 MAX_METRICS = 10_000
 MAX_DEPTH = 16  # of dicts inside a logged value
@@ -55,9 +56,8 @@ class LogFacts:
     program: Program = Program.UNKNOWN  # by its `ending`
     # A console log's launches. Its rows are here, as their steps have yet to be worked out.
     printed: list[PrintedLaunch] = field(default_factory=list, compare=False, repr=False)
-    drawing: PrintedLaunch | None = field(
-        default=None, compare=False, repr=False
-    )  # the one that `step` is of
+    # The one of them whose bar gave `step`.
+    drawing: PrintedLaunch | None = field(default=None, compare=False, repr=False)
     damage: str | None = None  # the cause, if a part could not be read
     foreign: bool = False  # the content is not a Trainer's log at all
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import orjson
 
 from tsmon.formats.json_text import loads
-from tsmon.formats.rows import LFS_POINTER, MAX_METRICS, BadFile, LogFacts, Row
+from tsmon.formats.rows import LFS_POINTER, LFS_START, MAX_METRICS, BadFile, LogFacts, Row
 
 _HEADER = 12  # the payload's length, and a checksum of that
 _FOOTER = 4  # the payload's checksum
@@ -179,7 +179,7 @@ class EventParser:
                 if len(self._lengths) < _MAX_CACHED:
                     self._lengths[header] = length
                 return at, length
-            if not self._offset + at and header == b"version http":
+            if not self._offset + at and LFS_START.startswith(header):
                 self.facts.damage = LFS_POINTER
             elif length is not None:
                 self._damage("a record of absurd length", at)

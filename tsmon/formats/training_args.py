@@ -14,8 +14,8 @@ import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
-from tsmon.formats.json_text import Unfinished, loads
-from tsmon.formats.rows import LFS_POINTER, BadFile
+from tsmon.formats.json_text import Unfinished, check_written, loads
+from tsmon.formats.rows import BadFile
 
 MAX_BYTES = 2 * 2**20  # real files are 3 to 8 kB; a few carry a prompt or a word list
 MAX_OPCODES = 200_000  # real files hold about 1,000; this many take a fraction of a second
@@ -71,12 +71,7 @@ def _open_pickle(data: bytes) -> io.BytesIO:
         for _ in range(_OLD_HEADERS):
             _replay(stream)
         return stream
-    if not data:
-        raise Unfinished("the file is empty")
-    if not data[:64].strip(b"\0"):
-        raise Unfinished("filled with zero bytes")
-    if data.startswith(b"version https://git-lfs"):
-        raise BadFile(LFS_POINTER)
+    check_written(data)
     raise BadFile("not a file that torch saved")
 
 

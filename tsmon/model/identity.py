@@ -11,12 +11,12 @@ class Written(NamedTuple):
     step: int | None  # None for a log
     mtime: float  # a move keeps it, and so do `cp -a` and `rsync -a`
     ctime: float  # only a rename of its directory keeps it
-    inode: int = 0  # no part of an identity. Notes of format 1 name their run by it
+    inode: int = 0  # only for notes of format 1, which name their run by it
 
 
 class Point(NamedTuple):
     metric: str
-    row: int  # its place in the series, which holds when a console log's steps are corrected
+    row: int  # its index in the series, which stays the same when estimated steps are corrected
     step: float
     value: float
 
@@ -26,7 +26,9 @@ class RunIdentity(NamedTuple):
     run: `analysis/identity.py` does.
     """
 
-    points: tuple[Point, ...] = ()  # a few of the rows that a resume leaves as they are
+    points: tuple[
+        Point, ...
+    ] = ()  # a few of its rows up to its last checkpoint, which a resume does not redo
     durations: tuple[Point, ...] = ()  # such as `eval_runtime`. A copy has the same, but a rerun does not
     began: float = 0.0  # the Unix time of its first row, if a log gives that
     files: tuple[Written, ...] = ()

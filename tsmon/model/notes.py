@@ -23,12 +23,12 @@ class Dated(Generic[_Value]):
 
 
 class Entry(NamedTuple):
-    """What was said of one run or folder. What was taken back stays as "" or False, to beat old copies."""
+    """The notes on one run or folder. A removed value stays as "" or False, or a merge would restore it."""
 
     note: Dated[str] | None = None
     tags: Mapping[str, Dated[bool]] = {}
     hidden: Dated[bool] | None = None
-    place: Dated[Place] | None = None  # of its run. Without one it is of whichever run has its key as a path
+    place: Dated[Place] | None = None  # where its run was last seen. If None, the key is the run's path
     stamp: Dated[str] | None = None  # from format 1, until its run is found: a file's inode and ctime
 
     def merge(self, other: Entry) -> Entry:
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
     @property
     def next_time(self) -> float:
-        """A time that just wins over all of it."""
+        """A time just after that of all its values, so that an edit with it wins."""
         values = (self.note, self.hidden, self.place, self.stamp, *self.tags.values())
         return max((dated.time for dated in values if dated), default=0) + 1e-3
 

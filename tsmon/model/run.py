@@ -6,10 +6,10 @@ person passes them through `tsmon.text.printable`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, wraps
-from typing import Literal, NamedTuple, TypeVar
+from typing import Any, Generic, Literal, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from tsmon.model.framework import UNKNOWN, Framework, Plan, Roles, StepUnit
@@ -22,7 +22,7 @@ T = TypeVar("T")
 State = Literal["running", "finished", "stopped", "stale", "unreadable"]
 Status = Literal["queued", "running", "quiet", "failed", "finished", "stopped", "stale", "unreadable"]
 Severity = Literal["note", "warning", "error"]
-Writer = Literal["alive", "next"]  # the job that last wrote a run lives; a later one is on its way
+Writer = Literal["alive", "next"]  # the job that last wrote the run is alive; or its next job is starting
 Goal = Literal["min", "max"]
 Axis = Literal["step", "epoch", "time", "tokens"]
 Kind = Literal[
@@ -113,7 +113,7 @@ class Run:
     state: State
     framework: Framework = UNKNOWN
     source: str | None = None  # the state file in use
-    logs: tuple[str, ...] = ()  # its live logs. A log's own run ends when the log is assigned to another
+    logs: tuple[str, ...] = ()  # the logs that its rows are read from
     files: tuple[Written, ...] = ()  # its state files, shortest first, or else the logs in its directory
     stop_reason: Literal["early_stopping", "unknown"] | None = None
     reachable: bool = True
@@ -147,12 +147,12 @@ class Run:
     remarks: tuple[str, ...] = ()  # lines of explanation, such as why there is no curve
     log_ending: LogEnding | None = None  # with secrets hidden
     console_log: str | None = None  # the newest of its console logs, also one with no rows
-    past_logs: frozenset[str] = frozenset()  # those of launches before the last
-    superseded: bool = False  # its log has gone on to another training
+    past_logs: frozenset[str] = frozenset()  # the logs of its earlier launches
+    superseded: bool = False  # a later training now writes to its log
     failure: Failure | None = None  # its state is then stale
     waiting: Literal["queued", "quiet"] | None = None  # its state is then running
     writer: Writer | None = None  # None if that cannot be seen
-    closing: bool = False  # training has ended, and its job may still be writing the final model unseen
+    closing: bool = False  # training has ended, but a job that we cannot see may still be saving the model
     write_gap: float | None = None  # the usual seconds between its writes
     # The user's own, from their notes.
     tags: tuple[str, ...] = ()
@@ -191,6 +191,11 @@ class Run:
         return "failed" if self.failure else self.waiting or self.state
 
     @property
+    def whole_checkpoints(self) -> list[Checkpoint]:
+        """Those that a model can be loaded from."""
+        return [saved for saved in self.checkpoints if saved.step not in self.weightless]
+
+    @property
     def has_ended(self) -> bool:
         """Whether training came to an end of its own. A run that died has not."""
         return self.state in ("finished", "stopped")
@@ -212,3 +217,23 @@ def per_run(derive: Callable[[Run], T]) -> Callable[[Run], T]:
             return results.setdefault(run, derive(run))
 
     return cached
+
+
+class RunMap(Generic[T]):
+    """`map` for a pure function of a run, which reuses the results of its last call and forgets the rest.
+
+    With `per_run` in its place, ranking thousands of runs again takes nearly twice as long.
+    """
+
+    def __init__(self, function: Callable[..., T]) -> None:
+        self._function = function
+        self._last: tuple[tuple[Any, ...], dict[Run, T]] = (), {}
+
+    def __call__(self, runs: Sequence[Run], *shared: object) -> list[T]:
+        """The function of each run, and of the arguments that all share."""
+        arguments, known = self._last
+        if arguments != shared:
+            known = {}
+        results = [known[run] if run in known else self._function(run, *shared) for run in runs]
+        self._last = shared, dict(zip(runs, results, strict=True))
+        return results

@@ -9,13 +9,12 @@ from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.metrics import is_evaluation, is_loss, is_score
 from tsmon.frameworks.table import ANY
 from tsmon.model.framework import Framework
 from tsmon.model.params import Param, format_param
-from tsmon.model.run import Run
+from tsmon.model.run import Run, RunMap
 from tsmon.text import listing
 
 _SUPERVISED = "supervised"
@@ -95,7 +94,7 @@ def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[
         yield from by_params("rewards", known.reward)
     yield from by_params("tasks", known.task)
 
-    # Other training data is a fair experiment, if all are evaluated on one set that is no part of it.
+    # Runs may train on different data, as long as all are evaluated on one separate set.
     evaluated = is_evaluation(metric)
     sizes = _evaluation_sizes(runs, metric) if evaluated else []
     if evaluated:
@@ -244,7 +243,7 @@ def _training_size(run: Run) -> _Size | None:
         size, error = batch * steps, 0
     else:
         return None
-    # A stream has one "epoch", as long as the steps that were asked for, which are mostly a round number.
+    # A streamed data set has no size: its one "epoch" lasts the steps asked for, usually a round number.
     asked = run.max_steps % 10 == 0 if run.plan.counts_steps is None else run.plan.counts_steps
     if asked and abs(steps - run.max_steps) < 0.01 * steps:
         return None
@@ -260,6 +259,6 @@ def _product(seconds: float, rate: float) -> _Size | None:
     return _Size(size, 0.5 + size * (_PRINTED_ERROR + 0.00005 / seconds + 0.0005 / rate))
 
 
-_logged_by = PerRun(_logged)
-_evaluation_sizes = PerRun(_evaluation_size)
-_training_sizes = PerRun(_training_size)
+_logged_by = RunMap(_logged)
+_evaluation_sizes = RunMap(_evaluation_size)
+_training_sizes = RunMap(_training_size)

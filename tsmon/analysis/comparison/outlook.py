@@ -9,14 +9,13 @@ from itertools import compress, pairwise
 from typing import NamedTuple
 
 from tsmon.analysis.best import extreme
-from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.result import Comparison, Forecast, RankedRun
 from tsmon.analysis.comparison.scores import Rules, is_sick, level_noise, row_noise
 from tsmon.analysis.comparison.sweep.setup import Grouping
 from tsmon.analysis.level import is_batch_metric
 from tsmon.analysis.metrics import is_evaluation, is_loss, is_policy_loss, is_score
 from tsmon.analysis.statistics import fit_line
-from tsmon.model.run import Goal, Run
+from tsmon.model.run import Goal, Run, RunMap
 from tsmon.model.series import Series, per_series
 from tsmon.text import count, duration
 
@@ -122,7 +121,7 @@ def _prospects(run: Run, metric: str, goal: Goal) -> _Prospects:
     return _Prospects(hope, assured, sick)
 
 
-_prospects_of = PerRun(_prospects)
+_prospects_of = RunMap(_prospects)
 
 
 def _is_warming_up(run: Run) -> bool:

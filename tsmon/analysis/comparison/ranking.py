@@ -9,7 +9,6 @@ from typing import NamedTuple
 from tsmon.analysis.best import goal_for
 from tsmon.analysis.comparison.axes import SAME_POINT, point_label, position
 from tsmon.analysis.comparison.comparability import why_incomparable
-from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.outlook import hopeless, with_outlook
 from tsmon.analysis.comparison.result import Comparison, Excluded, Outcome, RankedRun
 from tsmon.analysis.comparison.scores import Rules, best_first, make_groups, ranked_run
@@ -18,13 +17,12 @@ from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.comparison.verdict import Contest, entrants, judge, none_is_learning, warnings_about
 from tsmon.analysis.defaults import default_metric
 from tsmon.analysis.level import is_batch_metric
-from tsmon.model.run import Axis, Goal, Run, State
+from tsmon.model.run import Axis, Goal, Run, RunMap, State
 
 # An unfinished run below this share of the others' progress is set aside, or all would be ranked that early.
 _BARELY_STARTED = 0.1
 # A finished run below this share of the others' progress is ranked by its own best, and not waited for.
 _WAITED_FOR = 0.5
-_ENDED = ("finished", "stopped")
 
 
 class _Reach(NamedTuple):
@@ -94,7 +92,7 @@ def _entries(run: Run, of_all: Setup, rules: Rules) -> tuple[RankedRun, RankedRu
     return with_outlook(run, ranked_run(run, of_all.labels[0][run.path], rules), rules)
 
 
-_entries_of = PerRun(_entries)
+_entries_of = RunMap(_entries)
 
 
 def _ranked(
@@ -183,7 +181,7 @@ def _span(run: Run, metric: str, axis: Axis) -> _Reach | str:
     return _Reach(run, run.state, position(run, axis, series.steps[0]), position(run, axis, series.steps[-1]))
 
 
-_spans_of = PerRun(_span)
+_spans_of = RunMap(_span)
 
 
 def _any_training(spans: Sequence[_Reach]) -> bool:
@@ -198,7 +196,7 @@ def _second(spans: Sequence[_Reach]) -> float:
 def _common_point(spans: Sequence[_Reach]) -> float:
     """The furthest point that all have reached. Runs that died are not waited for."""
     live = [span.last for span in spans if span.state == "running"]
-    ended = [span.last for span in spans if span.state in _ENDED]
+    ended = [span.last for span in spans if span.run.has_ended]
     if not live:
         return min(ended, default=_second(spans))
     point = min(live)

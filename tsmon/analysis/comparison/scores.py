@@ -13,7 +13,7 @@ from tsmon.analysis.comparison.axes import SAME_POINT, position
 from tsmon.analysis.comparison.result import Group, RankedRun
 from tsmon.analysis.comparison.sweep.setup import Setup
 from tsmon.analysis.level import level
-from tsmon.analysis.statistics import NORMAL_SD, mean, sd
+from tsmon.analysis.statistics import NORMAL_SD, finite, mean, sd
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.series import Series, per_series
 
@@ -115,7 +115,7 @@ def score_noise(run: Run, score: float, rules: Rules) -> float:
 def row_noise(series: Series, stop: int) -> float:
     """The standard deviation of a row about the trend, in the later half of the rows before `stop`."""
     values = series.values[max(stop // 2 - 1, stop - _NOISE_POINTS, 0) : stop]
-    return _noise(list(filter(math.isfinite, values)))
+    return _noise(finite(values))
 
 
 def _noise(values: list[float]) -> float:
@@ -159,12 +159,12 @@ def make_groups(
     for name, indices in setup.grouping(group_by).items():
         members = [entries[index] for index in indices]
         if name not in known or known[name][0] != members:
-            known[name] = members, _group(name, best_first(members, sign), by_best)
+            known[name] = members, group_of(name, best_first(members, sign), by_best)
         groups.append(known[name][1])
     return sorted(groups, key=lambda group: math.inf if group.mean is None else group.mean * sign)
 
 
-def _group(name: str, members: Sequence[RankedRun], by_best: bool) -> Group:
+def group_of(name: str, members: Sequence[RankedRun], by_best: bool = False) -> Group:
     scores = tuple(entry.score for entry in counted(members, by_best) if entry.score is not None)
     sick = sum(entry.score is None or is_sick(entry) for entry in members)
     return Group(name, tuple(members), scores, mean(scores) if scores else None, sd(scores), sick)

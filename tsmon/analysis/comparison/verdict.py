@@ -9,7 +9,15 @@ from typing import NamedTuple
 from tsmon.analysis.best import has_false_zero, invalid_from
 from tsmon.analysis.comparison.axes import point_label, position, shared_axes
 from tsmon.analysis.comparison.result import Comparison, Group, Outcome, RankedRun
-from tsmon.analysis.comparison.scores import NEARLY_ALL, Rules, counted, is_sick, score_noise, value_at
+from tsmon.analysis.comparison.scores import (
+    NEARLY_ALL,
+    Rules,
+    counted,
+    group_of,
+    is_sick,
+    score_noise,
+    value_at,
+)
 from tsmon.analysis.comparison.significance import (
     Scores,
     beats,
@@ -53,14 +61,7 @@ def entrants(ranking: Sequence[RankedRun], groups: Sequence[Group], sign: int) -
         worst = max((score * sign for score in groups[0].scores), default=-math.inf)
         far = [one for one in groups[_MOST_TESTED + 1 :] if one.scores and one.scores[0] * sign <= worst]
         return [Entrant(one.name, one.name, one) for one in (*groups[: _MOST_TESTED + 1], *far)]
-    return [
-        Entrant(one.name, one.label, Group(one.name, (one,), _alone(one.score), one.score, None, 0))
-        for one in ranking[: _MOST_TESTED + 1]
-    ]
-
-
-def _alone(score: float | None) -> tuple[float, ...]:
-    return () if score is None else (score,)
+    return [Entrant(one.name, one.label, group_of(one.name, [one])) for one in ranking[: _MOST_TESTED + 1]]
 
 
 def judge(contest: Contest) -> tuple[Outcome, str]:
@@ -70,9 +71,8 @@ def judge(contest: Contest) -> tuple[Outcome, str]:
     leader, basis = scored[0], _basis(rules)
     if len(contest.entrants) == 1:
         if len(leader.group.runs) == 1:
-            return Outcome(
-                "incomparable"
-            ), f"only {leader.label} can be ranked {basis}: {_figures(scored)[0]}"
+            message = f"only {leader.label} can be ranked {basis}: {_figures(scored)[0]}"
+            return Outcome("incomparable"), message
         repeats = count(len(leader.group.runs), contest.unit)
         return Outcome("too_close"), f"{repeats} of one configuration, {basis}: {_figures(scored)[0]}"
 

@@ -9,10 +9,10 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left, bisect_right
-from itertools import chain, pairwise
+from itertools import chain
 from typing import NamedTuple
 
-from tsmon.analysis.statistics import finite, median
+from tsmon.analysis.statistics import finite, jitter
 from tsmon.model.series import Series
 
 BLOCK_ROWS = 256  # at most; longer ones would save little time
@@ -112,7 +112,7 @@ class JumpFinder:
         logs = [math.log(value) for value in finite(rows) if value > 0]
         if len(logs) < 2 or block.level <= 0:
             return math.nan
-        return median([abs(b - a) for a, b in pairwise(logs)])  # 0.95 deviations, for normal noise
+        return jitter(logs)  # 0.95 deviations, for normal noise
 
     def _follow(self, block: RowBlock, stop: int, threshold: float, scatter: float) -> Jump | None:
         """Go row by row through a block that is not calm."""

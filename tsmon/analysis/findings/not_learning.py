@@ -6,7 +6,6 @@ import math
 import re
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 
 from tsmon.analysis.best import extreme
 from tsmon.analysis.findings.chance import at_chance, prefers_rejected
@@ -14,7 +13,7 @@ from tsmon.analysis.findings.coverage import ENOUGH_ROWS, ENOUGH_STEPS, can_tell
 from tsmon.analysis.findings.curve import RowMask, checkpoint_clause, opening, step_text
 from tsmon.analysis.findings.nonfinite import SCALER_STEPS
 from tsmon.analysis.metrics import goal_of, is_constant, is_evaluation, is_loss, is_score
-from tsmon.analysis.statistics import finite, mean, median, noise, thinned
+from tsmon.analysis.statistics import finite, jitter, mean, median, noise, thinned
 from tsmon.model.run import Finding, Run
 from tsmon.model.series import Series
 from tsmon.text import figure
@@ -256,7 +255,7 @@ def _flat_loss(run: Run) -> Finding | None:
         return None
     # A run that is on course to lose FALL by its end is learning, if slowly, as DPO often is.
     due = FALL * (min(loss.steps[-1] / run.max_steps, 1) if run.max_steps else 1)
-    # A finished run has no more time, and a preference loss is the only one that moves so little when sound.
+    # More is asked of a finished run, except of a preference loss, which moves little even when sound.
     strict = run.state == "finished" and not run.roles.margin
     needed = 2 * due if strict else due
     if _few_fell(run, loss, needed) if few else _fell(loss.values, needed):
@@ -302,7 +301,7 @@ def _fell(values: Sequence[float], due: float) -> bool:
     first = opening(values)
     if not math.isfinite(early + late + first) or min(early, first) - late > HIDDEN_FALL * abs(early):
         return True
-    scatter = median([abs(b - a) for a, b in pairwise(values[-_SAMPLE // 5 :])])  # about one deviation
+    scatter = jitter(values[-_SAMPLE // 5 :])  # about one deviation
     # The very first rows show what a fifth's mean hides: a quick fall, or a rise that was never undone.
     error = 3 * scatter / math.sqrt(min(len(values) // 50 or 1, _SAMPLE))
     if abs(first - late) > max(error, due * abs(first)):

@@ -283,8 +283,7 @@ class _Signs(NamedTuple):
 
     @property
     def last_step_is_saved(self) -> bool:
-        run = self.run
-        return any(one.step == run.step and one.step not in run.weightless for one in run.checkpoints)
+        return any(one.step == self.run.step for one in self.run.whole_checkpoints)
 
     @property
     def failure_in_last_save(self) -> Failure | None:

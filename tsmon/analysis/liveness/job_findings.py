@@ -35,8 +35,8 @@ def death_finding(step: int | None, failure: Failure) -> Finding:
 
 
 def _save_failed(run: Run) -> Finding:
-    whole = [saved.step for saved in run.checkpoints if saved.step not in run.weightless]
-    left = f"the last checkpoint is of step {whole[-1]}" if whole else "no checkpoint was found either"
+    whole = run.whole_checkpoints
+    left = f"the last checkpoint is of step {whole[-1].step}" if whole else "no checkpoint was found either"
     message = f"training reached its end, but the job died and no final model was found; {left}."
     return Finding("save_failed", "error", None, None, message)
 
@@ -50,7 +50,7 @@ def _log_error(run: Run, now: float) -> Finding | None:
     if run.writer == "alive":
         message = f"its job lives and may be retrying, but its log ends with: {run.ending}"
         return Finding("log_error", "warning", None, None, message)
-    if run.state in ("finished", "stopped") and not run.closing:
+    if run.has_ended and not run.closing:
         return Finding("log_error", "warning", None, None, f"after training, its log ends with: {run.ending}")
     message = f"nothing shows that its job has survived the error that its log ends with: {run.ending}"
     return Finding("log_error", "error", None, None, message)

@@ -40,7 +40,7 @@ def activity_of(merged: Merged, logs: Sequence[LogInfo], saved_at: float, planne
     step = max(each or 0 for each in (merged.step, *reached))
 
     def is_of_this_job(log: LogInfo) -> bool:
-        """Any other log may be an earlier job's, or another program's: it counts if nothing came after."""
+        """Whether it is of the latest job. A log that is not the run's own must be the last thing written."""
         own = log in live or log.stem in stems
         return log.entry.mtime >= written + (-_ERROR_LEAD if own else SAME_TIME if live else -SAME_TIME)
 

@@ -22,7 +22,7 @@ from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
 _RESUBMIT_SECONDS = 60.0  # of silence, before another job can be a run's resume
 _FLUSH_SECONDS = 600.0  # by which the last writes to two logs of one job may differ
-_ARRAY_TASK = re.compile(r"[0-9]_[0-9]+\.\w+$")  # its siblings start after it has died, and mend nothing
+_ARRAY_TASK = re.compile(r"[0-9]_[0-9]+\.\w+$")  # a later task of an array is no retry of an earlier
 
 
 class Candidate(NamedTuple):
@@ -100,7 +100,7 @@ def _with_retries(log: LocatedLog, found: Iterable[str | None]) -> list[str | No
 def _owners_by_stem(
     rowless: Sequence[LocatedLog], by_run: Mapping[str, RunLogs], runs: Mapping[str, Candidate]
 ) -> dict[str, str]:
-    """Any program's log may have a bar or a traceback, so one that was merely found needs more."""
+    """The runs of logs without rows. Any program may print a bar or a traceback, so more signs are needed."""
     by_stem = {info.stem: run for run, its in by_run.items() for info in its.logs if info.launch_count}
     left = [log for log in rowless if log.default_run and log.info.shows_job and log.info.stem not in by_stem]
     if not left:
@@ -122,7 +122,7 @@ def _owners_by_stem(
         else:
             continue
         by_stem.setdefault(info.stem, owner or info.path)
-    # With less to go by, it is a run only where there is no other: beside those, it may be any helper job's.
+    # A log with weaker signs makes a run only where there is no other. Beside runs, it may be a helper job's.
     for log in left:
         if log.default_run and log.info.suggests_training and log.info.project not in starts:
             by_stem.setdefault(log.info.stem, log.default_run)
@@ -130,7 +130,7 @@ def _owners_by_stem(
 
 
 def _latest_starts(by_run: Mapping[str, RunLogs], runs: Mapping[str, Candidate]) -> dict[str, float]:
-    """When a training last began in or below each directory. A failed start before that has been mended."""
+    """When a training last began in or below each directory. A failed start before that is old news."""
     began = {path: run.saved.file.entry.mtime for path, run in runs.items() if run.saved}
     for path, its in by_run.items():
         began[path] = max((launch.log.began for launch in its.launches), default=began.get(path, 0.0))
@@ -266,7 +266,7 @@ def _wrote(launch: Launch, run: Candidate) -> bool:
 
 
 def _wrote_last_save(launch: Launch, run: Candidate) -> bool:
-    """For where the runs that may have the same rows are out of sight: it ends before the next save."""
+    """Stricter than `_wrote`, as a twin may lie outside the PATHs: the log must end before the next save."""
     saved, every = run.saved, math.inf if run.save_steps is None else run.save_steps
     if not saved:
         return False
@@ -279,7 +279,7 @@ def _wrote_last_save(launch: Launch, run: Candidate) -> bool:
 
 
 def _reaches_save(launch: Launch, run: Candidate) -> bool:
-    """Fewer rows are no proof, as the runs of a sweep can have the same first rows."""
+    """Whether it has all the saved rows. Fewer prove nothing: the runs of a sweep may begin alike."""
     return bool(run.saved and (launch.last_step or 0) >= (run.saved.history.last_step or 0))
 
 

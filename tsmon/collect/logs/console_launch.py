@@ -8,8 +8,7 @@ from tsmon.collect.history import History
 from tsmon.collect.logs.launches import Launch, stretches
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.row_spacing import RowSpacing
-from tsmon.collect.logs.row_steps import RowStep
-from tsmon.collect.logs.step_estimates import Steps, shown_steps, steps_of
+from tsmon.collect.logs.step_estimates import RowStep, Steps, shown_steps, steps_of
 from tsmon.formats.printed import Bar, PrintedLaunch
 from tsmon.formats.rows import BadFile, Row
 
@@ -64,7 +63,7 @@ class ConsoleLaunch(Launch):
         return printed.total if printed.total and 0 <= printed.total - last < interval else last
 
     def is_start_of(self, printed: PrintedLaunch) -> bool:
-        """Whether those rows, of a file that was written anew, go at least as far as its own."""
+        """Whether a launch in a rewritten file is this one again: it has this one's last row."""
         last = repr(self.printed.rows[-1].values)  # as text, so that NaN is equal to itself
         return any(repr(row.values) == last for row in printed.rows[len(self.printed.rows) - 1 :])
 
@@ -73,7 +72,7 @@ class ConsoleLaunch(Launch):
         self._clear()
 
     def goes_on_from(self, earlier: ConsoleLaunch) -> bool:
-        """Whether it has the earlier launch's bar, which no new start has set back."""
+        """Whether its bar carries on from the earlier launch's, so that training was not started again."""
         own, other = self.printed.bar, earlier.printed.bar
         if not own or not other or own.latest.total != other.latest.total:
             return False

@@ -89,7 +89,7 @@ def merge(saved: SavedState | None, launches: Sequence[Launch]) -> Merged:
 
 
 def _only_closes(launch: Launch, merged: Merged) -> bool:
-    """Whether it is a resume that ended before its first step."""
+    """Whether it is a resume that had nothing left to train, and only logged the summary."""
     closed_at = launch.history.closed_at if launch.first_step is None else None
     return closed_at is not None and closed_at == merged.step and launch.log.entry.mtime >= merged.written
 
@@ -163,7 +163,7 @@ def _is_newer(launch: Launch, moment: float) -> bool:
 
 
 def _began_after(launch: Launch, moment: float) -> bool:
-    """Must hold by both the job's clock and the file server's, as they may differ."""
+    """Whether it began after that moment, by both the job's clock and the file server's, which may differ."""
     if not launch.times:
         return launch.is_last and _is_newer(launch, moment)
     began, last_row = launch.times.values[0], launch.log.last_row_at or launch.times.values[-1]

@@ -1,4 +1,8 @@
-"""Steps for console rows: from the bar where it shows them, and else estimated from their epochs."""
+"""Gives each row of a console log a step.
+
+An *anchor* is a row whose step the progress bar shows. The others are placed by their epochs, and by the
+spacing of the anchors or, failing those, of `row_spacing`.
+"""
 
 from __future__ import annotations
 
@@ -9,13 +13,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tsmon.collect.logs.row_spacing import RowSpacing, infer_spacing
-from tsmon.collect.logs.row_steps import Estimator, RowStep, redrawn_after
-from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow
+from tsmon.collect.logs.row_spacing import LAG, RowSpacing, infer_spacing, logs_first_step
+from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, total_by_speed
 
 _MOST = 0.8
 _INTERVALS = (1000, 500, 200, 100, 50, 25, 20, 10, 5, 1)
 _SPARE_MARKS = 2  # of rows that just missed a flush
+
+_ROWS_PER_DRAWING = 10  # at most, on average; a buffer lets more out at once
+
+
+class RowStep(NamedTuple):
+    step: int
+    elapsed: float | None = None
+    estimated: bool = False
 
 
 class Steps(NamedTuple):
@@ -31,11 +42,11 @@ def epoch_tolerance(epoch: float) -> float:
 def shown_steps(launch: PrintedLaunch, start: int) -> list[RowStep] | None:
     """The steps of the rows from `start` on, if each tells its own or was plainly written through the bar."""
     bar, steps = launch.bar, []
-    first = redrawn_after(launch, bar, 0)
+    first = _redrawn_after(launch, bar, 0)
     # Marks before the first row may be those of rows that a buffer holds back.
     unbuffered = bar and first and next(iter(bar.marks), 0) == first.step > 0
     for index in range(start, len(launch.rows)):
-        frame = launch.rows[index].told or (redrawn_after(launch, bar, index) if unbuffered else None)
+        frame = launch.rows[index].told or (_redrawn_after(launch, bar, index) if unbuffered else None)
         if not frame:
             return None
         steps.append(RowStep(frame.step, frame.elapsed))
@@ -57,7 +68,7 @@ def steps_of(launch: PrintedLaunch, saved: RowSpacing, other_bar: Bar | None = N
         spacing = saved
     else:
         spacing = infer_spacing(launch, regular, bar)
-    placed = Estimator(launch, bar, spacing, anchors).place(regular)
+    placed = _Estimator(launch, bar, spacing, anchors).place(regular)
     if not anchors and (by_bar := _despite_gaps(launch, regular, placed)):
         return Steps(by_bar)
     return Steps(placed, numbered=not anchors and spacing.interval is None)
@@ -92,7 +103,7 @@ def _despite_gaps(
             if (step := -(-max(low, previous + 1) // interval) * interval) <= high:
                 anchors[index], previous = Frame(step, 0, bar.last_in[index].elapsed), step
         if len(anchors) >= 0.9 * len(spans):
-            steps = Estimator(launch, bar, RowSpacing(per_epoch, interval), anchors).place(regular)
+            steps = _Estimator(launch, bar, RowSpacing(per_epoch, interval), anchors).place(regular)
             return [each._replace(estimated=True) for each in steps]
     return None
 
@@ -130,7 +141,7 @@ def _readings(
     """Ways to pair rows with drawings, each with whether it needs no check against the epochs."""
     rows, is_own = launch.rows, bar is launch.bar
     if bar and is_own:
-        redrawn = {index: frame for index in regular if (frame := redrawn_after(launch, bar, index))}
+        redrawn = {index: frame for index in regular if (frame := _redrawn_after(launch, bar, index))}
         first = next(iter(redrawn.values()), None)
         if first and not first.step and rows[regular[0]].epoch:  # PPO logs before it moves the bar
             yield {index: frame._replace(step=frame.step + 1) for index, frame in redrawn.items()}, True
@@ -139,7 +150,7 @@ def _readings(
     if not bar:
         return
     if is_own:
-        yield {index: frame for index in regular if (frame := redrawn_after(launch, bar, index))}, False
+        yield {index: frame for index in regular if (frame := _redrawn_after(launch, bar, index))}, False
     # Rows that a buffer held back, or that went to another file, left marks on the bar.
     reach = bar.first_in.get(regular[-1] + 1, bar.latest).step if is_own else bar.latest.step
     for interval, _ in Counter(later - earlier for earlier, later in pairwise([0, *bar.marks])).most_common(
@@ -190,3 +201,160 @@ def _spacing_of_anchors(
     if len(steps) == 1 and (saved.interval or regular.index(index)):
         return RowSpacing(per_epoch, saved.interval or max(steps[0] // (regular.index(index) + 1), 1), error)
     return RowSpacing(per_epoch, _usual_gap(steps), error)
+
+
+def _redrawn_after(launch: PrintedLaunch, bar: Bar | None, index: int) -> Frame | None:
+    """To print a row, tqdm wipes the bar, writes, and draws the bar again at the row's step."""
+    return bar.first_in.get(index + 1) if bar and launch.rows[index].wiped else None
+
+
+class _Estimator:
+    """Gives each row that is no anchor the likeliest step that its epoch and its neighbours allow."""
+
+    def __init__(
+        self, launch: PrintedLaunch, bar: Bar | None, spacing: RowSpacing, anchors: Mapping[int, Frame]
+    ) -> None:
+        self._launch = launch
+        self._bar = bar
+        self._marks = list(bar.marks) if bar else []
+        self._per_epoch = spacing.steps_per_epoch
+        self._error = spacing.error
+        self._interval = spacing.interval or 1
+        self._anchors = anchors
+        self._summary_at = launch.rows.index(launch.summary) if launch.summary else math.inf
+        self._total = (bar.latest.total if bar else launch.total) or math.inf
+
+    def place(self, regular: Sequence[int]) -> list[RowStep]:
+        placed = self._place_regular(regular)
+        steps: list[RowStep] = []
+        for index, row in enumerate(self._launch.rows):
+            if index not in placed:
+                following = bisect_left(regular, index)
+                limit = placed[regular[following]].step - 1 if following < len(regular) else self._total
+                placed[index] = self._place_other(index, row, steps[-1] if steps else RowStep(0), limit)
+            steps.append(placed[index])
+        return steps
+
+    def _place_regular(self, regular: Sequence[int]) -> dict[int, RowStep]:
+        rows, interval, anchors = self._launch.rows, self._interval, self._anchors
+        first_step = logs_first_step([rows[index] for index in regular])
+        floors = self._floors()
+        steps: list[int] = []
+        for index in regular:
+            previous = steps[-1] if steps else 0
+            step = 1 if first_step and not steps else (previous // interval + 1) * interval
+            low, high = self._window(rows[index])
+            low = max(low, floors.get(index, low))
+            if index in anchors:
+                step = anchors[index].step
+            elif not low <= step <= high and not (first_step and not steps):
+                multiple = math.ceil(low / interval) * interval
+                step = multiple if multiple <= high else round((low + high) / 2 / interval) * interval
+            steps.append(step if index in anchors else max(step, previous + 1))
+        if self._launch.summary and self._bar and regular[-1] not in anchors:
+            last = self._bar.latest.step // interval * interval  # where the last row of all is due
+            steps[-1] = (
+                last if steps[-1] < last <= self._window(rows[regular[-1]])[1] < math.inf else steps[-1]
+            )
+        # Missing rows and coarse epochs can push an estimate past the end, or past the next anchor.
+        limit = self._total
+        for position in reversed(range(len(steps))):
+            if regular[position] not in anchors:
+                steps[position] = int(max(min(steps[position], limit), position + 1))
+            limit = steps[position] - 1
+        return {index: self._confirmed(index, step) for index, step in zip(regular, steps, strict=True)}
+
+    def _place_other(self, index: int, row: PrintedRow, previous: RowStep, limit: float) -> RowStep:
+        """Evaluations, the summary and the script's own rows, which may fall between the regular ones."""
+        launch, bar = self._launch, self._bar
+        if row.told:
+            return RowStep(row.told.step, row.told.elapsed)
+        if row.is_summary and launch.dry_at is not None:  # its epoch and its speed mislead then
+            return RowStep(launch.dry_at)
+        if index > self._summary_at:
+            return previous
+        low, high = self._window(row)
+        same_epoch = index > 0 and launch.rows[index - 1].epoch == row.epoch
+        if same_epoch:
+            low = min(low, previous.step)
+        if row.is_summary and bar and bar.latest.step >= max(previous.step, low - self._interval):
+            return RowStep(bar.latest.step, bar.latest.elapsed)
+        limit = max(limit, previous.step)
+        low, high = max(low, previous.step), min(high, limit)
+        slack = 1 + (high - low) / 2  # the steps per epoch are an estimate too
+        for frame in self._beside(index):
+            if (
+                bar and bar.marks and frame.step and frame.step not in bar.marks
+            ):  # printing would have left a mark
+                continue
+            if same_epoch and not row.wiped and frame.step == previous.step + 1:
+                return previous  # the bar has moved on since
+            if max(low - slack, previous.step) <= frame.step <= min(high + slack, limit):
+                return RowStep(frame.step, frame.elapsed)
+        if row.is_summary and self._total <= high + slack and self._total < math.inf:
+            return RowStep(int(self._total), None, not launch.total)
+        planned, error = total_by_speed(row) if row.is_summary else (None, 0.0)
+        if planned and planned * error < high - low and low <= round(planned) <= high:
+            return RowStep(round(planned), None, True)
+        if low > high:
+            return (
+                previous._replace(step=int(min(low, limit)), estimated=True)
+                if low > previous.step
+                else previous
+            )
+        step = self._likeliest(row, math.ceil(low), math.floor(min(high, low + 1e9)), previous.step)
+        return previous if step == previous.step else self._confirmed(index, step)
+
+    def _likeliest(self, row: PrintedRow, low: int, high: int, previous: int) -> int:
+        if not self._per_epoch:
+            return previous
+        by_epoch = min(max(round(row.epoch * self._per_epoch), low), max(high, low))
+        marks = self._marks[bisect_left(self._marks, low) : bisect_left(self._marks, high + 1)]
+        if marks:
+            return min(marks, key=lambda step: abs(step - by_epoch))
+        if row.epoch == round(row.epoch) or row.is_summary:
+            return previous if abs(by_epoch - previous) < 1 + row.epoch * 0.01 else by_epoch
+        for multiple in (500, 100, 50, max(previous, 1), 10, 5):
+            if low <= (step := round(by_epoch / multiple) * multiple) <= high:
+                return step
+        return by_epoch
+
+    def _window(self, row: PrintedRow) -> tuple[float, float]:
+        """The steps that the row's epoch allows."""
+        if not self._per_epoch:
+            return 0, math.inf
+        step, error = row.epoch * self._per_epoch, row.rounding * self._per_epoch + 0.5
+        error += step * self._error
+        return min(step - error, 1e15), min(step + error, 1e15)
+
+    def _floors(self) -> dict[int, int]:
+        """The least step of a row, by index, from the drawing before it.
+
+        W&B's capture loses rows, and epochs may be too coarse to show that.
+        """
+        bar, launch = self._bar, self._launch
+        if self._per_epoch or not bar or bar.marks or bar is not launch.bar:
+            return {}
+        if len(bar.last_in) * _ROWS_PER_DRAWING < len(launch.rows):
+            return {}
+        return {index: frame.step - LAG * self._interval for index, frame in bar.last_in.items() if index}
+
+    def _beside(self, index: int) -> Iterator[Frame]:
+        """The drawings next to a row, the one most likely at its step first."""
+        bar = self._bar
+        if bar and bar is self._launch.bar:
+            yield from filter(
+                None,
+                (
+                    _redrawn_after(self._launch, bar, index),
+                    bar.last_in.get(index),
+                    bar.first_in.get(index + 1),
+                ),
+            )
+
+    def _confirmed(self, index: int, step: int) -> RowStep:
+        """An estimate is exact if the bar shows the same."""
+        marked = self._bar.marks.get(step) if self._bar else None
+        frames = (self._anchors.get(index), *self._beside(index), marked)
+        frame = next((frame for frame in frames if frame and frame.step == step), None)
+        return RowStep(step, frame.elapsed) if frame else RowStep(step, None, True)

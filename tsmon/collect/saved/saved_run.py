@@ -8,9 +8,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tsmon.collect.problems import FileProblem, problem_from
 from tsmon.collect.saved.params import parse_params
-from tsmon.collect.saved.state_files import SavedState, StateFile, StateFiles
+from tsmon.collect.saved.state_files import FileProblem, SavedState, StateFile, StateFiles, problem_from
 from tsmon.formats.rows import BadFile, number, numbers
 from tsmon.frameworks.files import role
 from tsmon.frameworks.table import ANY
@@ -60,7 +59,7 @@ class SavedRun(NamedTuple):
 
     @property
     def weightless(self) -> set[str]:
-        """The checkpoints without a whole model. Where a format does not tell, the others' sizes do."""
+        """The checkpoints without a whole model: by its header, or else by being smaller than the others."""
         least = max((file.entry.unproven_bytes for file in self.own), default=0) * _WHOLE_SHARE
         return {
             file.folder for file in self.own if file.entry.weightless or 0 < file.entry.unproven_bytes < least
@@ -124,7 +123,7 @@ class SideFiles:
         return any(state and results.mtime < state.mtime + _LATER_RUN for state in states)
 
     def _of_current_run(self, files: Mapping[str, FileStat], states: StateFiles) -> list[str]:
-        """Each kind of file from one place. A checkpoint's are written with its state, so are not stale."""
+        """The files of parameters to read. A checkpoint's are preferred, as they are surely of this run."""
         folders = [file.folder for file in reversed(states.own) if file.folder != self._directory]
         other_run = [file.entry.mtime for file in states.foreign if file.folder == self._directory]
 

@@ -11,7 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from tsmon.collect.history import History, HistoryBuilder
-from tsmon.collect.problems import FileProblem, problem_from
+from tsmon.formats.json_text import Unfinished
 from tsmon.formats.rows import BadFile
 from tsmon.formats.trainer_state import END_BYTES, MAX_BYTES, Header, read_header, read_rows
 from tsmon.frameworks.files import checkpoint_owner, is_checkpoint_of
@@ -20,8 +20,28 @@ from tsmon.model.series import NO_POINTS
 from tsmon.sources.base import Clock, FileStat, Source, Span, read_one
 
 SAME_TIME = 1.0  # a clone or a copy writes files within a second of each other, in any order
+_WRITE_SECONDS = 2.0  # the Trainer writes these files in one go; one torn for longer is damaged
 _SAVES_REMEMBERED = 200
 _READ_WHOLE_BYTES = 256 << 10
+
+
+class FileProblem(NamedTuple):
+    """Why a file could not be read, and from when that is worth saying."""
+
+    cause: str
+    due: float = 0.0  # Unix time until which it may be a write under way
+    may_pass: bool = False  # worth trying again although the file has not changed
+
+
+def problem_from(
+    error: BadFile | OSError, entry: FileStat, skew: float, now: float, in_place: bool = False
+) -> FileProblem:
+    """`in_place`: the format gives no sign of whether it is torn or damaged."""
+    if isinstance(error, OSError):
+        return FileProblem(error.strerror or str(error), may_pass=not isinstance(error, PermissionError))
+    if in_place or isinstance(error, Unfinished):
+        return FileProblem(str(error), min(entry.mtime - skew, now) + _WRITE_SECONDS)
+    return FileProblem(str(error))
 
 
 class StateFile(NamedTuple):
@@ -88,7 +108,7 @@ class StateFiles:
 
     def _read_headers(self, entries: Mapping[str, FileStat]) -> None:
         ends = {path: _ends(path, entry) for path, entry in entries.items() if not entry.problem}
-        # At first the newest file's rows will be needed too, and opening it again would be a round trip.
+        # On the first reading the newest file's rows are needed too, so a small one is read whole at once.
         likely = (
             None
             if self.current
@@ -157,7 +177,7 @@ class StateFiles:
         return files if newer or other_run else [*files, last.file]
 
     def _continuation(self, parsed: SavedState, files: list[StateFile]) -> SavedState | None:
-        """The longest file with this one's rows and more. There is one only if a copy changed times."""
+        """The longest file with this one's rows and more. It can be older only if a copy changed times."""
         longer_files = [
             file
             for file in files

@@ -46,7 +46,7 @@ class ConsoleParser:
         self._head: bytes | None = b""  # until there is enough of it to show a byte-order mark
         self._decoder: codecs.IncrementalDecoder | None = None
         self._launch = PrintedLaunch()  # the one that is drawing bars
-        self._owed: deque[PrintedLaunch] = deque()  # ended, with their last rows perhaps still in a buffer
+        self._owed: deque[PrintedLaunch] = deque()  # ended launches whose last rows may still be buffered
         self._announced: dict[str, int] = {}
         self._recent: dict[object, PrintedRow] = {}
         self._repeats = False  # rows come more than once in the same form, as from ranks without a prefix
@@ -165,7 +165,7 @@ class ConsoleParser:
             if not launch.rows:
                 self.facts.printed.append(launch)
             launch.rows.append(row)
-            launch.losses += "loss" in row.values
+            launch.losses += row.has_loss
             self._recent[_identity(row)] = row
             if len(self._recent) > _MAX_RECENT:
                 del self._recent[next(iter(self._recent))]
@@ -200,8 +200,8 @@ class ConsoleParser:
         training = not self._launch.summary and (bool(self._launch.rows) or self._launch.wipes > 0)
         if names[0] == "epoch" or (names[-1] == "step" and row.step_value is not None):
             # Another program's, or an entry of `log_history` that the script prints.
-            return row.wiped and not self._launch.summary and "loss" in row.values
-        if "loss" in row.values or "eval_loss" in row.values:
+            return row.wiped and not self._launch.summary and row.has_loss
+        if row.has_loss or "eval_loss" in row.values:
             return True
         if any(name.endswith(("_samples_per_second", "_runtime")) or "loss/" in name for name in row.values):
             return True
@@ -241,7 +241,7 @@ class ConsoleParser:
                 return owed
             self._owed.popleft()
         last = self.facts.printed[-1] if self.facts.printed else None
-        if last and last.summary and "loss" not in row.values and not row.is_before(last.summary):
+        if last and last.summary and not row.has_loss and not row.is_before(last.summary):
             return None if row.is_summary else last  # scripts print the summary once more, and evaluate
         if self._launch.rows and self._starts_launch(row):
             self._begin_launch_at_row()
@@ -259,7 +259,7 @@ class ConsoleParser:
             bar = launch.bar
             went_on = bar and slot in bar.last_in and len(bar.last_in) > 1 and not bar.stray
             return not (went_on and row.wiped) or self._lower_training_bar(row) is not None
-        new = launch.bars.get(drawn.total) if drawn and row.wiped and "loss" in row.values else None
+        new = launch.bars.get(drawn.total) if drawn and row.wiped and row.has_loss else None
         if not new or new.is_inner or new.is_complete or next(iter(new.last_in)) != slot:
             return False
         return any(bar is not new and bar.marks for bar in launch.bars.values())
@@ -267,19 +267,14 @@ class ConsoleParser:
     def _lower_training_bar(self, row: PrintedRow) -> Bar | None:
         """A nested bar that this loss was written through: `auto_find_batch_size` has started again."""
         bar = self._launch.bars.get(self._drawn.total) if self._drawn else None
-        is_through = bar and row.wiped and "loss" in row.values and not bar.is_complete
+        is_through = bar and row.wiped and row.has_loss and not bar.is_complete
         return bar if bar and is_through and bar.nested and bar.is_inner and len(bar.last_in) == 1 else None
 
     def _note_silent_end(self) -> None:
         """TRL's PPO logs no `loss` and prints no summary, so only its full and closed bar shows the end."""
         launch = self._launch
-        if (
-            launch.rows
-            and not launch.losses
-            and not launch.summary
-            and (bar := launch.bar)
-            and bar.is_complete
-        ):
+        bar = launch.bar if launch.rows and not (launch.losses or launch.summary) else None
+        if bar and bar.is_complete:
             launch.completed |= closed_at(self._scanner.text, bar.latest) >= 0
 
     def _update_progress(self) -> None:
@@ -333,7 +328,7 @@ class ConsoleParser:
 
 
 def _identity(row: PrintedRow) -> object:
-    name = "loss" if "loss" in row.values else next(iter(row.values))
+    name = "loss" if row.has_loss else next(iter(row.values))
     return name, row.values[name].hex(), round(row.epoch, 2)
 
 
@@ -342,7 +337,7 @@ def _agree(row: PrintedRow, other: PrintedRow) -> bool:
     if other.is_before(row) or row.is_before(other) or row.told != other.told:
         return False
     shared = [name for name in row.values if name in other.values and name != "epoch"]
-    if ("loss" in row.values) != ("loss" in other.values) or not shared:
+    if row.has_loss != other.has_loss or not shared:
         return False
     exactly = row.values.keys() == other.values.keys()
     for name in shared:

@@ -22,7 +22,7 @@ _OPENING = re.compile(rb"\{(?:\x1b\[[0-9;:]{0,40}[mK]){0,4}'")
 _NUMBER = re.compile(rb"[0-9,]{0,24}")
 _RANK = re.compile(rb"(?i)(?:rank|default|pid|node|worker)[ =_-]?([0-9]{1,9})|^ {0,8}([0-9]{1,6}): ")
 _BLANKED = b" " * 30  # tqdm wipes a bar with spaces, and the shortest bar is longer than this
-# What each phrase is about, after a byte of it that no bar has: one byte is searched for much faster.
+# For each phrase: a byte of it that no bar has, which is far quicker to search for, and what it is about.
 _PHRASES = {
     b"{": (b"{", "dict"),
     _BLANKED + b"\r": (b"\r", "wipe"),

@@ -22,7 +22,7 @@ _TWO_WORDS = re.compile("([a-z]+-[a-z]+)-([0-9]+)")
 
 
 class Draw(NamedTuple):
-    """What chance gave a run. Runs of two configurations with the same draw are a pair."""
+    """A run's seed and fold. Runs of two configurations with the same draw are a pair."""
 
     seed: tuple[Hashable, ...]  # empty if unknown
     fold: tuple[Hashable, ...]

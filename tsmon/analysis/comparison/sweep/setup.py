@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tsmon.analysis.comparison.memo import PerRun
 from tsmon.analysis.comparison.params import has_no_adapter, split_params
 from tsmon.analysis.comparison.sweep.factors import (
     Factor,
@@ -24,7 +23,7 @@ from tsmon.analysis.comparison.sweep.names import parse, without_shared
 from tsmon.analysis.comparison.sweep.repeats import Draw, Repeats, Settings, find_repeats
 from tsmon.frameworks.table import ANY
 from tsmon.model.params import Param
-from tsmon.model.run import Run
+from tsmon.model.run import Run, RunMap
 
 _LONGEST_NAME = 60  # characters; a group whose parameters take more is named as its runs are
 _SETUPS_KEPT = 3
@@ -193,7 +192,7 @@ def _phrase(factors: Sequence[Factor], index: int) -> str:
     return ", ".join(filter(None, (value.phrase if value else f"{key}=?" for key, value in values))) or "none"
 
 
-_members = PerRun(lambda run: Member(run.name, run.path, run.params, run.overridden, run.max_steps))
+_members = RunMap(lambda run: Member(run.name, run.path, run.params, run.overridden, run.max_steps))
 _recent: list[Setup] = []
 
 
