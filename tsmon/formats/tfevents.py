@@ -99,7 +99,7 @@ class EventParser:
 
     def _read(self, data: bytes) -> int:
         """Read whole records, and return the position of the first byte still needed."""
-        size, at = len(data), 0
+        size, at, step, encoded_step = len(data), 0, 0, b""
         lengths, layouts, strides = self._lengths, self._layouts, self._strides
         names, values, open_plain = self._names, self._values, _PLAIN_OPENING.match
         self._wanted = 0
@@ -119,11 +119,13 @@ class EventParser:
                 break
             at = end + _FOOTER
             if opening := open_plain(data, start, end):
-                step, metric = _step(opening[2]), layouts.get(data[opening.end() : end - 4])
+                if opening[2] != encoded_step:
+                    step = _step(encoded_step := opening[2])
+                metric = layouts.get(data[opening.end() : end - 4])
                 if metric and step - self._step in strides and data[end:at] != _NO_CHECKSUM:
                     name, opens_row = metric
                     may_repeat = step != self._step and name in self._in_row and len(self._starts) > 1
-                    if may_repeat and (after := self._read_alike(data, start - _HEADER, len(opening[2]))):
+                    if may_repeat and (after := self._read_alike(data, start - _HEADER, len(encoded_step))):
                         at = after
                         continue
                     if opens_row or step != self._step or name in self._in_row:

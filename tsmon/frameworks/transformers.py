@@ -23,10 +23,10 @@ from tsmon.model.params import Param
 _DEEPSPEED = "hf_deepspeed_config.config."
 _DEEPSPEED_SCHEDULE = "deepspeed.scheduler.type"  # it takes the place of the Trainer's
 _WITHOUT_WARMUP = ("constant", "reduce_lr_on_plateau")  # these schedules ignore it
-_STEP_OF_CHECKPOINT = re.compile(r"checkpoint-([0-9]{1,12})[/\\]*$")
+_STEP_OF_CHECKPOINT = r"checkpoint-([0-9]{1,12})[/\\]*$"
 # Only the first parameter group's rate is logged. These settings may give it one of its own.
-_OTHER_RATE = re.compile(r"(?<![a-z])(lr|learning_rate|llrd|layer(wise)?_decay)(?![a-z]|_scheduler)")
-_OWN_RATE = re.compile("adafactor|prodigy|dadapt|layerwise|schedule_free")  # optimisers that set their own
+_OTHER_RATE = r"(?<![a-z])(lr|learning_rate|llrd|layer(wise)?_decay)(?![a-z]|_scheduler)"
+_OWN_RATE = "adafactor|prodigy|dadapt|layerwise|schedule_free"  # optimisers that set their own
 # Processes that split one model or one sequence between them all see the same batch.
 _SHARED_BATCH = (
     "tp_size",
@@ -39,7 +39,10 @@ def _plan(params: Params) -> Plan:
     metric, greater = _text(params, "metric_for_best_model"), params.get("greater_is_better")
     loads_best, rate = params.get("load_best_model_at_end"), _number(params, "learning_rate")
     resume, batch = params.get("resume_from_checkpoint"), params.get("effective_batch_size")
-    resumed, weights = _STEP_OF_CHECKPOINT.search(str(resume)), params.get("reward_weights")
+    resumed, weights = (
+        re.search(_STEP_OF_CHECKPOINT, str(resume)) if resume else None,
+        params.get("reward_weights"),
+    )
     schedule = None if _DEEPSPEED_SCHEDULE in params else _text(params, "lr_scheduler_type")
     return Plan(
         output_dir=_text(params, "output_dir"),
@@ -83,9 +86,9 @@ def _cadence(params: Params, action: str) -> Cadence:
 
 
 def _has_other_rates(params: Params) -> bool:
-    others = (_number(params, key) for key in params if _OTHER_RATE.search(key) and "min_lr" not in key)
+    others = (_number(params, key) for key in params if re.search(_OTHER_RATE, key) and "min_lr" not in key)
     usual = (None, 0, params.get("learning_rate"))
-    return any(rate not in usual for rate in others) or bool(_OWN_RATE.search(str(params.get("optim"))))
+    return any(rate not in usual for rate in others) or bool(re.search(_OWN_RATE, str(params.get("optim"))))
 
 
 def _overridden(params: Params) -> dict[str, str]:

@@ -3,8 +3,6 @@
 The records themselves are in `tsmon/frameworks`. Each "pattern" is a regular expression for a whole name.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass, field
