@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from tests.support.files import PROJECT
-from tests.support.manual import DOCS, PAGES
+from tests.support.manual import DOCS, PAGES, blocks
 from tsmon.model.run import Kind, Status
 
 
@@ -48,3 +48,22 @@ def test_every_picture_is_shown():
 def test_every_finding_and_status_has_a_row(page, names):
     rows = re.findall(r"^\| `(\w+)` \|", prose(DOCS / page), re.MULTILINE)
     assert set(rows) - {"status"} == set(get_args(names))
+
+
+def test_the_files_and_names_on_the_page_about_the_code_exist():
+    files = [*PROJECT.glob("tsmon/**/*.py"), *PROJECT.glob("tests/**/*.py")]
+    words = set(re.findall(r"\w+", "\n".join(path.read_text(encoding="utf-8") for path in files)))
+    text = prose(DOCS / "architecture.md")
+    paths = re.findall(r"`(\w[\w/]*(?:/|\.py))`", text)
+    roots = (PROJECT, PROJECT / "tsmon", PROJECT / "tsmon" / "ui")
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
+    names = [
+        name for name in re.findall(r"`([\w.]+)`", text) if not name.endswith((".py", ".json", ".jsonl"))
+    ]
+    assert [name for name in names if not set(name.split(".")) - {"action_"} <= words] == []
+
+
+def test_the_example_of_a_trainer_is_a_record():
+    (example,) = blocks((DOCS / "architecture.md").read_text(), "python")
+    exec(example, names := {})
+    assert names["FRAMEWORK"].roles(["nll", "valid/nll"]).val_loss == "valid/nll"
