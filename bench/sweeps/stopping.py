@@ -18,7 +18,7 @@ from typing import NamedTuple
 from bench.sweeps.replay import as_of
 from tsmon.analysis.comparison.outlook import behind
 from tsmon.analysis.comparison.ranking import compare
-from tsmon.analysis.defaults import default_metric
+from tsmon.analysis.metrics import default_metric
 from tsmon.collect.monitor import read_once
 from tsmon.model.run import Run
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 import pytest
 
 from tests.support.curves import make_run, up_to
-from tsmon.analysis.attention import recent_value
 from tsmon.analysis.best import best_checkpoint, find_best, has_false_zero
-from tsmon.analysis.defaults import default_metric
+from tsmon.analysis.level import recent_value
+from tsmon.analysis.metrics import default_metric
 from tsmon.frameworks.table import DEFAULT
 from tsmon.model.run import Checkpoint, Finding, Run, Saved
 from tsmon.model.series import Series

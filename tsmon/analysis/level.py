@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from tsmon.analysis.metrics import is_evaluation, is_score, is_timing
 from tsmon.analysis.statistics import finite, mean_within
+from tsmon.model.run import Run
 from tsmon.model.series import Series, per_series
 
 _STRETCH = 0.1  # of the steps so far
@@ -85,3 +86,14 @@ def _level(series: Series, stop: int) -> float | None:
     start = min(bisect_right(series.steps, last - (last - max(begin, 0)) * _STRETCH, 0, stop), stop - 1)
     stride = -(-(stop - start) // _MOST_AVERAGED)
     return mean_within(series.values[start:stop][::-stride])
+
+
+def recent_value(run: Run, metric: str) -> tuple[float | None, bool]:
+    """The last value and False; or, where one batch says little, the recent level and True."""
+    series = run.metrics.get(metric)
+    if not series:
+        return None, False
+    last = series.values[-1]
+    if math.isfinite(last) and is_batch_metric(metric) and is_noisy(series):
+        return (recent := level(series)), recent != last
+    return last, False

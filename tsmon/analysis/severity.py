@@ -1,10 +1,12 @@
-"""How serious a run's findings are, and which of them a word such as `error` or `overfit` names."""
+"""How serious a run's findings are, which of them a word such as `error` names, and which runs come first."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tsmon.model.run import SEVERITIES, Finding, Kind, Run, Severity
+
+_NEW_SECONDS = 3 * 86400  # covers a weekend
 
 
 def is_worse(severity: Severity, other: Severity) -> bool:
@@ -50,3 +52,26 @@ def run_matches(run: Run, words: Collection[str]) -> bool:
         or run.status in words
         or any(finding_matches(finding.kind, finding.severity, words) for finding in run.findings)
     )
+
+
+def needs_attention(run: Run, now: float) -> bool:
+    """Whether it has lately died, gone stale or gone wrong. Last month's failures are no news."""
+    is_wrong = run.state in ("stale", "unreadable") or worst_severity(run) == "error"
+    return is_wrong and now - (run.updated or now) < _NEW_SECONDS
+
+
+def default_order(run: Run, now: float) -> tuple[int, float]:
+    """Live runs, then those that need attention (errors before silence), then the most recent.
+
+    Live runs tie, or they would change places at each write. So do those of one minute, as after a copy.
+    """
+    if run.state == "running":
+        return 0, run.status == "queued"
+    tier = 3 if not needs_attention(run, now) else 1 if worst_severity(run) == "error" else 2
+    return tier, -((run.updated or 0) // 60)
+
+
+def worst_run(runs: Iterable[Run]) -> Run | None:
+    """The first of those with the worst finding; None if none has any."""
+    ranks = {run: SEVERITIES.index(severity) for run in runs if (severity := worst_severity(run))}
+    return max(ranks, key=ranks.__getitem__, default=None)

@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from tsmon.analysis.attention import default_order, recent_value
 from tsmon.analysis.best import goes_by_level, has_false_zero
+from tsmon.analysis.level import recent_value
 from tsmon.analysis.metrics import lead_metric
-from tsmon.analysis.severity import worst_severity
+from tsmon.analysis.severity import default_order, worst_severity
 from tsmon.charts.spec import Line
 from tsmon.frameworks.table import ANY
 from tsmon.model.params import Param, format_param

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from tsmon.analysis.attention import recent_value
 from tsmon.analysis.best import has_false_zero
 from tsmon.analysis.findings.coverage import coverage
+from tsmon.analysis.level import recent_value
 from tsmon.analysis.severity import by_importance, is_overflow
 from tsmon.charts.palette import run_colour, run_symbol
 from tsmon.charts.series.blocks import count_nonfinite

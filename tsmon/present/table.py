@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tsmon.analysis.attention import recent_value
+from tsmon.analysis.level import recent_value
 from tsmon.analysis.metrics import lead_metric
 from tsmon.model.run import Run, per_run
 from tsmon.present.columns import COLUMNS, PARAM, STATE, TREND, VALUE, Column, Table, param_column

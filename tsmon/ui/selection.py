@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from tsmon.analysis.best import goal_for
 from tsmon.analysis.comparison.axes import shared_axes
 from tsmon.analysis.comparison.params import differing_params
-from tsmon.analysis.defaults import default_metric
-from tsmon.analysis.metrics import is_constant, lead_metric, ordered_in
+from tsmon.analysis.metrics import default_metric, is_constant, lead_metric, ordered_in
 from tsmon.frameworks.table import ANY
 from tsmon.model.disk import DiskUse
 from tsmon.model.job import Job

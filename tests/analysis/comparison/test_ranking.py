@@ -9,7 +9,7 @@ from tsmon.analysis.comparison.axes import shared_axes
 from tsmon.analysis.comparison.params import differing_params
 from tsmon.analysis.comparison.ranking import compare
 from tsmon.analysis.comparison.verdict import difference
-from tsmon.analysis.defaults import default_metric
+from tsmon.analysis.metrics import default_metric
 from tsmon.collect.monitor import read_once
 from tsmon.model.run import Best
 

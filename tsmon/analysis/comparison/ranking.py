@@ -15,8 +15,8 @@ from tsmon.analysis.comparison.scores import Rules, best_first, make_groups, ran
 from tsmon.analysis.comparison.sweep.repeats import Draw
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.comparison.verdict import Contest, entrants, judge, none_is_learning, warnings_about
-from tsmon.analysis.defaults import default_metric
 from tsmon.analysis.level import is_batch_metric
+from tsmon.analysis.metrics import default_metric
 from tsmon.model.run import Axis, Goal, Run, RunMap, State
 
 # An unfinished run below this share of the others' progress is set aside, or all would be ranked that early.

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.sweep.names import without_shared
-from tsmon.analysis.defaults import default_chart_metrics
+from tsmon.analysis.metrics import default_chart_metrics
 from tsmon.analysis.severity import findings_about
 from tsmon.charts import chart
 from tsmon.charts.curves import curves_for, curves_together

@@ -10,8 +10,7 @@ from tsmon.analysis.best import score_goal
 from tsmon.analysis.comparison.curves import group_curve
 from tsmon.analysis.comparison.ranking import compare
 from tsmon.analysis.comparison.result import Comparison, Group, RankedRun
-from tsmon.analysis.defaults import default_chart_metrics
-from tsmon.analysis.metrics import is_evaluation
+from tsmon.analysis.metrics import default_chart_metrics, is_evaluation
 from tsmon.charts.curves import run_curve
 from tsmon.charts.figure import Panel, has_closer_range, inline_svg
 from tsmon.charts.palette import COLOURS, run_colour, run_symbol

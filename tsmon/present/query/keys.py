@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import get_args
 
-from tsmon.analysis.attention import recent_value
+from tsmon.analysis.level import recent_value
 from tsmon.analysis.severity import worst_severity
 from tsmon.model.job import Cause
 from tsmon.model.params import Param

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
-from tsmon.analysis.attention import worst_run
+from tsmon.analysis.severity import worst_run
 from tsmon.charts.spec import Line
 from tsmon.model.run import Run
 from tsmon.present import labels
