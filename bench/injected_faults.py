@@ -13,6 +13,7 @@ from tsmon.model.run import Run
 from tsmon.model.series import Series
 
 NAMES = DEFAULT.metrics.roles
+KLS = NAMES["kl"] + NAMES["completion_kl"]
 
 
 def lead(run: Run) -> Series:
@@ -126,7 +127,7 @@ POLICY_FAULTS: list[Fault] = [
     ("degenerate", "completions are 1 token long", first_of(NAMES["length"], lambda *_: 1)),
     ("degenerate", "all completions are clipped", first_of(NAMES["clipped"], lambda *_: 1)),
     ("degenerate", "entropy is a fiftieth", first_of(NAMES["entropy"], lambda _, value: value / 50)),
-    ("degenerate", "KL doubles with each row", first_of(NAMES["kl"] + NAMES["completion_kl"], lambda n, kl: kl * 2 ** min(n + 1, 20))),
+    ("degenerate", "KL doubles with each row", first_of(KLS, lambda n, kl: kl * 2 ** min(n + 1, 20))),
 ]
 DIP = dead_reward(0, rows=5)
 
