@@ -1,13 +1,24 @@
+import compileall
+import gc
 import os
 import sys
+import uuid
 
 import pytest
 
+import tsmon
+
 os.environ["TEXTUAL_FPS"] = "1000"  # so that a test of many keys does not wait for each frame's turn
+# Without a configuration, this machine's own squeue fails at once. Tests of Slurm bring theirs.
+os.environ["SLURM_CONF"] = os.devnull
+gc.set_threshold(50_000)  # or collections keep walking the thousands of collected tests
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "servers(available, reason): needs Slurm or sshd; `make test-servers`")
+    if not hasattr(config, "workerinput"):
+        # Under PYTHONDONTWRITEBYTECODE, each tsmon that a test starts would compile the package again.
+        compileall.compile_dir(tsmon.__path__[0], quiet=2)
 
 
 def pytest_collection_modifyitems(items):
@@ -19,8 +30,9 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def private_state_directory(tmp_path_factory, monkeypatch):
     """No test reads or writes the saved views or the notes of whoever runs it."""
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
-    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.mktemp("data")))
+    home = tmp_path_factory.getbasetemp() / "homes" / uuid.uuid4().hex  # tsmon makes it when it first saves
+    monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))
 
 
 @pytest.fixture(autouse=True)

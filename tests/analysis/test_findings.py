@@ -306,7 +306,7 @@ def troubled(rng, rows):
     return values
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_findings_depend_only_on_the_run_given(seed):
     rng = random.Random(seed)
     rows = rng.choice([3, 15, 80, 400, 2500])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.cli import tsmon  # noqa: F401
 from tests.support.files import restore_real
+from tests.support.tty import tty  # noqa: F401
 from tests.support.watching import background  # noqa: F401
 from tests.support.weights import with_weights
 

@@ -1,14 +1,11 @@
 """The completion scripts, loaded as the manual says, in the real shells."""
 
-import os
-import pty
-import select
 import shutil
 import subprocess
 
 import pytest
 
-from tests.support.cli import DEADLINE, environment, wait_for
+from tests.support.cli import DEADLINE, environment
 
 CASES = {
     "tsmon che": "tsmon check",
@@ -43,33 +40,15 @@ def home(tmp_path):
 
 
 @pytest.mark.parametrize("shell", SHELLS)
-def test_tab_completes(shell, home):
+def test_tab_completes(tty, shell, home):
     if not shutil.which(shell):
         pytest.skip(f"{shell} is not installed")
     command, setup = SHELLS[shell]
-    lines, screen = home / "lines", bytearray()
-    master, slave = pty.openpty()
-    variables = environment(HOME=str(home), TERM="xterm")
-    process = subprocess.Popen(
-        command, stdin=slave, stdout=slave, stderr=slave, cwd=home, env=variables, start_new_session=True
-    )
-
-    def recorded(number):
-        while select.select([master], [], [], 0)[0]:
-            screen.extend(os.read(master, 65536))
-        return lines.exists() and len(lines.read_text().splitlines()) >= number
-
-    try:
-        os.write(master, f"{setup}; tsmon ready\n".encode())
-        wait_for(lambda: recorded(1), lambda: screen)
-        for number, typed in enumerate(CASES, 2):
-            os.write(master, f"{typed}\t\n".encode())
-            wait_for(lambda n=number: recorded(n), lambda: screen)
-    finally:
-        process.kill()
-        process.wait()
-        os.close(master)
-        os.close(slave)
+    lines = home / "lines"
+    terminal = tty(command=command, cwd=home, HOME=str(home), TERM="xterm")
+    for number, typed in enumerate([f"{setup}; tsmon ready", *(f"{line}\t" for line in CASES)], 1):
+        terminal.send(f"{typed}\n")
+        terminal.until(lambda n=number: lines.exists() and len(lines.read_text().splitlines()) >= n)
     completed = [line.rstrip("/") for line in lines.read_text().splitlines()[1:]]
     assert completed == [line.rstrip("/") for line in CASES.values()]
 

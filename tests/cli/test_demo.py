@@ -1,17 +1,14 @@
 import os
-import pty
 import re
-import select
 import shutil
 import signal
-import subprocess
 import tempfile
 import threading
 import time
 
 import pytest
 
-from tests.support.cli import DEADLINE, TSMON, environment, run_tsmon, wait_for
+from tests.support.cli import run_tsmon, wait_for
 from tests.support.live import kinds, read_runs, watching
 from tests.support.pickles import pickle_of
 from tsmon.analysis.comparison.params import differing_params
@@ -154,29 +151,14 @@ def test_without_a_terminal_it_lists_the_runs(tmp_path):
 
 
 @pytest.mark.parametrize("ending", ["q", "SIGHUP", "SIGKILL"])
-def test_every_exit_removes_the_directory(tmp_path, ending):
-    ours, theirs = pty.openpty()
-    variables = environment(TMPDIR=str(tmp_path), TERM="xterm-256color")
-    process = subprocess.Popen([*TSMON, "demo"], stdin=theirs, stdout=theirs, stderr=theirs, env=variables)
-    screen = bytearray()
-
-    def shows(text):
-        if select.select([ours], [], [], 0)[0]:
-            screen.extend(os.read(ours, 1 << 16))
-        return text in screen
-
-    try:
-        wait_for(lambda: shows(b"bad-shard"), lambda: screen)
-        assert list(tmp_path.iterdir())
-        if ending == "q":
-            os.write(ours, b"q")
-        else:
-            process.send_signal(signal.Signals[ending])
-        wait_for(lambda: shows(b"") and process.poll() is not None, lambda: screen)
-    finally:
-        process.kill()
-        process.wait(DEADLINE)
-        os.close(ours)
-        os.close(theirs)
-    assert b"Traceback" not in screen
+def test_every_exit_removes_the_directory(tty, tmp_path, ending):
+    terminal = tty("demo", TMPDIR=str(tmp_path))
+    terminal.expect("bad-shard")
+    assert list(tmp_path.iterdir())
+    if ending == "q":
+        terminal.send("q")
+    else:
+        terminal.process.send_signal(signal.Signals[ending])
+    terminal.wait()
+    assert b"Traceback" not in terminal.output
     wait_for(lambda: not list(tmp_path.iterdir()))

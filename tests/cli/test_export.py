@@ -11,7 +11,6 @@ import pytest
 
 from tests.support.cli import strict_json
 from tests.support.files import CORPUS, REAL, SAMPLES, needs_corpus, needs_samples, write_state
-from tsmon.cli.commands import export
 from tsmon.present.records import timestamp
 
 
@@ -91,9 +90,9 @@ def test_both_formats_line_by_line(tsmon, tmp_path):
     assert len(objects) == 6
 
 
-def test_any_double_survives_across_batches(tsmon, tmp_path, monkeypatch):
-    monkeypatch.setattr(export, "_BATCH", 64)
-    values = [*struct.unpack("1000d", random.Random(1).randbytes(8000)), -0.0, 5e-324, math.nan]
+def test_any_double_survives_across_batches(tsmon, tmp_path):
+    count = 21_000  # more lines than are written at once
+    values = [*struct.unpack(f"{count}d", random.Random(1).randbytes(8 * count)), -0.0, 5e-324, math.nan]
     write_state(tmp_path, [{"step": step, "x": value} for step, value in enumerate(values)])
     assert [repr(float(row["value"])) for row in rows_of(tsmon("export"))] == list(map(repr, values))
 

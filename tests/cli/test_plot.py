@@ -1,8 +1,5 @@
 """`tsmon plot` on real runs."""
 
-import contextlib
-import os
-import pty
 import re
 import subprocess
 import sys
@@ -25,20 +22,6 @@ def titles(text):
 
 def y_ticks(text):
     return [float(label) for label in re.findall(r"^ *([-0-9.e]+)┤", text, re.MULTILINE)]
-
-
-def on_a_terminal(*words, **variables):
-    master, slave = pty.openpty()
-    env = environment(**{"TERM": "xterm-256color", "NO_COLOR": "", "LC_ALL": "C.UTF-8", **variables})
-    with subprocess.Popen([*TSMON, "plot", *map(str, words)], stdout=slave, env=env) as process:
-        os.close(slave)
-        output = b""
-        with contextlib.suppress(OSError):  # how Linux says that the other end closed
-            while data := os.read(master, 65536):
-                output += data
-    os.close(master)
-    assert process.returncode == 0
-    return output.decode()
 
 
 def test_one_run_has_training_and_evaluation_loss_on_one_chart(plot):
@@ -186,12 +169,17 @@ def test_all_runs_together_keep_to_the_size(plot, path, size):
     assert max(map(cell_len, out.splitlines())) <= size[0]
 
 
-def test_colour_only_on_a_terminal_that_wants_it():
-    assert "38;5;" in on_a_terminal(REAL / "sweep")
-    basic = on_a_terminal(REAL / "sweep", TERM="xterm", COLORTERM="")
+def test_colour_only_on_a_terminal_that_wants_it(tty):
+    def on_a_terminal(**variables):
+        terminal = tty("plot", REAL / "sweep", **variables)
+        assert terminal.wait() == 0
+        return terminal.output.decode()
+
+    assert "38;5;" in on_a_terminal(NO_COLOR="")
+    basic = on_a_terminal(TERM="xterm")
     assert "\x1b[" in basic
     assert "38;5;" not in basic
-    assert "\x1b" not in on_a_terminal(REAL / "sweep", NO_COLOR="1")
+    assert "\x1b" not in on_a_terminal(NO_COLOR="1")
 
 
 def test_a_stream_that_is_not_utf8_gets_ascii():

@@ -12,7 +12,7 @@ import pytest
 from tests.support.files import history, state_text, write_checkpoint, write_state
 from tests.support.live import points, read_run, read_runs
 
-LONG_AGO = time.time() - 600
+LONG_AGO = time.time() - 86400
 ROWS = [
     *history(3000),
     {"step": 3010, "loss": math.nan, "grad_norm": -math.inf, "note": 'é }, {"log_history": ['},

@@ -25,7 +25,11 @@ from tsmon.model.snapshot import Snapshot
 
 CONSOLE = PROJECT / "tests" / "fixtures" / "console"
 CAPTURES = sorted(path for path in CONSOLE.glob("v*/*.log") if path.with_suffix(".json").exists())
-EARLIER = time.time() - 60
+
+
+@pytest.fixture
+def earlier():
+    return time.time() - 60
 
 
 def append(path, text):
@@ -38,16 +42,16 @@ def steps(run):
 
 
 @pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_real_console_output_continues_the_saved_history(tmp_path, capture):
+def test_real_console_output_continues_the_saved_history(tmp_path, earlier, capture):
     state = json.loads(capture.with_suffix(".json").read_text())
     rows = [row for row in state["log_history"] if "loss" in row]
     last_saved = rows[(len(rows) - 1) * 2 // 3]
     saved = [row for row in state["log_history"] if row["step"] <= last_saved["step"]]
     fields = {name: state[name] for name in ("max_steps", "logging_steps")}
     write_checkpoint(
-        tmp_path / "out/run", last_saved["step"], saved, EARLIER, epoch=last_saved["epoch"], **fields
+        tmp_path / "out/run", last_saved["step"], saved, earlier, epoch=last_saved["epoch"], **fields
     )
-    write_checkpoint(tmp_path / "out/other", 100, mtime=EARLIER)
+    write_checkpoint(tmp_path / "out/other", 100, mtime=earlier)
     shutil.copyfile(capture, tmp_path / "slurm-1.out")
 
     other, run = read_runs(tmp_path / "out", tmp_path / "slurm-1.out").values()
@@ -92,9 +96,9 @@ def test_old_logs_beside_a_runs_directory_are_read(tmp_path):
     assert sorted(read_runs(tmp_path)) == ["runs/a", "slurm-1.out", "slurm-2.out"]
 
 
-def test_one_log_of_a_whole_sweep_is_assigned_to_its_runs(tmp_path):
-    write_checkpoint(tmp_path / "out/a", 100, mtime=EARLIER)
-    write_checkpoint(tmp_path / "out/b", 100, history(100, scale=2), mtime=EARLIER)
+def test_one_log_of_a_whole_sweep_is_assigned_to_its_runs(tmp_path, earlier):
+    write_checkpoint(tmp_path / "out/a", 100, mtime=earlier)
+    write_checkpoint(tmp_path / "out/b", 100, history(100, scale=2), mtime=earlier)
     log = tmp_path / "sweep.log"
     log.write_text(printed(history(120) + history(140, scale=2) + history(30, scale=3)))
     first, second, third = read_runs(tmp_path / "out", log).values()
@@ -102,27 +106,27 @@ def test_one_log_of_a_whole_sweep_is_assigned_to_its_runs(tmp_path):
     assert first.findings == second.findings == ()
 
 
-def test_the_log_of_a_resumed_job_is_assigned_to_the_run_that_it_carries_on(tmp_path):
-    write_checkpoint(tmp_path / "out/a", 100, mtime=EARLIER)
-    write_checkpoint(tmp_path / "out/b", 300, history(300, scale=2), mtime=EARLIER)
+def test_the_log_of_a_resumed_job_is_assigned_to_the_run_that_it_carries_on(tmp_path, earlier):
+    write_checkpoint(tmp_path / "out/a", 100, mtime=earlier)
+    write_checkpoint(tmp_path / "out/b", 300, history(300, scale=2), mtime=earlier)
     log = tmp_path / "slurm-2.out"
     log.write_text(printed(history(130)[len(history(100)) :]))
     resumed, other = read_runs(tmp_path / "out", log).values()
     assert (steps(resumed), resumed.resumes, other.step) == (list(range(10, 131, 10)), (110,), 300)
 
 
-def test_a_restart_supersedes_a_finished_run_before_it_saves(tmp_path):
-    write_checkpoint(tmp_path, 1000, mtime=EARLIER)
+def test_a_restart_supersedes_a_finished_run_before_it_saves(tmp_path, earlier):
+    write_checkpoint(tmp_path, 1000, mtime=earlier)
     (tmp_path / "trainer_log.jsonl").write_text(factory_lines(history(1000) + history(30, scale=2)))
     run = read_run(tmp_path)
     assert (run.state, steps(run), run.best, run.checkpoints) == ("running", [10, 20, 30], None, ())
     assert (kinds(run), run.resumes) == (["mixed"], ())
 
 
-def test_the_log_of_an_earlier_run_is_left_out(tmp_path):
+def test_the_log_of_an_earlier_run_is_left_out(tmp_path, earlier):
     log = tmp_path / "trainer_log.jsonl"
     log.write_text(factory_lines(history(500, scale=2)))
-    os.utime(log, (EARLIER, EARLIER))
+    os.utime(log, (earlier, earlier))
     write_checkpoint(tmp_path, 100)
     assert read_run(tmp_path).step == 100
 
@@ -154,8 +158,8 @@ def test_a_truncated_log_loses_nothing_and_is_named(tmp_path, kept):
         assert steps(live.until_run(lambda run: run.step == 200)) == list(range(10, 201, 10))
 
 
-def test_a_deleted_log_loses_nothing(tmp_path):
-    write_checkpoint(tmp_path, 50, mtime=EARLIER)
+def test_a_deleted_log_loses_nothing(tmp_path, earlier):
+    write_checkpoint(tmp_path, 50, mtime=earlier)
     (tmp_path / "trainer_log.jsonl").write_text(factory_lines(history(90)))
     with watching(tmp_path) as live:
         live.until_run(lambda run: run.step == 90)
@@ -189,9 +193,9 @@ def test_event_files_are_found_in_the_logging_dir_that_the_arguments_name(tmp_pa
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_reading_logs_in_any_pieces_gives_the_same_runs(tmp_path, monkeypatch, seed):
+def test_reading_logs_in_any_pieces_gives_the_same_runs(tmp_path, earlier, monkeypatch, seed):
     restore_real(tmp_path, "resumed")
-    write_state(tmp_path / "jsonl", history(100), EARLIER)
+    write_state(tmp_path / "jsonl", history(100), earlier)
     (tmp_path / "jsonl/trainer_log.jsonl").write_text(factory_lines(history(150) + history(170)[12:]))
     (tmp_path / "console").mkdir()
     shutil.copyfile(CONSOLE / "v5/resumed.log", tmp_path / "console/train.log")
@@ -202,13 +206,18 @@ def test_reading_logs_in_any_pieces_gives_the_same_runs(tmp_path, monkeypatch, s
     at_once = read()
     rng = random.Random(seed)
     small = {each.name: each._replace(slice_bytes=rng.randint(20, 900)) for each in log_formats.LOG_FORMATS}
-    monkeypatch.setattr(log_formats, "_BY_NAME", small)
+
+    def in_small_slices(*names):
+        found = log_formats.format_by_name(*names)
+        return found and small[found.name]
+
+    monkeypatch.setattr("tsmon.frameworks.files.format_by_name", in_small_slices)
     assert len(at_once) == 3
     assert read() == at_once
 
 
-def test_the_saved_history_shows_before_a_large_log_has_been_read(tmp_path):
-    write_checkpoint(tmp_path, 100, mtime=EARLIER)
+def test_the_saved_history_shows_before_a_large_log_has_been_read(tmp_path, earlier):
+    write_checkpoint(tmp_path, 100, mtime=earlier)
     (tmp_path / "train.log").write_text(printed(history(150)) + ("x" * 99 + "\n") * 100_000)
     with watching(tmp_path) as live:
         live.until_run(lambda run: run.step == 150)
@@ -230,23 +239,23 @@ def test_every_public_jsonl_log_gives_the_losses_in_it():
     assert checked >= 10
 
 
-def test_the_summary_of_a_first_launch_does_not_end_its_extension(tmp_path):
+def test_the_summary_of_a_first_launch_does_not_end_its_extension(tmp_path, earlier):
     summary = {"step": 100, "epoch": 1.0, "train_runtime": 9.0, "train_loss": 2.0}
-    write_log(tmp_path / "train.log", with_bar([*history(100), summary], 100), EARLIER)
+    write_log(tmp_path / "train.log", with_bar([*history(100), summary], 100), earlier)
     write_checkpoint(tmp_path, 200)
     assert (read_run(tmp_path).state, read_run(tmp_path).max_steps) == ("running", 1000)
 
 
-def test_an_extensions_log_is_assigned_to_the_finished_run(tmp_path):
-    write_checkpoint(tmp_path / "out", 100, mtime=EARLIER, max_steps=100)
+def test_an_extensions_log_is_assigned_to_the_finished_run(tmp_path, earlier):
+    write_checkpoint(tmp_path / "out", 100, mtime=earlier, max_steps=100)
     log = write_log(tmp_path / "slurm-2.out", with_bar(history(130)[len(history(100)) :]))
     run = read_run(tmp_path / "out", log)
     assert (run.state, run.step, run.max_steps) == ("running", 130, 1000)
 
 
-def test_a_job_that_shares_its_first_row_with_a_sibling_does_not_take_it_over(tmp_path):
+def test_a_job_that_shares_its_first_row_with_a_sibling_does_not_take_it_over(tmp_path, earlier):
     first, own = history(10), history(80, scale=2)[1:]
-    write_checkpoint(tmp_path / "out/a", 1000, mtime=EARLIER)
+    write_checkpoint(tmp_path / "out/a", 1000, mtime=earlier)
     log = write_log(tmp_path / "slurm-2.out", printed(first))
     with watching(tmp_path / "out", log) as live:
         live.until(lambda now: any(run.logs for run in now.runs))
@@ -258,11 +267,13 @@ def test_a_job_that_shares_its_first_row_with_a_sibling_does_not_take_it_over(tm
 
 
 @pytest.mark.parametrize("with_its_own_log", [False, True])
-def test_after_a_clone_a_failed_attempts_log_does_not_beat_the_finished_run(tmp_path, with_its_own_log):
-    write_checkpoint(tmp_path, 1000, mtime=EARLIER)
-    write_log(tmp_path / "slurm-1.out", with_bar(history(30, scale=2)), EARLIER + 0.2)
+def test_after_a_clone_a_failed_attempts_log_does_not_beat_the_finished_run(
+    tmp_path, earlier, with_its_own_log
+):
+    write_checkpoint(tmp_path, 1000, mtime=earlier)
+    write_log(tmp_path / "slurm-1.out", with_bar(history(30, scale=2)), earlier + 0.2)
     if with_its_own_log:
-        write_log(tmp_path / "slurm-2.out", with_bar(history(1000)), EARLIER + 0.1)
+        write_log(tmp_path / "slurm-2.out", with_bar(history(1000)), earlier + 0.1)
     assert (read_run(tmp_path).state, read_run(tmp_path).step) == ("finished", 1000)
 
 
@@ -282,10 +293,10 @@ def test_a_rerun_that_logs_the_same_rows_is_a_new_launch(tmp_path, name, form, s
 
 
 @pytest.mark.parametrize("cleared", [False, True])
-def test_a_rerun_over_the_same_log_is_followed_live(tmp_path, cleared):
+def test_a_rerun_over_the_same_log_is_followed_live(tmp_path, earlier, cleared):
     run = tmp_path / "run"
-    write_checkpoint(run, 1000, mtime=EARLIER)
-    log = write_log(run / "trainer_log.jsonl", factory_lines(history(1000)), EARLIER)
+    write_checkpoint(run, 1000, mtime=earlier)
+    log = write_log(run / "trainer_log.jsonl", factory_lines(history(1000)), earlier)
     with watching(tmp_path) as live:
         live.until_run(lambda run: run.state == "finished")
         if cleared:
@@ -297,9 +308,9 @@ def test_a_rerun_over_the_same_log_is_followed_live(tmp_path, cleared):
         assert steps(live.until_run(lambda run: (run.state, run.step) == ("running", 40))) == [10, 20, 30, 40]
 
 
-def test_a_log_in_the_parent_directory_goes_to_the_nested_run_that_wrote_it(tmp_path):
-    write_checkpoint(tmp_path, 1000, mtime=EARLIER)
-    write_checkpoint(tmp_path / "run-0", 100, history(100, scale=2), mtime=EARLIER)
+def test_a_log_in_the_parent_directory_goes_to_the_nested_run_that_wrote_it(tmp_path, earlier):
+    write_checkpoint(tmp_path, 1000, mtime=earlier)
+    write_checkpoint(tmp_path / "run-0", 100, history(100, scale=2), mtime=earlier)
     write_log(tmp_path / "train.log", with_bar(history(130, scale=2)))
     assert sorted(run.step for run in read_runs(tmp_path).values()) == [130, 1000]
 
@@ -312,8 +323,8 @@ def test_a_nested_runs_event_file_makes_that_run_and_leaves_its_parent_alone(tmp
     assert {name: run.step for name, run in runs.items()} == {"killed": 185, "out": 1000}
 
 
-def test_of_two_logs_of_one_job_the_furthest_counts_and_a_link_is_no_third(tmp_path):
-    write_checkpoint(tmp_path / "run", 100, mtime=EARLIER)
+def test_of_two_logs_of_one_job_the_furthest_counts_and_a_link_is_no_third(tmp_path, earlier):
+    write_checkpoint(tmp_path / "run", 100, mtime=earlier)
     write_log(tmp_path / "run/train.log", with_bar(history(170)), time.time() - 30)
     write_log(tmp_path / "run/nohup.out", with_bar(history(110)))
     assert (read_run(tmp_path).step, read_run(tmp_path).resumes) == (170, ())

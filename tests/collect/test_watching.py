@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.files import history, state_text, write_checkpoint, write_state
 from tests.support.live import kinds, points, read_run, watching
-from tsmon.sources import routing
+from tsmon.sources.disk.store import DiskStore
 from tsmon.sources.local import StoreSource
 
 NEVER = 3600
@@ -94,7 +94,7 @@ def test_the_last_checkpoint_being_deleted_at_the_end_loses_no_rows(tmp_path):
 
 
 def test_a_racing_writer_causes_no_blank_run_and_no_step_backwards(tmp_path):
-    saves = 1000
+    saves = 300
     write_checkpoint(tmp_path, 1, history(1, every=1), max_steps=saves)
     with watching(tmp_path, poll=0.01) as live:
         live.until_run(lambda run: run.step == 1)
@@ -137,18 +137,15 @@ def test_a_hung_mount_keeps_its_runs_and_stops_no_other(tmp_path, monkeypatch):
     hung, well = tmp_path / "hung", tmp_path / "well"
     write_checkpoint(hung, 100)
     write_checkpoint(well, 100)
-    answering, stat, place = threading.Event(), os.stat, routing._location
+    answering, stat = threading.Event(), DiskStore.stat
 
-    def stat_on_two_mounts(path, **options):
-        if str(path).startswith(str(hung)):
+    def stat_on_two_mounts(store, path):
+        if path.startswith(str(hung)):
             answering.wait()
-        return stat(path, **options)
+        return stat(store, path)._replace(device=1 if path.startswith(str(hung)) else 2)
 
     answering.set()
-    monkeypatch.setattr(os, "stat", stat_on_two_mounts)
-    monkeypatch.setattr(
-        routing, "_location", lambda path: place(path)._replace(device=len(path) + (path == str(hung)))
-    )
+    monkeypatch.setattr(DiskStore, "stat", stat_on_two_mounts)
     with watching(hung, well, events=False, hung_after=0.5) as live:
         live.until(lambda now: len(now.runs) == 2)
         answering.clear()

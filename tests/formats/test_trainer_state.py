@@ -7,7 +7,6 @@ import random
 import pytest
 
 from tsmon.collect.history import HistoryBuilder
-from tsmon.formats import trainer_state
 from tsmon.formats.json_text import Unfinished
 from tsmon.formats.rows import BadFile
 from tsmon.formats.trainer_state import END_BYTES, read_header, read_rows
@@ -27,21 +26,21 @@ def random_state(rng):
     return json.dumps(dict(fields), indent=rng.choice([None, 2, 4])).encode()
 
 
-def read_in_slices(data):
+def read_in_slices(data, slice_bytes=10**6):
     def read(start, size):
         return data[start : start + size]
 
     header = read_header(data[:END_BYTES], data[-END_BYTES:], len(data), read)
     builder = HistoryBuilder()
-    for rows in read_rows(header.span, len(data), read):
+    for rows in read_rows(header.span, len(data), lambda start, size: read(start, min(size, slice_bytes))):
         builder.add_logged(rows)
     return header, builder.freeze()
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_reading_in_slices_equals_reading_row_by_row(seed, monkeypatch):
+def test_reading_in_slices_equals_reading_row_by_row(seed):
     rng = random.Random(seed)
-    monkeypatch.setattr(trainer_state, "_SLICE_BYTES", rng.choice([50, 700, 10**6]))
+    slice_bytes = rng.choice([50, 700, 10**6])
     data = random_state(rng)
     state = json.loads(data)
     expected = HistoryBuilder().freeze()
@@ -50,7 +49,7 @@ def test_reading_in_slices_equals_reading_row_by_row(seed, monkeypatch):
         builder.add_logged([row])
         expected = builder.freeze()
 
-    header, history = read_in_slices(data)
+    header, history = read_in_slices(data, slice_bytes)
     assert header.span is not None
     assert (header.fields.step, header.fields.max_steps) == (state["global_step"], 999)
     assert (history.metrics, history.epochs, history.closed_at) == (

@@ -2,6 +2,7 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -31,16 +32,22 @@ def root(tmp_path_factory):
     return root
 
 
-def broken_promises(root, version, name, case):
+def run_case(root, case):
     if "steps" in case:
-        result = run_watch(TSMON, root, case["command"], case["run"], case["steps"])
-    else:
-        result = run_command(TSMON, root, case["command"], case["output"])
+        return run_watch(TSMON, root, case["command"], case["run"], case["steps"])
+    return run_command(TSMON, root, case["command"], case["output"])
+
+
+def question(case):
+    return json.dumps({**case, "result": None}, sort_keys=True)
+
+
+def broken_promises(version, name, case, result):
     result = without_additions(result, case["result"], recording(version, "release"))
     expected = corrected(
         case["result"], [it for it in CORRECTIONS if (it.version, it.case) == (version, name)]
     )
-    return [f"{name!r} {line}" for line in differences(expected, result)][:20]
+    return [f"{version} {name!r} {line}" for line in differences(expected, result)][:20]
 
 
 @pytest.mark.parametrize("version", VERSIONS)
@@ -53,11 +60,18 @@ def test_every_correction_names_a_recorded_case():
     assert cases and {(it.version, it.case) for it in CORRECTIONS} <= cases
 
 
-@pytest.mark.parametrize(("version", "file"), FILES)
-def test_commands_give_what_was_recorded(root, version, file):
+@pytest.mark.parametrize("file", sorted({file for _, file in FILES}))
+def test_commands_give_what_was_recorded(root, file):
+    versions = [version for version in VERSIONS if (version, file) in FILES]
+    cases = [(version, *item) for version in versions for item in recording(version, file).items()]
+    distinct = {question(case): case for *_, case in cases}  # most are in several releases, and run once
     with ThreadPoolExecutor(4) as pool:
-        found = pool.map(lambda item: broken_promises(root, version, *item), recording(version, file).items())
-    lines = [line for case in found for line in case]
+        results = dict(zip(distinct, pool.map(partial(run_case, root), distinct.values()), strict=True))
+    lines = [
+        line
+        for version, name, case in cases
+        for line in broken_promises(version, name, case, results[question(case)])
+    ]
     assert not lines, "\n".join(lines)
 
 

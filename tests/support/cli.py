@@ -61,5 +61,5 @@ def wait_for(condition, what=lambda: ""):
     deadline = time.monotonic() + DEADLINE
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting: {what()}"
-        time.sleep(0.02)
+        time.sleep(0.01)
     return value

@@ -1,11 +1,9 @@
 """Reading runs the way the commands and the monitor do."""
 
-import time
 from contextlib import contextmanager
 
+from tests.support.cli import DEADLINE, wait_for
 from tsmon.collect.monitor import Monitor, read_once
-
-TIMEOUT = 30  # seconds; only a failing test waits this long
 
 
 def read_runs(*paths, **options):
@@ -37,13 +35,11 @@ class Watching:
         self.seen.append(self.monitor.snapshot())
 
     def until(self, condition):
-        deadline = time.monotonic() + TIMEOUT
-        while True:
+        def met():
             snapshot = self.monitor.snapshot()
-            if not snapshot.loading and condition(snapshot):
-                return snapshot
-            assert time.monotonic() < deadline, f"gave up waiting; last saw {snapshot}"
-            time.sleep(0.01)
+            return not snapshot.loading and condition(snapshot) and snapshot
+
+        return wait_for(met, self.monitor.snapshot)
 
     def until_run(self, condition):
         """Wait for there to be exactly one run, which meets the condition."""
@@ -51,7 +47,7 @@ class Watching:
 
 
 @contextmanager
-def watching(*paths, events=True, poll=0.05, hung_after=TIMEOUT, **options):
+def watching(*paths, events=True, poll=0.05, hung_after=DEADLINE, **options):
     monitor = Monitor([str(path) for path in paths], poll=poll, **options)
     live = Watching(monitor)
     monitor.start(live.record, hung_after)

@@ -27,7 +27,7 @@ _AMBIENT = ("NO_COLOR", "COLORTERM", "COLORFGBG", "LC_ALL", "LC_CTYPE", "TMUX", 
 class Tty:
     """`answers`: whether it reports the cursor's position, as real terminals do."""
 
-    def __init__(self, command, size=(80, 24), controlling=True, answers=True, **variables):
+    def __init__(self, command, size=(80, 24), controlling=True, answers=True, cwd=None, **variables):
         self._master, self._slave = os.openpty()
         self.screen = pyte.Screen(*size)
         self._stream = pyte.ByteStream(self.screen)
@@ -44,6 +44,7 @@ class Tty:
             stdout=self._slave,
             stderr=self._slave,
             env={**inherited, "TERM": "xterm-256color", "LANG": "C.UTF-8", **variables},
+            cwd=cwd,
             start_new_session=True,
         )
 
