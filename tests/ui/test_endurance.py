@@ -85,7 +85,8 @@ def test_every_run_and_metric_of_the_corpus():
     for run in snapshot.runs:
         shown = Selection(["runs"], "runs", 0.0, Snapshot((run,)))
         assert set(shown.metrics) == set(run.metrics)
-        for choices in (Choices(views=("details",)), *(Choices(metric=name) for name in run.metrics)):
+        charts = (Choices(views=("chart",), metric=name) for name in run.metrics)
+        for choices in (Choices(), Choices(views=("details",)), *charts):
             lines = first_frame(VIEWS[choices.view][0], replace(shown, choices=choices), 60, 14)
             assert len(lines) == 14 and max(map(width_of, lines)) <= 60
     screen = Screen(snapshot, (160, 45)).press("G", "c", "tab", "G", "m")
