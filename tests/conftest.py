@@ -1,6 +1,7 @@
 import compileall
 import gc
 import os
+import stat
 import sys
 import uuid
 
@@ -25,6 +26,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for mark in list(item.iter_markers("servers")):
             item.add_marker(pytest.mark.skipif(not mark.kwargs["available"], reason=mark.kwargs["reason"]))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def separate_projects(tmp_path_factory):
+    """`du` searches the project around a run, up to a shared directory. Other tests' files are no part."""
+    tmp_path_factory.getbasetemp().chmod(stat.S_ISVTX | 0o700)
 
 
 @pytest.fixture(autouse=True)

@@ -1,12 +1,8 @@
-import os
-import pty
-import subprocess
 import time
 
 import pytest
 from rich.cells import cell_len
 
-from tests.support.cli import TSMON, environment
 from tests.support.files import (
     CORPUS,
     PROJECT,
@@ -145,12 +141,10 @@ def test_columns_align_whatever_the_names(tsmon, tmp_path):
 
 
 @pytest.mark.parametrize(("variables", "coloured"), [({"NO_COLOR": ""}, True), ({"NO_COLOR": "1"}, False)])
-def test_colour_on_a_terminal(real, variables, coloured):
-    master, slave = pty.openpty()
-    subprocess.run([*TSMON, "ls", real / "nan"], stdout=slave, env=environment(TERM="xterm", **variables))
-    screen = os.read(master, 65536)
-    os.close(master)
-    os.close(slave)
+def test_colour_on_a_terminal(tty, real, variables, coloured):
+    terminal = tty("ls", real / "nan", size=(120, 24), TERM="xterm", **variables)
+    assert terminal.wait() == 0
+    screen = terminal.output
     assert b"error: nonfinite" in screen and (b"\x1b[31m" in screen) == coloured
 
 

@@ -76,7 +76,7 @@ def test_a_command_makes_each_call_once_and_a_bounded_number_at_a_time(tmp_path,
 @pytest.mark.parametrize("machine", ["quiet", "too busy to tell that calls are slow"])
 def test_the_live_run_is_read_first(tmp_path, mount, monkeypatch, machine):
     monkeypatch.setattr(Calls, "are_slow", machine == "quiet")
-    write_runs(tmp_path, 30)
+    write_runs(tmp_path, 30, steps=[1000])
     write_checkpoint(tmp_path / "r25-live", 100)
     with watching(tmp_path, events=False) as live:
         live.until(lambda now: len(now.runs) == 31)
