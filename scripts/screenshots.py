@@ -45,7 +45,7 @@ VIEWS = {
     "comparison": View("c", where="lr-*"),
     "sweep": View("w", where="lr-*", size=(124, 22)),
     "tree": View("t", size=(124, 19), in_folders=True),
-    "rl": View("* " + "] " * 8 + "*", where="grpo", size=(124, 28)),
+    "rl": View("* " + "] " * 9 + "*", where="grpo", size=(124, 28)),
     "samples": View("v left left", "grpo", size=(124, 18)),
     "grid": View("m", "bad-shard"),
     "chart": View("f y left left left left left left", "bad-shard"),

@@ -1,5 +1,3 @@
-import gc
-
 import pytest
 
 from tests.support.files import restore_real
@@ -26,13 +24,3 @@ def real(real_directory):
 @pytest.fixture(scope="session")
 def sweep(sweep_directory):
     return snapshot_of(sweep_directory)
-
-
-@pytest.fixture(autouse=True)
-def quick_interpreter(monkeypatch):
-    """Launches reuse compiled bytecode, and Textual's many small objects are collected less often."""
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
-    thresholds = gc.get_threshold()
-    gc.set_threshold(50_000)
-    yield
-    gc.set_threshold(*thresholds)
