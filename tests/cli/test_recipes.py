@@ -102,6 +102,7 @@ def test_the_best_checkpoint_is_evaluated_after_a_good_end(background, tmp_path,
     script.says("started")
     write_files(tmp_path / "out/checkpoint-200", {"model.safetensors": safetensors()})
     write_checkpoint(tmp_path / "out", 200, history(200) if healthy else gone_nan(200), max_steps=200)
+    write_files(tmp_path / "out", {"model.safetensors": safetensors()})  # or the watch waits for it a while
     assert script.wait() == (0 if healthy else 1)
     calls = [path.read_text() for path in tmp_path.glob("called")]
     assert calls == [f"evaluate.py --model {tmp_path}/out/checkpoint-200\n"] * healthy
