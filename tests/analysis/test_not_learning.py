@@ -40,6 +40,17 @@ def test_a_cause_that_the_log_shows_is_named_within_five_rows(metrics, words):
     assert words in said(metrics, **EARLY)
 
 
+def test_a_few_rows_of_zero_loss_are_enough_when_each_covers_many_steps():
+    assert "exactly 0 from step 500 to 1000" in said({"loss": [0, 0]}, every=500, **EARLY)
+    assert found({"loss": [0] * 4}, every=1, **EARLY) == []
+
+
+@pytest.mark.parametrize("every", [1, 5])
+def test_a_run_of_just_fifty_steps_is_judged(every):
+    loss = [1, 1.01] * (25 // every)
+    assert "has not fallen" in said({"loss": loss}, every=every, state="finished")
+
+
 def test_a_rate_that_reached_zero_midway_names_the_last_checkpoint():
     metrics = {"loss": healthy(60) + flat(1, 40, 0.03), "learning_rate": [1e-4] * 60 + [0] * 40}
     assert said(metrics, saved=(500, 900)).endswith("is checkpoint-500.")
@@ -73,7 +84,7 @@ def test_variance_that_ends_below_what_was_once_reached():
     assert "about 1, from step 210 to 400" in said(metrics, **EARLY)
 
 
-@pytest.mark.parametrize("level", [-3, 0.3, 40])
+@pytest.mark.parametrize("level", [-3, 0.3, 0.77, 40])
 def test_a_reward_that_never_rises_is_told_from_halfway(level):
     metrics = {"reward": flat(level)}
     assert "reward has not risen from step 1 to 100" in said(metrics, every=1, max_steps=200)

@@ -36,6 +36,13 @@ def test_a_spike_is_told_while_it_falls_back():
     assert finding.message.endswith("is checkpoint-100.")
 
 
+def test_a_loss_that_fell_part_of_the_way_and_turned_up_again_is_not_said_to_be_back():
+    fall, turn = [9 - row / 2.7 for row in range(21)], [1.7 + row / 12 for row in range(11)]
+    loss = [1 + 2 / (1 + row) for row in range(100)] + fall + turn
+    (finding,) = diagnose({"loss": loss}, **LONG)
+    assert finding.kind == "diverged"
+
+
 def test_a_fall_that_stops_far_above_the_level_becomes_an_error():
     assert found({"loss": spiked(10, left=3)}, every=1, **LONG) == [("diverged", "error", "loss", 200)]
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tsmon.analysis.statistics import thinned
 from tsmon.model.run import Run
+from tsmon.model.series import Series
 from tsmon.text import count
 
 ENOUGH_ROWS = 10  # two in each fifth
@@ -43,10 +44,16 @@ def coverage(run: Run) -> Coverage:
     return Coverage(True, f"checked {', '.join(checked[:-1])} and {checked[-1]}; too early to judge progress")
 
 
+def steps_covered(series: Series) -> float:
+    """A row stands for the steps since the one before, so the first counts too."""
+    rows = len(series)
+    return (series.steps[-1] - series.steps[0]) * rows / (rows - 1) if rows > 1 else 0
+
+
 def can_tell_flat(run: Run, lead: str | None) -> bool:
     """`lead` names the reward or the training loss."""
     series = run.curve(lead)
-    if len(series) < ENOUGH_ROWS or (step := series.steps[-1]) - series.steps[0] < ENOUGH_STEPS:
+    if len(series) < ENOUGH_ROWS or steps_covered(series) < ENOUGH_STEPS:
         return False
     if run.state == "finished":
         return True
@@ -54,7 +61,7 @@ def can_tell_flat(run: Run, lead: str | None) -> bool:
     due = share * run.max_steps if run.max_steps else ENOUGH_STEPS_UNPLANNED
     if lead != run.roles.loss:
         due = min(due, ENOUGH_STEPS_UNPLANNED)
-    return step >= due and not is_warming_up(run)
+    return series.steps[-1] >= due and not is_warming_up(run)
 
 
 def is_late(run: Run) -> bool:

@@ -44,16 +44,12 @@ def diverged(run: Run, finder: JumpFinder, error: Finding | None) -> tuple[Findi
         message = f"{name} had diverged, having {rise}, when {end} at step {step_text(run, error.step or 0)}"
         return error._replace(message=f"{message}{advice}."), step
     if evaluation_held(run, series, onset):
-        message = (
-            f"{name} has {rise}, but evaluation is no worse, so the data may have changed{advice}."
-        )
+        message = f"{name} has {rise}, but evaluation is no worse, so the data may have changed{advice}."
         return Finding("diverged", "warning", name, step, message), step
     if may_fall_back(run, series, onset, floor):
         message = f"{name} has {rise}, and it is not yet clear whether it is falling back{advice}."
         return Finding("diverged", "warning", name, step, message), step
-    message = (
-        f"{name} has {rise} and stayed high, often a sign of too high a learning rate{advice}."
-    )
+    message = f"{name} has {rise} and stayed high, often a sign of too high a learning rate{advice}."
     return Finding("diverged", "error", name, step, message), step
 
 

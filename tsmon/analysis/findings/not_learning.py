@@ -9,7 +9,14 @@ from collections.abc import Callable, Sequence
 
 from tsmon.analysis.best import extreme
 from tsmon.analysis.findings.chance import at_chance, prefers_rejected
-from tsmon.analysis.findings.coverage import ENOUGH_ROWS, ENOUGH_STEPS, can_tell_flat, is_late, is_warming_up
+from tsmon.analysis.findings.coverage import (
+    ENOUGH_ROWS,
+    ENOUGH_STEPS,
+    can_tell_flat,
+    is_late,
+    is_warming_up,
+    steps_covered,
+)
 from tsmon.analysis.findings.curve import RowMask, checkpoint_clause, opening, step_text
 from tsmon.analysis.findings.nonfinite import SCALER_STEPS
 from tsmon.analysis.metrics import goal_of, is_constant, is_evaluation, is_loss, is_score
@@ -28,7 +35,7 @@ USUALLY_SAME = 0.7  # the share of prompts with one reward for all completions, 
 
 FALL = 0.01  # a loss that lost less than this share has not fallen
 HIDDEN_FALL = 0.2  # where the noise could hide a fall of this share, nothing can be said
-NEAR_CEILING = 0.75  # a reward at this share of its maximum has little room to rise
+NEAR_CEILING = 0.8  # a reward at this share of its maximum has little room to rise
 
 FEW_ROWS = 3  # the fewest that show a trend; each is a mean over many steps
 STEADY = 0.1  # a few rows that vary by more than this share may be hiding a fall
@@ -67,13 +74,12 @@ def _span(run: Run, series: Series, row: int = 0) -> str:
 
 
 def _zero_loss(run: Run, name: str, nonzero: NonzeroRows) -> Finding | None:
-    loss = run.curve(run.roles.loss)
-    if len(loss) < ZERO_ROWS or loss.values[-1] or 1 in nonzero(name).passed:
+    loss = run.metrics[name]
+    lasted = len(loss) >= ZERO_ROWS or steps_covered(loss) >= ENOUGH_STEPS
+    if not lasted or loss.values[-1] or 1 in nonzero(name).passed:
         return None
-    message = (
-        f"{run.roles.loss} has been exactly 0 {_span(run, loss)}; check that the labels are not all masked."
-    )
-    return _finding(run.roles.loss, loss.steps[0], message)
+    message = f"{name} has been exactly 0 {_span(run, loss)}; check that the labels are not all masked."
+    return _finding(name, loss.steps[0], message)
 
 
 def _zero_from(run: Run, name: str | None, nonzero: NonzeroRows) -> int | None:

@@ -31,7 +31,10 @@ def is_falling_back(run: Run, curve: Series, onset: int, level: float) -> bool:
     if not undone or len(since) - start < max(FEWEST_ROWS, len(since) // 3):
         return False
     fall, error = _fall(since.cut(start, len(since)))
-    return fall > max(CLEAR * error, _pace_back(since, level))
+    # A line through a long fall still points down when the loss has turned and is rising again.
+    latest = since.cut(len(since) - max((len(since) - start) // 3, FEWEST_ROWS), len(since))
+    lately, doubt = _fall(latest)
+    return fall > max(CLEAR * error, _pace_back(since, level)) and not -lately > CLEAR * doubt
 
 
 def may_fall_back(run: Run, curve: Series, onset: int, level: float) -> bool:
