@@ -12,7 +12,6 @@ from tests.support.files import PROJECT
 from tsmon.model.notes import Edit
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.userdata import notebook as notebook_module
 from tsmon.userdata import notes_file
 from tsmon.userdata.notebook import Notebook
 
@@ -113,7 +112,6 @@ def test_a_failed_save_is_shown_until_its_edit_is_stored(notes, monkeypatch):
     def full(_):
         raise OSError(errno.EDQUOT, "Disk quota exceeded")
 
-    monkeypatch.setattr(notebook_module, "_POLL_SECONDS", 0.01)
     save(notes, note="before")
     notebook, files = Notebook(30, str(notes)), os.listdir(notes)
     with monkeypatch.context() as patch:
@@ -122,18 +120,17 @@ def test_a_failed_save_is_shown_until_its_edit_is_stored(notes, monkeypatch):
         (notice,) = wait_for(lambda: notebook.apply(SNAPSHOT).notices)
     assert notice.message == f"the notes were not saved in {notes}: Disk quota exceeded"
     assert notebook.apply(SNAPSHOT).runs[0].note == "after" and os.listdir(notes) == files
-    notebook.follow(lambda: None)
+    notebook.follow(lambda: None, poll=0.01)
     wait_for(lambda: not notebook.problems)
     notebook.close()
     assert applied(notes).runs[0].note == "after"
 
 
-def test_a_monitor_sees_what_others_save_and_keeps_the_other_runs(notes, monkeypatch):
-    monkeypatch.setattr(notebook_module, "_POLL_SECONDS", 0.01)
+def test_a_monitor_sees_what_others_save_and_keeps_the_other_runs(notes):
     save(notes, note="first")
     notebook, seen = Notebook(30, str(notes)), []
     before = notebook.apply(SNAPSHOT).runs
-    notebook.follow(lambda: seen.append(notebook.apply(SNAPSHOT).runs))
+    notebook.follow(lambda: seen.append(notebook.apply(SNAPSHOT).runs), poll=0.01)
     save(notes, "/data/runs/old/b", tag=("new",))
     wait_for(lambda: seen and seen[-1][1].tags == ("new",))
     notebook.close()

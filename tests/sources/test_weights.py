@@ -117,3 +117,5 @@ def test_a_final_model_is_whole_and_of_this_training(tmp_path, case, seconds, ma
     for path in tmp_path.glob("*.*"):
         os.utime(path, (OLD + seconds, OLD + seconds))
     assert read_run(tmp_path).has_final_model == expected
+    is_broken = case == "a shard missing"
+    assert any("not whole" in remark for remark in read_run(tmp_path).remarks) == is_broken

@@ -97,6 +97,8 @@ def remarks(run: Run, timing: Timing | None = None, has_live_log: bool = False) 
         lines.append("Evaluation logged no loss or score, only timings: does the evaluation set have labels?")
     if evaluations and len(evaluations) == len(run.metrics) and run.step:
         lines.append(f"No training loss was logged: no step so far was a multiple of {interval}.")
+    if run.has_broken_model:
+        lines.append("The final model in its directory is not whole: it was cut short, or is only a pointer.")
     if reason := wrong_direction(run.best):
         lines.append(f"No checkpoint is named as the best: {reason}. Check {run.framework.params.best_goal}.")
     if timing and is_live and not has_live_log:

@@ -55,10 +55,10 @@ class Notebook:
         hung = [f"the notes in {self.directory} do not answer"] if self._first_read.is_alive() else []
         return (*filter(None, [self._unsaved]), *hung, *self._problems)
 
-    def follow(self, on_change: Callable[[], None]) -> None:
+    def follow(self, on_change: Callable[[], None], poll: float = _POLL_SECONDS) -> None:
         """Keep reading what others save. `on_change` is called from other threads when `apply` has news."""
         self._on_change, self._follows = on_change, True
-        _in_background(self._poll)
+        _in_background(lambda: self._poll(poll))
 
     def apply(self, snapshot: Snapshot) -> Snapshot:
         """With each run's note, tags and `hidden`, and a notice for each problem. No run is left out.
@@ -142,11 +142,11 @@ class Notebook:
 
         _in_background(work_and_tell).join(self._timeout)
 
-    def _poll(self) -> None:
+    def _poll(self, seconds: float) -> None:
         self._first_read.join()
         self._on_change()
         seen: list[str] | None = None
-        while not self._closed.wait(_POLL_SECONDS):
+        while not self._closed.wait(seconds):
             try:
                 names = notes_file.list_files(self.directory)
             except OSError:
