@@ -1,10 +1,10 @@
-from tsmon.frameworks.table import DEFAULT
 import math
 
 import pytest
 
 from tests.support.curves import curve, make_run
 from tsmon.analysis import metrics
+from tsmon.frameworks.table import DEFAULT
 
 GOALS = {
     "min": "loss eval_loss eval_match_loss loss/policy_avg eval_wer eval_perplexity eval_error_rate"

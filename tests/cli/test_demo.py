@@ -101,6 +101,11 @@ def test_first_screen(tmp_path):
         assert 30 < runs[name].eta_seconds < 240
 
 
+def test_the_demo_has_a_best_to_name(tsmon, tmp_path):
+    Replay(RECORDED, tmp_path, time.time())
+    assert tsmon("best", "lr-5e-3").out.startswith(f"{tmp_path}/lr-5e-3/checkpoint-")
+
+
 def test_the_nan_and_then_the_death_arrive_early(tmp_path):
     assert story(replayed(tmp_path / "sooner", 16)) == STORY | {"bad-token": []}
     assert story(replayed(tmp_path / "later", 30)) == STORY

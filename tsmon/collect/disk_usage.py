@@ -57,7 +57,7 @@ def _surroundings(files: Files, snapshot: Snapshot, around: Sequence[str]) -> Su
 
 def _needs(files: Files, snapshot: Snapshot, around: Sequence[str]) -> Iterator[tuple[int | str, Need]]:
     for source, inode, text in files.references(around):
-        need = Need(f"{source} leads to it")
+        need = Need(f"{source} refers to it")
         yield from ((key, need) for key in ([inode] if inode else path_ends(text)))
     in_use = Need("a live process uses it")
     yield from ((end, in_use) for path in snapshot.in_use for end in path_ends(path))

@@ -139,14 +139,14 @@ class ParamNames(NamedTuple):
     log_interval: str = ""  # these two are named in advice
     best_goal: str = ""
     # What a difference between two runs means.
-    bookkeeping: tuple[str, ...] = ()  # nothing at all: paths and names
+    bookkeeping: tuple[str, ...] = ()  # paths and names, whose difference means nothing
     incidental: tuple[str, ...] = ()  # patterns for how a run was logged, saved and launched
     usual: tuple[str, ...] = ()  # of those that vary together, the first of these names the difference
     one_setting: tuple[tuple[str, ...], ...] = ()  # several names that say the same thing
     loss: tuple[str, ...] = ()  # part of the loss's formula
     preference_loss: tuple[str, ...] = ()  # the same, but not in supervised training
     reward: tuple[str, ...] = ()  # part of the reward's formula
-    objectives: Mapping[str, str] = {}  # by a parameter that only it has
+    objectives: Mapping[str, str] = {}  # each objective's name, by a parameter that only it has
     task: tuple[str, ...] = ()
     training_data: tuple[str, ...] = ()
     evaluation_data: tuple[str, ...] = ()

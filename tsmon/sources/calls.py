@@ -17,7 +17,8 @@ _SLOW_SECONDS = 0.001  # a local disk answers from its cache in a hundredth of t
 # A slow call adds two points and a quick one takes one away, since a network mount answers some from its
 # cache. With this many points the store counts as slow.
 _SLOW_POINTS = 3
-_VERDICT_CALLS = 2000  # it stays slow for this many, as calls cannot be timed well while our threads are busy
+# A store stays slow for this many calls, which are hard to time while our threads are busy.
+_VERDICT_CALLS = 2000
 
 
 class Calls:

@@ -54,14 +54,14 @@ def model_weights(store: TimedStore, folder: str, names: Collection[str]) -> Wei
     matches = [match for match in matches if match["preferred"]] or matches
     if single := [match[0] for match in matches if not (match["shard"] or match["index"])]:
         return _check(store, folder, single)
-    if not (index := next((match[0] for match in matches if match["index"]), "")):
-        return Weights(False) if matches else None
-    try:
+    present = [match[0] for match in matches]
+    with suppress(OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, StopIteration):
+        index = next(match[0] for match in matches if match["index"])
         text = store.read(os.path.join(folder, index), 0, _MAX_INDEX_BYTES)
-        shards = set(json.loads(text)["weight_map"].values())
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        return (_check(store, folder, [index]) or Weights(False))._replace(whole=False)
-    return (shards.issubset(names) and _check(store, folder, shards)) or Weights(False)
+        if (shards := set(json.loads(text)["weight_map"].values())) and shards.issubset(names):
+            return _check(store, folder, shards)
+    rest = _check(store, folder, present)  # the index is written last, so a save may still be under way
+    return rest and rest._replace(whole=False)
 
 
 def _inner_weights(store: TimedStore, folder: str) -> Weights | None:

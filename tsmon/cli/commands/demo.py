@@ -20,7 +20,9 @@ from tsmon.cli.messages import UsageError, say
 
 STATE = "trainer_state.json"
 _SETTINGS = ("config.json", "training_args.bin")
-_NO_TENSORS = (2).to_bytes(8, "little") + b"{}"  # stands in for the weights, so that there is a best to name
+# A model of one byte stands in for the weights, so that there is a best to name.
+_HEADER = b'{"stand_in":{"dtype":"U8","shape":[1],"data_offsets":[0,1]}}'
+_WEIGHTS = len(_HEADER).to_bytes(8, "little") + _HEADER + b"\0"
 LOG = "train.log"  # only of the run that dies
 _KEPT = 3  # the save_total_limit that the runs were trained with
 
@@ -220,7 +222,7 @@ def _save(source: Path, directory: Path, state: str, when: float) -> None:
     directory.mkdir(parents=True, exist_ok=True)
     for name, data in (
         *((name, (source / name).read_bytes()) for name in _SETTINGS),
-        ("model.safetensors", _NO_TENSORS),
+        ("model.safetensors", _WEIGHTS),
         (STATE, state.encode()),
     ):
         (directory / name).write_bytes(data)

@@ -18,7 +18,7 @@ from tsmon.collect.logs.step_estimates import epoch_tolerance
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 
 _ROWS_COMPARED = 3  # the first row alone is the same in many runs: every DPO run starts at ln 2
-_CLEARLY = 2  # times as far in time as the nearest, for a run to be ruled out
+_CLEARLY = 2  # a run is ruled out if it is this many times further from the log in time than the nearest
 _FEW = 3  # runs, which are quicker compared than narrowed down further
 _MOST_NEAR = 50  # rows with one rounded epoch
 

@@ -21,8 +21,8 @@ from tsmon.sources.listing import is_searched
 
 _LEVELS_UP = 3  # from `project/runs/sweep/a` to the project
 _LEVELS_DOWN = 4  # from there to `deploy/models/v1/1`
-# A file server is shared, so each level up gets this many directories and files, the nearest first, and JSON
-# files as many again. What lies beyond is not searched, and nothing says so.
+# A file server is shared, so at each level up only this many directories and scripts are opened, the nearest
+# first. The same limit holds for JSON files. What lies beyond is not searched, and nothing says so.
 _MAX_OPENED = 3000
 _MAX_NAMES = 2000  # of one such directory; more is a data set
 _MAX_JSON_FILES = 200  # in one directory; more is a data set
@@ -35,9 +35,13 @@ _MAY_NAME_A_MODEL = re.compile(
 _WORD = re.compile(r"""[^\s"'`=:,;()\[\]{}\0]+""")
 _JSON_KEY = re.compile(r'"[^"]*"\s*:')  # a path as a key is a record about it, as in a list of checksums
 _CHECKPOINT_PATH = re.compile(f"(?s).*{NUMBERED_CHECKPOINT.pattern}")
-# A checkpoint whose step is filled in, as by `$STEP`, `{step}`, `%d` or `" + str(step)`.
+# A checkpoint whose step is filled in, as by `$STEP`, `{step}`, `%d` or `" + str(step)`, with the directory
+# or variable before it. With `global_step`, it is the one that a training script is saving.
 _PREFIXES = "|".join(map(re.escape, FILE_NAMES["checkpoints"]))
-_ANY_STEP = re.compile(rf"""(?:{_PREFIXES})(?:[$%{{]|["'] *\+)""")
+_ANY_STEP = re.compile(
+    rf"""([\w.=-]{{1,200}})\W{{1,5}}(?:f["'])?(?:{_PREFIXES})"""
+    r"""(?:[$%{]|["'] *\+)(?![\w.{( ]{0,40}global_step)"""
+)
 # JSON in a checkpoint was saved with it, and tsmon's own notes are judged by what they say.
 _NO_SETTINGS = re.compile(f"{NUMBERED_CHECKPOINT.pattern}|/tsmon/notes$")
 
@@ -133,11 +137,19 @@ def _named_in(file: str, checkpoints: Mapping[str, list[str]]) -> Iterator[Refer
             loose.add(named.lstrip("/"))
         elif not file.endswith(".py"):  # libraries are full of such paths as examples
             yield Reference(file, 0, named[-_LONGEST_TEXT:])
-    if (any_step := _ANY_STEP.search(text)) or loose:
-        for run in {name for word in words - paths.keys() for name in word.split("/")}:
-            for path in checkpoints.get(run, ()):
-                if any_step or os.path.basename(path) in loose:
-                    yield Reference(file, os.stat(path).st_ino)
+    for run in {name for word in words - paths.keys() for name in word.split("/")} if loose else ():
+        needed = [path for path in checkpoints.get(run, ()) if os.path.basename(path) in loose]
+        yield from (Reference(file, os.stat(path).st_ino) for path in needed)
+    for run in _runs_with_any_step(text):
+        yield from (Reference(file, os.stat(path).st_ino) for path in checkpoints.get(run, ()))
+
+
+def _runs_with_any_step(text: str) -> set[str]:
+    """The names before such checkpoints, and the last parts of the paths that those are set to."""
+    names = set(_ANY_STEP.findall(text)) if re.search(_PREFIXES, text) else set()
+    values = [found[1] for name in names for found in re.finditer(rf"\b{re.escape(name)} *=(.*)", text)]
+    words = (word.rstrip("/") for value in values for word in _WORD.findall(value))
+    return names | set(map(os.path.basename, words))
 
 
 def _text_of(file: str) -> str:
