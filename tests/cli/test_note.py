@@ -125,7 +125,7 @@ def test_the_note_of_a_deleted_run_can_be_read_and_cleared(tsmon, runs):
 def test_bad_usage_stores_nothing(tsmon, words, complaint):
     result = tsmon("note", *words)
     assert result.code == 2 and complaint in result.err
-    assert os.listdir(os.environ["XDG_DATA_HOME"]) == []
+    assert not os.path.exists(os.environ["XDG_DATA_HOME"])
 
 
 def test_a_failure_to_save_is_an_error(tsmon, tmp_path, monkeypatch):

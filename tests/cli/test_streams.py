@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -139,11 +140,17 @@ def test_a_mistyped_metric_lists_near_names(tsmon, real, command):
 def test_progress_shows_only_when_loading_is_slow(capsys, monkeypatch, terminal, expected):
     clock = [0.0]
     monkeypatch.setattr(loading.time, "monotonic", lambda: clock[0])
-    progress = loading.Progress(terminal)
-    progress.show(Snapshot(pending=8))
-    for clock[0] in (11.0, 11.2):
-        progress.show(Snapshot((Run("a", "/a", "running"),), pending=7))
-    progress.clear()
+
+    def slowly_loaded(paths, stale_after, on_progress, jobs):
+        on_progress(Snapshot(pending=8))
+        for clock[0] in (11.0, 11.2):
+            on_progress(Snapshot((Run("a", "/a", "running"),), pending=7))
+        return nullcontext()
+
+    monkeypatch.setattr(loading, "loaded", slowly_loaded)
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
+    with loading.read_with_progress(["a"]):
+        pass
     assert capsys.readouterr() == ("", expected)
 
 

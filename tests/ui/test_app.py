@@ -11,7 +11,7 @@ from tsmon.ui.terminal.input import deliver
 
 async def test_it_waits_for_a_path_then_follows_each_checkpoint(tmp_path):
     async with live(tmp_path / "out") as screen:
-        await screen.shows("No runs yet", "trainer_state.json")
+        await screen.shows("No runs yet")  # the hint below it depends on what else trains on this machine
         write_checkpoint(tmp_path / "out" / "first", 100)
         await screen.shows("first", "100/1000", "running")
         assert has_braille(screen.text)
