@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.files import history, state_text
 from tests.support.logs import event
-from tsmon.formats.log_formats import LOG_FORMATS, format_by_content
+from tsmon.formats.log_formats import LOG_FORMATS, Opened, format_by_content
 from tsmon.frameworks import files
 from tsmon.frameworks.table import DEFAULT
 
@@ -50,11 +50,13 @@ def test_formats_by_content(name, head, expected):
 
 @pytest.mark.parametrize("log_format", LOG_FORMATS, ids=lambda each: each.name)
 def test_an_empty_log_has_no_rows_and_no_damage(log_format):
-    parser = log_format.new_parser(DEFAULT)
+    parser = log_format.new_parser(Opened("log", DEFAULT))
     assert (parser.feed(b""), parser.facts.damage, parser.facts.foreign) == ([], None, False)
 
 
 def test_no_parser_is_imported_at_start_up():
     program = "import sys, tsmon.collect.monitor; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    assert {type(each.new_parser(DEFAULT)).__module__ for each in LOG_FORMATS}.isdisjoint(imported)
+    assert {type(each.new_parser(Opened("log", DEFAULT))).__module__ for each in LOG_FORMATS}.isdisjoint(
+        imported
+    )

@@ -50,7 +50,7 @@ def assemble(
     fields = state.file.header.fields if state else None
     # A long log that is only half read would look like a launch that restarted, so it waits.
     merged = merge(state, [launch for launch in assigned.launches if launch.log.complete or not state])
-    consoles = [log for log in assigned.logs if not log.format.training_only]
+    consoles = [log for log in assigned.logs if log.format.is_console]
     if merged.step is None and not any(log.shows_job for log in consoles):
         return None
     rowless = [log for log in consoles if log.shows_job]

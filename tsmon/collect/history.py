@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import struct
 from array import array
-from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from tsmon.formats.rows import MAX_METRICS, BadFile, is_summary, numbers, step_n
 from tsmon.frameworks.table import DEFAULT
 from tsmon.model.framework import Framework, Roles
 from tsmon.model.run import OffCurveValue
-from tsmon.model.series import NO_POINTS, Series
+from tsmon.model.series import NO_POINTS, GrowingSeries, Series
 
 _PLAIN = {int, float}
 
@@ -68,37 +67,6 @@ class History(NamedTuple):
             logged for logged in other.off_curve if logged.step is not None and logged.step >= after
         )
         return History(metrics, epochs, self.off_curve + off_curve, other.closed_at, self.framework)
-
-
-class GrowingSeries:
-    def __init__(self, series: Series = NO_POINTS) -> None:
-        self._series = series
-        self._steps = array("d")
-        self._values = array("d")
-        self.last_step = series.steps[-1] if series else -1.0
-
-    def extend(self, steps: Sequence[float], values: Iterable[float]) -> None:
-        self._steps.extend(steps)
-        self._values.extend(values)
-        self.last_step = steps[-1]
-
-    def rewind(self, step: float) -> list[tuple[float, float]]:
-        """Remove the points from this step on, and return them."""
-        if not self._steps or self._steps[0] >= step:
-            whole, self._series = self.freeze(), NO_POINTS
-            self.extend(whole.steps, whole.values)
-        index = bisect_left(self._steps, step)
-        removed = list(zip(self._steps[index:], self._values[index:], strict=True))
-        del self._steps[index:], self._values[index:]
-        return removed
-
-    def freeze(self, beside: Series = NO_POINTS) -> Series:
-        """Metrics that are logged together keep their steps once, which saves up to half of their memory."""
-        if self._steps:
-            added = Series(self._steps.tobytes(), self._values.tobytes())
-            self._series = (self._series + added).sharing_steps(beside)
-            self._steps, self._values = array("d"), array("d")
-        return self._series
 
 
 def is_training(framework: Framework, names: Collection[str]) -> bool:

@@ -208,8 +208,12 @@ def _path_notices(layout: Layout, logs: Mapping[str, LogFile], prefix: str) -> I
             yield Notice(typed, "missing", f"{typed}: no such file or directory")
         elif layout.fails(root):
             yield Notice(typed, "unreachable", f"{typed}: {root.problem or layout.unlistable[path]}")
-        elif log and log.complete and not (log.launch_count or log.problem or log.shows_job):
-            yield Notice(typed, "problem", f"{typed}: no rows of a Trainer in it so far")
+        elif (
+            log and log.complete and not (log.launch_count or log.recordings or log.problem or log.shows_job)
+        ):
+            yield Notice(
+                typed, "problem", f"{typed}: {log.facts.refusal or 'no rows of a training in it so far'}"
+            )
     failing = tuple(os.path.join(path, "") for path, (_, root) in roots.items() if layout.fails(root))
     for path, cause in layout.unlistable.items():
         if path not in roots and layout.is_given(path) and not path.startswith(failing):

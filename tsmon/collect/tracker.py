@@ -18,6 +18,7 @@ from tsmon.collect import file_findings
 from tsmon.collect.assembly import Assembled, RunId, assemble
 from tsmon.collect.logs.assignment import Candidate, RunLogs
 from tsmon.collect.logs.log_info import LogInfo
+from tsmon.collect.recorded_run import assemble_recorded
 from tsmon.collect.saved.params import ParamLayers, combine, plan_of
 from tsmon.collect.saved.saved_run import SavedRun, SideFiles
 from tsmon.collect.saved.state_files import FileProblem, StateFiles
@@ -116,7 +117,8 @@ class Tracker:
             **file_findings.log_problems(assigned.logs),
             **self._directory_problems,
         }
-        assembled = assemble(self._id, self.saved, assigned, self._combine_params)
+        make = assemble_recorded if assigned.recordings else assemble
+        assembled = make(self._id, self.saved, assigned, self._combine_params)
         if assembled:
             write = self._date_write(assembled)
             run = replace(assembled.run, updated=write.time, ahead=write.ahead, partial=partial)

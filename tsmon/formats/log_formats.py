@@ -14,7 +14,7 @@ from collections.abc import Callable, Container
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from tsmon.formats.rows import LogParser
+    from tsmon.formats.rows import Database, LogParser
     from tsmon.model.framework import Framework
 
 SNIFF_BYTES = 4096
@@ -37,30 +37,43 @@ class Head(NamedTuple):
     text: str
 
 
+class Opened(NamedTuple):
+    """The file that a parser is made for."""
+
+    path: str
+    framework: Framework  # whose record has a log of this name; else the Trainer
+    is_named: bool = False  # it is a PATH or a job's output, and gets the benefit of the doubt
+
+
 class LogFormat(NamedTuple):
     name: str
     file_names: str  # a regular expression for the whole base name
     training_only: bool  # other programs write no file of such a name, so its directory holds a run
     sniff: Callable[[Head], bool]  # whether a file that is given as a PATH is of this format
-    new_parser: Callable[[Framework], LogParser]
+    new_parser: Callable[[Opened], LogParser | Database]
     rank: int  # where several logs have the same rows, the lowest rank has the most exact ones
     slice_bytes: int  # parsed in a tenth of a second at worst, after which other runs get their turn
     run_directory: Callable[[str], str | None]  # from the log's directory, if the writer's layout shows it
+    records: bool = False  # only other trainers write it, so it gives recordings and never rows
+
+    @property
+    def is_console(self) -> bool:
+        return self.name == "console"
 
 
-def _event_parser(_: Framework) -> LogParser:
+def _event_parser(_: Opened) -> LogParser:
     from tsmon.formats.tfevents import EventParser
 
     return EventParser()
 
 
-def _jsonl_parser(framework: Framework) -> LogParser:
+def _jsonl_parser(opened: Opened) -> LogParser:
     from tsmon.formats.jsonl import JsonlParser
 
-    return JsonlParser(framework)
+    return JsonlParser(opened.framework)
 
 
-def _console_parser(_: Framework) -> LogParser:
+def _console_parser(_: Opened) -> LogParser:
     from tsmon.formats.console.parser import ConsoleParser
 
     return ConsoleParser()
@@ -147,7 +160,7 @@ def format_by_name(file_name: str, jsonl_names: Container[str] = ()) -> LogForma
 def has_ambiguous_log_name(file_name: str) -> bool:
     """Whether the name is a log's that any program might write, such as `job.out`."""
     found = format_by_name(file_name)
-    return found is not None and not found.training_only
+    return found is not None and found.is_console
 
 
 def neighbour_folders(run: str) -> tuple[str, ...]:
@@ -156,9 +169,19 @@ def neighbour_folders(run: str) -> tuple[str, ...]:
     return parent, os.path.join(parent, "logs")
 
 
+def format_in_disguise(file_name: str, data: bytes) -> LogFormat | None:
+    """The format of a table or the like that has a console log's name, such as `log.txt`."""
+    head = _head(file_name, data)
+    return next((each for each in LOG_FORMATS if each.records and each.sniff(head)), None)
+
+
+def _head(file_name: str, data: bytes) -> Head:
+    return Head(file_name, data, data.decode(json.detect_encoding(data), "ignore"))
+
+
 def format_by_content(file_name: str, data: bytes) -> LogFormat | None:
     """The format of a file of any name. None for a state file, and for anything else that is no log."""
-    head = Head(file_name, data, data.decode(json.detect_encoding(data), "ignore"))
+    head = _head(file_name, data)
     is_state = _JSON_OBJECT.match(head.text) and re.search(r'"(log_history|global_step)"', head.text)
     if is_state and not _ROW_LINE.match(head.text):
         return None

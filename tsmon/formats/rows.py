@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from tsmon.formats.printed import PrintedLaunch
+from tsmon.formats.recording import Recording
 from tsmon.model.job import LogEnding
 
 LFS_START = b"version https://git-lfs"
@@ -59,7 +60,10 @@ class LogFacts:
     # The one of them whose bar gave `step`.
     drawing: PrintedLaunch | None = field(default=None, compare=False, repr=False)
     damage: str | None = None  # the cause, if a part could not be read
-    foreign: bool = False  # the content is not a Trainer's log at all
+    foreign: bool = False  # the content is no training's at all
+    refusal: str = ""  # why not, for a user who has named the file
+    # The runs in it, if it is another trainer's. Its parser then gives no rows.
+    recordings: list[Recording] = field(default_factory=list, compare=False, repr=False)
 
 
 class LogParser(Protocol):
@@ -69,6 +73,16 @@ class LogParser(Protocol):
 
     def feed(self, data: bytes) -> list[Row]:
         """The rows that these next bytes complete. Never raises, and holds back little."""
+
+
+@runtime_checkable
+class Database(Protocol):
+    """In place of a parser, for a file that cannot be read from start to end."""
+
+    facts: LogFacts
+
+    def ask(self) -> bool:
+        """Take in some of what is new, and say whether there is more. Raises BadFile or OSError."""
 
 
 def number(value: object) -> float | None:

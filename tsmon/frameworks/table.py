@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import reduce
+from dataclasses import replace
+from functools import lru_cache, reduce
 from typing import Any
 
 from tsmon.frameworks import llama_factory, ray, swift, transformers, trl
-from tsmon.model.framework import Framework
+from tsmon.model.framework import Framework, StepUnit, matcher
 
 # Records with one name are joined, so a trainer that builds on another holds only what it adds.
 _RECORDS = (
@@ -45,3 +46,19 @@ _BY_FILE = {name: one for one in FRAMEWORKS.values() for name in (*one.files.sta
 def framework_of(path: str) -> Framework:
     """The trainer that wrote this state file or log."""
     return _BY_FILE.get(path.rpartition("/")[2], DEFAULT)
+
+
+@lru_cache(256)
+def framework_for(name: str, step_unit: StepUnit, metrics: tuple[str, ...]) -> Framework:
+    """For a recording: the record of that name, or one that its metrics mark, or else a plain one.
+
+    The roles that the record leaves open go by their usual names. It keeps one open with an empty tuple.
+    """
+    from tsmon.frameworks.usual import VALIDATION, usual_roles
+
+    marked = (one for one in FRAMEWORKS.values() if any(map(matcher(one.metrics.marks), metrics)))
+    record = FRAMEWORKS.get(name) or next(marked, None) or Framework(name)
+    roles: dict[str, tuple[str, ...]] = {role: (metric,) for role, metric in usual_roles(metrics).items()}
+    roles |= {role: own and own + roles.get(role, ()) for role, own in record.metrics.roles.items()}
+    names = record.metrics._replace(roles=roles, val_names=record.metrics.val_names or (VALIDATION,))
+    return replace(record, metrics=names, step_unit=step_unit)

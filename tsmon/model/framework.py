@@ -89,7 +89,7 @@ class FileNames(NamedTuple):
 
     state: tuple[str, ...] = ()  # holds the whole history, in the syntax of `formats/trainer_state.py`
     logs: tuple[str, ...] = ()  # JSON lines
-    arguments: tuple[str, ...] = ()  # its settings. Where two files disagree, the earlier wins
+    arguments: tuple[str, ...] = ()  # its settings, in JSON or YAML. Where two disagree, the earlier wins
     model_configs: Mapping[str, str] = {}  # the model's settings, each with a prefix for their names
     results: tuple[str, ...] = ()  # written when training has ended
     scores: tuple[str, ...] = ()  # of a last evaluation, named `SPLIT_...`
@@ -109,6 +109,8 @@ class MetricNames(NamedTuple):
     sample_timing: tuple[str, ...] = ()
     routine_scores: tuple[str, ...] = ()  # endings of those that some versions log for any task
     objectives: Mapping[tuple[str, ...], str] = {}  # by metrics that only it logs. The first match decides
+    marks: tuple[str, ...] = ()  # patterns for metrics that only it logs, in a format that many write
+    val_names: tuple[str, ...] = ()  # patterns for those of an evaluation, where no prefix tells
 
     def candidates(self, role: str) -> tuple[str, ...]:
         return self.roles.get(role, ())
@@ -121,7 +123,7 @@ class MetricNames(NamedTuple):
         return self.plain(name) in self.candidates("reward")
 
     def is_val(self, name: str) -> bool:
-        return bool(self.val_prefix) and name.startswith(self.val_prefix)
+        return name.startswith(self.val_prefix) if self.val_prefix else bool(matcher(self.val_names)(name))
 
     def plain(self, name: str) -> str:
         """Without the prefix of an evaluation."""
@@ -132,6 +134,7 @@ class ParamNames(NamedTuple):
     # How they are read.
     renamed: Mapping[str, str] = {}  # today's name, by that of an older version
     internal: tuple[str, ...] = ()  # prefixes of the trainer's working state, which is left out
+    totals: Mapping[StepUnit, tuple[str, ...]] = {}  # those that give the length of the training, by unit
     # How they are shown.
     short: Mapping[str, str] = {}  # what people may type, such as "lr"
     leading: tuple[str, ...] = ()  # those that people sweep, in the order shown

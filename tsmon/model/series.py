@@ -112,6 +112,40 @@ class Series:
 NO_POINTS = Series()
 
 
+class GrowingSeries:
+    """Collects points for a Series. It stays with the thread that reads."""
+
+    def __init__(self, series: Series = NO_POINTS) -> None:
+        self._series = series
+        self._steps = array("d")
+        self._values = array("d")
+        self.last_step = series.steps[-1] if series else -1.0
+
+    def extend(self, steps: Sequence[float], values: Iterable[float]) -> None:
+        self._steps.extend(steps)
+        self._values.extend(values)
+        self.last_step = steps[-1]
+
+    def rewind(self, step: float) -> list[tuple[float, float]]:
+        """Remove the points from this step on, and return them."""
+        if not self._steps or self._steps[0] >= step:
+            whole, self._series = self.freeze(), NO_POINTS
+            self.extend(whole.steps, whole.values)
+        index = bisect_left(self._steps, step)
+        removed = list(zip(self._steps[index:], self._values[index:], strict=True))
+        del self._steps[index:], self._values[index:]
+        self.last_step = self._steps[-1] if self._steps else self._series.steps[-1] if self._series else -1.0
+        return removed
+
+    def freeze(self, beside: Series = NO_POINTS) -> Series:
+        """Metrics that are logged together keep their steps once, which saves up to half of their memory."""
+        if self._steps:
+            added = Series(self._steps.tobytes(), self._values.tobytes())
+            self._series = (self._series + added).sharing_steps(beside)
+            self._steps, self._values = array("d"), array("d")
+        return self._series
+
+
 def per_series(derive: Callable[Concatenate[Series, P], T]) -> Callable[Concatenate[Series, P], T]:
     """Cache a function of a series on that series. The function is in the key, so no two can collide."""
 

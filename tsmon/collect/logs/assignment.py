@@ -18,6 +18,7 @@ from tsmon.collect.logs.merging import may_have_written, spacing_of
 from tsmon.collect.logs.run_index import RunIndex, likeliest, reached_step, saved_step, starts_at_beginning
 from tsmon.collect.logs.step_estimates import epoch_tolerance
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
+from tsmon.formats.recording import Recording
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
 _RESUBMIT_SECONDS = 60.0  # of silence, before another job can be a run's resume
@@ -50,11 +51,17 @@ class LocatedLog(NamedTuple):
     is_neighbour: bool = False  # it lies outside the PATHs, beside a run that is one
 
 
+class Recorded(NamedTuple):
+    log: LogInfo
+    recording: Recording
+
+
 @dataclass
 class RunLogs:
     launches: list[Launch] = field(default_factory=list)
     logs: list[LogInfo] = field(default_factory=list)  # whose endings and problems concern the run
     overwritten: bool = False  # only its log is left, as a later training took its directory
+    recordings: list[Recorded] = field(default_factory=list)  # in place of launches, for another trainer
 
 
 class Assignment(NamedTuple):

@@ -10,9 +10,9 @@ from tsmon.collect.logs.launches import Launch, stretches
 from tsmon.collect.logs.log_info import LogInfo, LogStage
 from tsmon.collect.saved.params import logged_params
 from tsmon.collect.saved.state_files import SAME_TIME
-from tsmon.formats.log_formats import LogFormat
+from tsmon.formats.log_formats import SNIFF_BYTES, LogFormat, Opened, format_in_disguise
 from tsmon.formats.printed import PrintedLaunch
-from tsmon.formats.rows import BadFile, LogParser, Row
+from tsmon.formats.rows import BadFile, Database, LogParser, Row
 from tsmon.frameworks.table import framework_of
 from tsmon.sources.base import FileStat, Source, Span, read_one
 from tsmon.sources.thinning import thinned
@@ -21,6 +21,7 @@ _OVERLAP_BYTES = 64  # read again each time, to tell a file that grew from one t
 _FIRST_TAIL = 256 << 10  # of a long console log, whose earlier rows a state file may have
 _WIDENING = 8  # each further tail is this many times as long
 _SAMPLE_BYTES = 128 << 10
+_HEAD_BYTES = 64 << 10  # by which a parser must tell whether a file is a training's
 _TRUNCATED = "was truncated or replaced; the rows read before that are kept"
 _WANDB_LOG = "output.log"  # W&B writes it anew every few seconds
 
@@ -47,10 +48,11 @@ _TRANSITIONS: dict[LogStage, dict[str, LogStage]] = {
 class _Pass:
     """One reading of the file, from some offset on."""
 
-    parser: LogParser
+    parser: LogParser | Database
     offset: int = 0
     tail: int = 0  # how many bytes before the end it began; 0 if it began at the start
     overlap: bytes = b""
+    head: bytes = b""  # of a file with a console log's name, which may turn out to be a table
     mostly_bars: bool = False  # so the next slice is better thinned on the server than sent whole
     launches: list[ConsoleLaunch] = field(default_factory=list)  # one for each printed launch so far
 
@@ -65,14 +67,16 @@ class _Rewrite:
 
 
 class LogFile:
-    def __init__(self, path: str, log_format: LogFormat, entry: FileStat) -> None:
+    def __init__(self, path: str, log_format: LogFormat, entry: FileStat, is_named: bool = False) -> None:
         self.info = LogInfo(path, log_format, entry)
+        self.listed_as = log_format  # its content may show another
+        self._opened = Opened(path, framework_of(path), is_named)
         self.launches: list[Launch] = []
         self.slices_read = 0  # since it was last up to date
         self._read_as: FileStat | None = None
         self._rewrite: _Rewrite | None = None
         self._last_error: tuple[_Pass, str] | None = None  # the last error seen, until training goes on
-        self._pass = self._new_pass(tail=0 if log_format.training_only else _FIRST_TAIL)
+        self._pass = self._new_pass(tail=_FIRST_TAIL if log_format.is_console else 0)
         if self._pass.tail:
             self.info.stage = LogStage.TAIL
 
@@ -108,7 +112,7 @@ class LogFile:
         self.info.stage = _TRANSITIONS[self.info.stage].get(event, self.info.stage)
 
     def _new_pass(self, tail: int = 0) -> _Pass:
-        parser, size = self.info.format.new_parser(framework_of(self.info.path)), self.info.entry.size
+        parser, size = self.info.format.new_parser(self._opened), self.info.entry.size
         self.info.facts = parser.facts
         return _Pass(parser, size - tail, tail) if 0 < _WIDENING * tail < size else _Pass(parser)
 
@@ -127,11 +131,21 @@ class LogFile:
         if self.launches:
             info.launch_count = len(self.launches)
             info.started_at, info.last_row_at = self.launches[0].started_at, self.launches[-1].last_row_at
+        self._take_recordings(more)
         self.slices_read = self.slices_read + 1 if more else 0
         if not more:
             self._read_as = entry
             self._on("read to its end")
             self._count_failed_starts()
+
+    def _take_recordings(self, more: bool) -> None:
+        """While a file is being written anew, or read again, those that it had before stay."""
+        info = self.info
+        found = [one for one in info.facts.recordings if one.rows or one.home or one.failure]
+        if self.launches or self._pass.tail:
+            info.recordings = []
+        elif found and not (more and info.recordings and info.recordings[0] not in found):
+            info.recordings = found
 
     def _count_failed_starts(self) -> None:
         """Two jobs that print to one log and both die while loading must count as two deaths."""
@@ -146,10 +160,16 @@ class LogFile:
     def _read_slice(self, source: Source, entry: FileStat) -> bool:
         """Returns whether there is more to read."""
         info, reading, kept = self.info, self._pass, len(self._pass.overlap)
-        may_thin = bool(source.prefix) and not info.format.training_only
+        if isinstance(parser := reading.parser, Database):
+            if source.prefix:
+                raise BadFile("a database can only be read on its own machine")
+            return parser.ask()
+        may_thin = bool(source.prefix) and info.format.is_console
         # Asking for a full slice would start a remote source's read-ahead, which is not thinned.
         is_sample = may_thin and not self.slices_read
         wanted = kept + (_SAMPLE_BYTES if is_sample else info.format.slice_bytes)
+        if info.format.records and (info.facts.foreign or not reading.offset):  # it may be a huge data set
+            wanted = kept or _HEAD_BYTES
         span, was_thinned = Span(info.path, reading.offset - kept, wanted), reading.mostly_bars
         if was_thinned:
             data, covered = source.read_thinned(span)
@@ -159,9 +179,15 @@ class LogFile:
         if not data.startswith(reading.overlap):
             self._start_over(entry)
             return True
+        if info.format.is_console and not reading.tail and len(reading.head) < SNIFF_BYTES:
+            reading.head = (reading.head + data[kept:][:SNIFF_BYTES])[:SNIFF_BYTES]
+            if not self.launches and (found := format_in_disguise(os.path.basename(info.path), reading.head)):
+                info.format = found
+                self._pass = self._new_pass()
+                return True
         reading.offset += covered - kept
         reading.overlap = data[-_OVERLAP_BYTES:]
-        self._add(self._without_repeats(reading.parser.feed(data[kept:])))
+        self._add(self._without_repeats(parser.feed(data[kept:])))
         is_full = covered > kept if was_thinned else covered == wanted
         more = is_full and reading.offset < entry.size and not info.facts.foreign
         reading.mostly_bars = more and may_thin and _is_mostly_bars(data, covered)
@@ -213,6 +239,7 @@ class LogFile:
             self.info.truncation = _TRUNCATED
         unrepeated = self._rewrite.launches if self._rewrite else []
         self._rewrite = _Rewrite(entry.mtime, [*self._pass.launches, *unrepeated])
+        self.info.format = self.listed_as
         self._pass = self._new_pass()
         self._on("replaced")
 

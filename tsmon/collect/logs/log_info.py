@@ -11,6 +11,7 @@ from functools import cached_property
 from tsmon.collect.saved.params import plan_of
 from tsmon.formats.console.programs import is_named_for_other_work, is_named_for_training
 from tsmon.formats.log_formats import LogFormat
+from tsmon.formats.recording import Recording
 from tsmon.formats.rows import LogFacts, Program
 from tsmon.model.job import LogEnding
 from tsmon.model.params import Param
@@ -46,6 +47,7 @@ class LogInfo:
     facts: LogFacts = field(default_factory=LogFacts)
     params: dict[str, dict[str, Param]] = field(default_factory=dict)  # by the file that would hold the same
     launch_count: int = 0
+    recordings: list[Recording] = field(default_factory=list)  # the last that were whole, if it has no launch
     failed_starts: int = 0  # how often an error was followed by another, with no training in between
     started_at: float | None = None  # the first row's time in its first launch, if rows have times
     last_row_at: float | None = None  # the last row's time in its last launch

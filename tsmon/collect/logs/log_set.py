@@ -13,6 +13,7 @@ from tsmon.collect.logs.launches import Launch
 from tsmon.collect.logs.log_file import LogFile
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import has_earlier_rows
+from tsmon.collect.logs.placing import place
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.sources.base import FileStat
 
@@ -57,8 +58,8 @@ class LogSet:
         """A quick `refresh` for when these are all logs that were only written to. Says whether they are."""
         found = self._layout.logs
         for path in paths:
-            info = self.files[path].info if path in self.files and path in found else None
-            if not info or (info.format, info.entry.inode) != (found[path][0], found[path][1].inode):
+            log = self.files.get(path) if path in found else None
+            if not log or (log.listed_as, log.info.entry.inode) != (found[path][0], found[path][1].inode):
                 return False
         for path in paths:
             self.files[path].info.entry = found[path][1]
@@ -82,8 +83,8 @@ class LogSet:
             log_format, entry = found[path]
             if names.setdefault(entry, path) != path and entry.inode:  # a link to a log that is known
                 continue
-            if path not in self.files or self.files[path].info.format is not log_format:
-                self.files[path] = LogFile(path, log_format, entry)
+            if path not in self.files or self.files[path].listed_as is not log_format:
+                self.files[path] = LogFile(path, log_format, entry, self._layout.is_named(path))
             self.files[path].info.entry = entry
             self._busy[path] = self.files[path]
         for path in self.files.keys() - found.keys():
@@ -128,6 +129,8 @@ class LogSet:
         }
         located = []
         for path, log in self.files.items():
+            if log.info.recordings or (log.info.format.records and not log.info.facts.damage):
+                continue
             home = self._homes.get(path)
             folder = os.path.dirname(path)
             default = home
@@ -150,7 +153,8 @@ class LogSet:
         if all_read:
             self._proven = proven
         self._note_settled(runs)
-        return by_run
+        taken = {*self._layout.states, *(run for run, its in by_run.items() if its.launches)}
+        return by_run | place((log.info for log in self.files.values()), self._layout, taken)
 
     def _is_old_attempt(self, log: LogInfo) -> bool:
         """W&B keeps a log of every attempt ever made. Those before the last save only add to saved runs."""
@@ -244,7 +248,8 @@ class LogSet:
 
 def _outline(log: LogFile) -> object:
     """All of a log that its assignment depends on, apart from its rows."""
-    return tuple(log.launches), log.info.complete, log.info.facts.foreign, log.info.shows_job
+    recordings = [(one, one.home, one.key) for one in log.info.recordings]
+    return tuple(log.launches), recordings, log.info.complete, log.info.facts.foreign, log.info.shows_job
 
 
 def _opening(launch: Launch) -> tuple[float, ...]:

@@ -19,7 +19,7 @@ from tsmon.model.framework import Framework, Plan
 from tsmon.model.params import Param
 
 ParamLayers = Mapping[str, Mapping[str, Param]]  # cleaned settings, by the name of their file or TRIAL
-TRIAL = "trial"  # what a hyperparameter search chose
+TRIAL = "trial"  # what a hyperparameter search chose, or what a recording has
 
 MAX_PARAMS = 2000  # of one file; ms-swift writes the most, about 350
 MAX_TEXT = 500  # enough for any path; a chat template is cut
@@ -33,11 +33,15 @@ _UNORDERED = ("target_modules", "exclude_modules", "modules_to_save", "target_pa
 
 
 def parse_params(file_name: str, data: bytes) -> dict[str, Param]:
-    """The cleaned settings of training_args.bin or of a JSON file. Raises BadFile."""
+    """The cleaned settings of training_args.bin or of a JSON or YAML file. Raises BadFile."""
     if file_name.endswith(".bin"):
         from tsmon.formats.training_args import parse_training_args  # zipfile is slow to import
 
         return clean(parse_training_args(data))
+    if file_name.endswith((".yaml", ".yml")):
+        from tsmon.formats.yaml_text import load_yaml
+
+        return clean(load_yaml(data))
     values = loads(data)
     if not isinstance(values, dict):
         raise BadFile("JSON, but not a table of settings")

@@ -1,0 +1,96 @@
+"""What a file of any trainer but the Trainer holds of one run. Its parser fills it in."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tsmon.model.framework import StepUnit
+from tsmon.model.job import LogEnding
+from tsmon.model.series import GrowingSeries, Series
+
+_MAX_METRICS = 10_000
+_MAX_SECONDS = 1e11  # a Unix time some thousand years from now
+
+
+@dataclass(eq=False)
+class Recording:
+    """Any field may be set or corrected at any time. It is a run once it has a point."""
+
+    framework: str  # the name of a record in `frameworks/table.py`, or else of the format
+    step_unit: StepUnit = "step"
+    max_steps: int | None = None  # the total, in that unit
+    params: Mapping[str, object] = field(default_factory=dict)  # as logged. Replace it to change it
+    name: str | None = None  # shown in place of its path
+    finished: bool = False  # the writer recorded a good end
+    failure: LogEnding | None = None  # or a bad one, which is `final`
+    home: str | None = None  # the run's directory, if the layout proves it. Files with one home are one run
+    key: str = ""  # tells the runs of one file apart, and stays the same when the file is read again
+    written: float | None = None  # Unix time of its last write, in a file that other runs write to as well
+    damage: str | None = field(default=None, init=False)
+    resumes: list[int] = field(default_factory=list, init=False)  # steps to which it went back
+    rows: int = field(default=0, init=False)
+    _columns: dict[str, GrowingSeries] = field(default_factory=dict, init=False)
+    _times: GrowingSeries = field(default_factory=GrowingSeries, init=False)
+    _epochs: GrowingSeries = field(default_factory=GrowingSeries, init=False)
+
+    def add(
+        self,
+        step: int | None,
+        values: Mapping[str, float],
+        time: float | None = None,
+        epoch: float | None = None,
+    ) -> None:
+        """Numbers that were logged together. With no step, each metric counts its own points from 1.
+
+        Each metric has steps of its own, and one that goes back replaces that metric's later points.
+        """
+        self.rows += 1
+        at = 0.0
+        for name, value in values.items():
+            column = self._column(name)
+            at = max(column.last_step, 0) + 1 if step is None else step
+            self._extend(column, (at,), (value,))
+        if values and time is not None and 0 < time < _MAX_SECONDS and at > self._times.last_step:
+            self._times.extend((at,), (time,))
+        if values and epoch is not None and at > self._epochs.last_step:
+            self._epochs.extend((at,), (epoch,))
+
+    def add_column(self, name: str, steps: Sequence[float], values: Sequence[float]) -> None:
+        """Many points of one metric at steps that never fall, which is faster than `add`."""
+        if steps:
+            self.rows += len(steps)
+            self._extend(self._column(name), steps, values)
+
+    @property
+    def metrics(self) -> dict[str, Series]:
+        metrics, last = {}, Series()
+        for name, column in self._columns.items():
+            metrics[name] = last = column.freeze(beside=last)
+        return metrics
+
+    @property
+    def times(self) -> Series:
+        return self._times.freeze()
+
+    @property
+    def epochs(self) -> Series:
+        return self._epochs.freeze()
+
+    def _column(self, name: str) -> GrowingSeries:
+        if name not in self._columns:
+            if len(self._columns) >= _MAX_METRICS:
+                self.damage = f"more than {_MAX_METRICS:,} metrics"
+                return GrowingSeries()
+            self._columns[name] = GrowingSeries()
+        return self._columns[name]
+
+    def _extend(self, column: GrowingSeries, steps: Sequence[float], values: Sequence[float]) -> None:
+        if steps[0] < column.last_step:
+            column.rewind(steps[0])
+            if steps[0] < self._times.last_step or steps[0] < self._epochs.last_step:
+                self._times.rewind(steps[0])
+                self._epochs.rewind(steps[0])
+            if self.resumes[-1:] != [int(steps[0])]:
+                self.resumes.append(int(steps[0]))
+        column.extend(steps, values)
