@@ -2,8 +2,9 @@
 
 1. New rows.
 2. The run's own process, or its scheduler. While either lives, an error in the log may be retried.
-3. The log's last words.
-4. Silence.
+3. The journal, which has what was seen of those two earlier.
+4. The log's last words.
+5. Silence.
 
 A false death is worse than a late one, as hooks cancel jobs. So a sign with a harmless explanation counts
 only after a silence.
@@ -16,6 +17,7 @@ from typing import Literal, NamedTuple
 
 from tsmon.analysis.liveness.status import Rhythm
 from tsmon.model.job import Failure, LogEnding
+from tsmon.model.journal import JobEnd
 from tsmon.model.run import Run, State, Writer
 
 PATIENCE = 3600.0  # seconds of silence that a working job gets: evaluations and saves can take that long
@@ -75,9 +77,26 @@ class Liveness(NamedTuple):
     stop_reason: Literal["early_stopping", "unknown"] | None = None
 
 
-def liveness(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Liveness:
-    """`run` is as its files have it: running, unless they show that training has ended."""
+def liveness(run: Run, now: float, rhythm: Rhythm, evidence: Evidence, end: JobEnd | None = None) -> Liveness:
+    """`run` is as its files have it: running, unless they show that training has ended.
+
+    `end` is from the journal, and the run has not been written since.
+    """
     signs = _Signs(run, now, rhythm, evidence)
+    if end is None or signs.overrules(end):
+        return _judge(signs)
+    gone = evidence._replace(process="gone", certain=end.certain, pid=end.pid, gone_at=end.time)
+    found = _judge(signs._replace(evidence=gone))
+    if not end.failure or (run.has_final_model and not signs.stop_is_unexplained):
+        return found
+    is_sharper = (
+        end.failure.cause in _VAGUE_CAUSES and found.failure and found.failure.cause not in _VAGUE_CAUSES
+    )
+    return found if is_sharper else Liveness("stale", end.failure)
+
+
+def _judge(signs: _Signs) -> Liveness:
+    run = signs.run
     if run.state == "running" or signs.was_interrupted:
         return _during_training(signs)
     found = _after_training(signs)
@@ -152,7 +171,7 @@ def _failure(signs: _Signs) -> Failure | None:
     if ending is None:
         if by_scheduler or not gone or _may_have_finished(run, evidence.gone_at or now):
             return by_scheduler
-        return Failure("unknown", "process", f"its process (pid {evidence.pid}) is gone")
+        return Failure("unknown", "process", signs.is_gone_in_words)
     if by_scheduler and ending.cause in _VAGUE_CAUSES and by_scheduler.cause not in _VAGUE_CAUSES:
         return by_scheduler
     if signs.may_be_requeued(ending) or (signs.may_be_retrying and not signs.process_is_gone):
@@ -207,6 +226,10 @@ class _Signs(NamedTuple):
         return self.evidence.process == "gone" and self.evidence.certain
 
     @property
+    def is_gone_in_words(self) -> str:
+        return f"its process (pid {self.evidence.pid}) is gone" if self.evidence.pid else "its job has ended"
+
+    @property
     def process_works(self) -> bool:
         evidence = self.evidence
         if evidence.process != "alive" or evidence.blocked == "stopped":
@@ -254,6 +277,13 @@ class _Signs(NamedTuple):
         lives = self.evidence.process == "pending" or (self.job_runs and is_recent)
         return lives and self.silence <= self.rhythm.stale_after_working
 
+    def overrules(self, end: JobEnd) -> bool:
+        """Whether the job is in sight now, or another has been started since that end."""
+        evidence, job = self.evidence, self.evidence.scheduled
+        if job and job.phase != "ended" and not (end.watched and (job.started or math.inf) < end.time):
+            return True
+        return bool(evidence.process and evidence.certain) or evidence.started is not None
+
     def may_be_requeued(self, ending: LogEnding) -> bool:
         """Whether the scheduler has yet to say what became of a job that it interrupted."""
         job = self.evidence.scheduled
@@ -295,7 +325,7 @@ class _Signs(NamedTuple):
             return None if self.last_step_is_saved else self.failure_soon_after
         if self.failure_soon_after or not self.process_is_gone:
             return self.failure_soon_after
-        message = f"its process (pid {self.evidence.pid}) is gone, and the final model is cut short"
+        message = f"{self.is_gone_in_words}, and the final model is cut short"
         return Failure("unknown", "process", message)
 
     @property

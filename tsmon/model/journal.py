@@ -1,0 +1,53 @@
+"""What tsmon saw of a run's job, and the run's files do not record."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tsmon.model.identity import Place
+from tsmon.model.job import Failure
+from tsmon.model.series import Series
+
+
+class SeenProcess(NamedTuple):
+    space: str  # the boot and the pid namespace, outside which the others mean nothing
+    pid: int
+    start_ticks: int
+
+
+class JobEnd(NamedTuple):
+    time: float  # when it was noticed
+    pid: int | None = None
+    failure: Failure | None = None
+    watched: bool = True  # else the process was only found missing, and may have gone long before
+    certain: bool = True  # else a job that we cannot see may have taken over since
+
+
+class TerminalRows(NamedTuple):
+    """What a run's terminal showed after its last checkpoint."""
+
+    name: str  # of the run
+    framework: str
+    metrics: Mapping[str, Series]
+    epochs: Series
+    step: int | None
+    max_steps: int | None
+    steps_per_second: float | None
+    estimated_from: int | None
+    finished: bool
+
+
+class Observation(NamedTuple):
+    """An entry of the journal: one launch of one run, as it was last seen."""
+
+    time: float
+    place: Place
+    written: float  # the run's last write, by the clock of its source
+    resumes: int = 0  # how many it had
+    process: SeenProcess | None = None
+    end: JobEnd | None = None
+    rows: TerminalRows | None = None
+
+
+Observations = Mapping[str, Observation]  # by a key that every tsmon gives to that launch
