@@ -33,7 +33,7 @@ def assemble_recorded(
     if not metrics:
         return None
     main = recordings[0]
-    framework = framework_for(main.framework, main.step_unit, tuple(metrics))
+    framework = framework_for(main.framework, main.step_unit, tuple(metrics)).with_roles(main.roles)
     logged = {key: value for one in reversed(recordings) for key, value in one.params.items()}
     ending = next(filter(None, (one.failure for one in recordings)), None)
     run = Run(

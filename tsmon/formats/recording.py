@@ -27,6 +27,9 @@ class Recording:
     home: str | None = None  # the run's directory, if the layout proves it. Files with one home are one run
     key: str = ""  # tells the runs of one file apart, and stays the same when the file is read again
     written: float | None = None  # Unix time of its last write, in a file that other runs write to as well
+    roles: Mapping[str, str] = field(default_factory=dict)  # where the file tells better than the names do
+    remark: str = ""  # a sentence on how it was read, where that is not plain
+    last_wins: bool = False  # a second point at one step replaces the first, as when a bar is redrawn
     damage: str | None = field(default=None, init=False)
     resumes: list[int] = field(default_factory=list, init=False)  # steps to which it went back
     rows: int = field(default=0, init=False)
@@ -93,4 +96,6 @@ class Recording:
                 self._epochs.rewind(steps[0])
             if self.resumes[-1:] != [int(steps[0])]:
                 self.resumes.append(int(steps[0]))
+        elif self.last_wins and steps[0] == column.last_step:
+            column.rewind(steps[0])
         column.extend(steps, values)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any
 
-from tsmon.frameworks import llama_factory, ray, swift, transformers, trl
+from tsmon.frameworks import lightning, llama_factory, ray, swift, transformers, trl
 from tsmon.model.framework import Framework, StepUnit, matcher
 
 # Records with one name are joined, so a trainer that builds on another holds only what it adds.
@@ -17,6 +17,7 @@ _RECORDS = (
     llama_factory.FRAMEWORK,
     swift.FRAMEWORK,
     ray.FRAMEWORK,
+    lightning.FRAMEWORK,
 )
 
 
@@ -54,11 +55,16 @@ def framework_for(name: str, step_unit: StepUnit, metrics: tuple[str, ...]) -> F
 
     The roles that the record leaves open go by their usual names. It keeps one open with an empty tuple.
     """
-    from tsmon.frameworks.usual import VALIDATION, usual_roles
+    from tsmon.frameworks.usual import TOTALS, VALIDATION, usual_roles
 
     marked = (one for one in FRAMEWORKS.values() if any(map(matcher(one.metrics.marks), metrics)))
     record = FRAMEWORKS.get(name) or next(marked, None) or Framework(name)
     roles: dict[str, tuple[str, ...]] = {role: (metric,) for role, metric in usual_roles(metrics).items()}
     roles |= {role: own and own + roles.get(role, ()) for role, own in record.metrics.roles.items()}
     names = record.metrics._replace(roles=roles, val_names=record.metrics.val_names or (VALIDATION,))
-    return replace(record, metrics=names, step_unit=step_unit)
+    return replace(
+        record,
+        metrics=names,
+        params=record.params._replace(totals=record.params.totals or TOTALS),
+        step_unit=step_unit,
+    )

@@ -232,6 +232,8 @@ FRAMEWORK = Framework(
     _METRICS,
     _PARAMS,
     LogLines(readers=(_callback_line,)),
+    records_end=True,
+    hides_nan=True,
     read_plan=_plan,
     find_overridden=_overridden,
     rewrite_params=_rewrite,

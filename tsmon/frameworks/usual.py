@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 
-from tsmon.model.framework import matcher
+from tsmon.model.framework import StepUnit, matcher
 
 # Patterns for a name's words, in lower case and joined by `_`. The first that a metric matches decides.
 _TRAIN = "(?:train(?:ing)?|trn?)"
@@ -43,6 +43,11 @@ _PATTERNS = {
         "lr_.*|.*_(?:lr|learning_rate)",
     ),
     "grad_norm": (f"(?:(?:{_TRAIN}|actor|optim)_)?(?:grad(?:ient)?_norm|gnorm)",),
+}
+# Not `max_steps`, which in reinforcement learning is the length of an episode.
+TOTALS: dict[StepUnit, tuple[str, ...]] = {
+    "step": ("max_iters", "max_train_steps", "num_train_steps", "total_steps", "total_timesteps"),
+    "epoch": ("epochs", "num_epochs", "max_epochs", "n_epochs"),
 }
 VALIDATION = f"(?i:(?:.*[^a-z])?(?:{_VAL}|test)(?:[^a-z].*)?)"  # a whole name, as it was logged
 

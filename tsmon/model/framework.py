@@ -5,7 +5,7 @@ The records themselves are in `tsmon/frameworks`. Each "pattern" is a regular ex
 
 import re
 from collections.abc import Callable, Collection, Container, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
@@ -187,6 +187,9 @@ class Framework:
     params: ParamNames = field(default_factory=ParamNames)
     lines: LogLines = field(default_factory=LogLines)
     step_unit: StepUnit = "step"
+    # Two habits of the Trainer: its files show when training has ended, and it logs a NaN loss as 0.
+    records_end: bool = False
+    hides_nan: bool = False
     read_plan: Callable[[Params], Plan] | None = None
     # The parameters that it records but ignores, each with the one that overrides it.
     find_overridden: Callable[[Params], dict[str, str]] | None = None
@@ -199,6 +202,10 @@ class Framework:
     def roles(self, names: Collection[str]) -> Roles:
         return _roles(self, tuple(names))
 
+    def with_roles(self, roles: Mapping[str, str]) -> "Framework":
+        """With these metrics in these roles, whatever their names. An empty name leaves a role open."""
+        return _with_roles(self, tuple(roles.items())) if roles else self
+
     def plan(self, params: Params) -> Plan:
         return self.read_plan(params) if self.read_plan else Plan()
 
@@ -206,7 +213,7 @@ class Framework:
         return self.find_overridden(params) if self.find_overridden else {}
 
 
-UNKNOWN = Framework(None)  # of a run whose files have yet to be read
+UNKNOWN = Framework(None, records_end=True)  # of a run whose files have yet to be read
 
 
 @lru_cache(64)
@@ -228,3 +235,11 @@ def _roles(framework: Framework, names: tuple[str, ...]) -> Roles:
         val_seconds=tuple(filter(matcher(known.val_seconds), names)),
         reward_functions={match[0]: match[match.lastindex or 0] for match in functions if match},
     )
+
+
+@lru_cache(256)
+def _with_roles(framework: Framework, roles: tuple[tuple[str, str], ...]) -> Framework:
+    taken, known = {name for _, name in roles}, framework.metrics
+    others = {role: tuple(name for name in names if name not in taken) for role, names in known.roles.items()}
+    given = {role: (name,) if name else () for role, name in roles}
+    return replace(framework, metrics=known._replace(roles=others | given))
