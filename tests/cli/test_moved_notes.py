@@ -13,7 +13,7 @@ from tests.support.files import history, restore_real, write_checkpoint
 from tests.support.sshd import needs_sshd, serving
 from tsmon.analysis.notes import IN_DOUBT
 from tsmon.collect.monitor import read_once
-from tsmon.userdata import notes_file
+from tsmon.userdata import merged_files, notes_file
 from tsmon.userdata.notebook import Notebook
 
 OLD = time.time() - 86400
@@ -61,7 +61,7 @@ def shell(line):
 
 
 def stored(path):
-    entries = notes_file.read(notes_file.default_directory()).notes.values()
+    entries = notes_file.read(notes_file.default_directory()).entries.values()
     return [entry for entry in entries if entry.path == str(path) and entry.words]
 
 
@@ -300,9 +300,9 @@ def test_watch_sees_a_move_that_keeps_no_file(tsmon, background, runs):
 
 
 def test_a_monitor_saves_only_what_is_new(tsmon, runs):
-    before = notes_file.list_files(notes_file.default_directory())
+    before = merged_files.list_files(notes_file.default_directory())
     applied(follows=True)
-    assert notes_file.list_files(notes_file.default_directory()) == before
+    assert merged_files.list_files(notes_file.default_directory()) == before
     save(runs / "a", 150, max_steps=150)
     applied(follows=True)
     shell("rm -r runs/a/checkpoint-100 runs/a/checkpoint-50 && mv runs/a runs/b")

@@ -12,7 +12,7 @@ from tests.support.files import PROJECT
 from tsmon.model.notes import Edit
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
-from tsmon.userdata import notes_file
+from tsmon.userdata import merged_files, notes_file
 from tsmon.userdata.notebook import Notebook
 
 PATHS = ("/data/runs/a", "/data/runs/old/b", "/data/runs/old/c", "box:/runs/caf\udce9")
@@ -56,7 +56,7 @@ def test_writers_without_a_lock_lose_nothing_and_readers_see_no_gap(notes):
         for number in range(10):
             tag = f"{writer}-{number}"
             notes_file.save(str(notes), {"/data/runs/a": Edit(tag=(tag,)).at(1)})
-            assert tag in notes_file.read(str(notes)).notes["/data/runs/a"].tags
+            assert tag in notes_file.read(str(notes)).entries["/data/runs/a"].tags
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(write, range(4)))
@@ -67,11 +67,11 @@ def test_writers_without_a_lock_lose_nothing_and_readers_see_no_gap(notes):
 def test_a_writer_with_a_stale_listing_loses_nothing(notes, monkeypatch):
     """An NFS client may list a directory as it was a minute ago."""
     save(notes, tag=("one",))
-    stale = notes_file.list_files(str(notes))
+    stale = merged_files.list_files(str(notes))
     for tag in ("two", "three"):
         save(notes, tag=(tag,))
     with monkeypatch.context() as patch:
-        patch.setattr(notes_file, "list_files", lambda _: stale)
+        patch.setattr(merged_files, "list_files", lambda _: stale)
         save(notes, tag=("four",))
     assert applied(notes).runs[0].tags == ("four", "one", "three", "two")
 

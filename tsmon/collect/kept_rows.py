@@ -40,7 +40,7 @@ def with_kept_rows(run_id: RunId, own: Assembled | None, seen: Observation | Non
     if not seen or not (rows := seen.rows):
         return own
     if own is None:
-        framework = FRAMEWORKS.get(rows.framework, DEFAULT)
+        framework = FRAMEWORKS.get(rows.framework or "", DEFAULT)
         run = Run(run_id.name, run_id.prefix + run_id.directory, "running", framework)
         own = Assembled(run, 0.0, None, status.stale_after(run, None))
     run, written = own.run, own.written

@@ -28,7 +28,7 @@ class TerminalRows(NamedTuple):
     """What a run's terminal showed after its last checkpoint."""
 
     name: str  # of the run
-    framework: str
+    framework: str | None
     metrics: Mapping[str, Series]
     epochs: Series
     step: int | None
@@ -44,6 +44,7 @@ class Observation(NamedTuple):
     time: float
     place: Place
     written: float  # the run's last write, by the clock of its source
+    began: float = 0.0  # when its process started
     resumes: int = 0  # how many it had
     process: SeenProcess | None = None
     end: JobEnd | None = None

@@ -1,1 +1,1 @@
-"""The notes of the user: on disk, and applied to runs."""
+"""What tsmon keeps: the notes of the user, the journal and saved choices."""

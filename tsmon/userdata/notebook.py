@@ -14,6 +14,7 @@ from tsmon.model.notes import Dated, Edit, Entry, Notes, merged, new_key
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.userdata import notes_file
+from tsmon.userdata.merged_files import list_files
 from tsmon.userdata.owners import Owners, RealPaths
 
 _POLL_SECONDS = 2.0  # between listings of the store, to see what other programs saved
@@ -148,7 +149,7 @@ class Notebook:
         seen: list[str] | None = None
         while not self._closed.wait(seconds):
             try:
-                names = notes_file.list_files(self.directory)
+                names = list_files(self.directory)
             except OSError:
                 names = None
             if self._unsaved:
@@ -160,7 +161,7 @@ class Notebook:
     def _read(self) -> None:
         reading = notes_file.read(self.directory)
         set_aside = tuple(problem for problem in self._problems if problem.endswith(".damaged"))
-        self._take(reading.notes, (*set_aside, *reading.problems))
+        self._take(reading.entries, (*set_aside, *reading.problems))
 
     def _take(self, notes: Notes, problems: tuple[str, ...] | None = None) -> None:
         with self._lock:
@@ -207,7 +208,7 @@ class Notebook:
                 self._unsaved = f"the notes were not saved in {self.directory}: {error.strerror}"
             else:
                 self._unsaved = None
-                self._take(saved.notes, saved.problems)
+                self._take(saved.entries, saved.problems)
         if before != self._unsaved:
             self._on_change()
 

@@ -13,6 +13,7 @@ from typing import Any, TypeVar, get_args
 
 from tsmon.model.identity import RunIdentity
 from tsmon.model.run import Axis
+from tsmon.userdata.merged_files import user_directory
 
 FORMAT = 1
 SMOOTHING = (0.0, 0.6, 0.9, 0.99)  # averages of about 1, 3, 10 and 100 points
@@ -76,11 +77,8 @@ class ChoicesFile:
 
     def __init__(self, paths: Sequence[str]) -> None:
         self._paths = sorted({path if ":" in path.split("/")[0] else os.path.abspath(path) for path in paths})
-        home = os.environ.get("XDG_STATE_HOME", "")
-        if not os.path.isabs(home):
-            home = os.path.expanduser("~/.local/state")
         name = f"{zlib.crc32(json.dumps(self._paths).encode()):08x}.json"
-        self.file = os.path.join(home, "tsmon", "views", name)
+        self.file = os.path.join(user_directory("XDG_STATE_HOME", "views"), name)
         self._on_disk = _chosen(SavedChoices())
         self._later_format = False
         self._worker: threading.Thread | None = None
