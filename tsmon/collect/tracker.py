@@ -16,6 +16,7 @@ from tsmon.analysis.liveness.job_findings import job_findings
 from tsmon.analysis.liveness.status import Write, date_write
 from tsmon.collect import file_findings
 from tsmon.collect.assembly import Assembled, RunId, assemble
+from tsmon.collect.kept_rows import with_kept_rows
 from tsmon.collect.logs.assignment import Candidate, RunLogs
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.recorded_run import assemble_recorded
@@ -26,6 +27,7 @@ from tsmon.collect.timing import longest_save
 from tsmon.frameworks.files import is_checkpoint
 from tsmon.frameworks.table import DEFAULT
 from tsmon.model.framework import Framework, Plan
+from tsmon.model.journal import Observation
 from tsmon.model.params import Param
 from tsmon.model.run import SEVERITIES, Finding, Run
 from tsmon.sources.base import Clock, FileStat, Source
@@ -46,6 +48,9 @@ class Tracker:
         self.watched_at = 0.0  # up to this time, the reader is sure to have seen every change
         self.evidence = Evidence()  # about its job
         self.logs: Sequence[LogInfo] = ()
+        self.own: Assembled | None = None  # from its files and logs alone
+        self.recalled: Observation | None = None  # what the journal has of it
+        self._partial = False
         self._source = source
         self._id = run_id
         self._stale_after = stale_after
@@ -110,7 +115,7 @@ class Tracker:
 
     def assemble(self, assigned: RunLogs, partial: bool) -> None:
         """`partial`: a log that is, or may be, this run's has yet to be read through."""
-        self.logs, self._plain = assigned.logs, False
+        self.logs, self._plain, self._partial = assigned.logs, False, partial
         self._problems = {
             **self._states.problems,
             **self._side.problems,
@@ -118,10 +123,19 @@ class Tracker:
             **self._directory_problems,
         }
         make = assemble_recorded if assigned.recordings else assemble
-        assembled = make(self._id, self.saved, assigned, self._combine_params)
+        self.own = make(self._id, self.saved, assigned, self._combine_params)
+        self._derive()
+
+    def recall(self, seen: Observation | None) -> None:
+        before, self.recalled, self._plain = self.recalled, seen, False
+        if (before and before.rows) or (seen and seen.rows):
+            self._derive()
+
+    def _derive(self) -> None:
+        assembled = with_kept_rows(self._id, self.own, self.recalled)
         if assembled:
             write = self._date_write(assembled)
-            run = replace(assembled.run, updated=write.time, ahead=write.ahead, partial=partial)
+            run = replace(assembled.run, updated=write.time, ahead=write.ahead, partial=self._partial)
             run = replace(run, findings=(*self._curve_findings(run), *run.findings))
             if run.best and run.findings:  # a finding can rule out the checkpoints that follow it
                 run = replace(run, best=located(run, run.best))
@@ -151,7 +165,7 @@ class Tracker:
     def _at(self, now: float, assembled: Assembled, problems: Sequence[Finding], last: Run | None) -> Run:
         """`last` was made from the same data, and is returned if too little has changed."""
         run = assembled.run
-        live = liveness(run, now, self._rhythm, self.evidence)
+        live = liveness(run, now, self._rhythm, self.evidence, self.recalled and self.recalled.end)
         if self.evidence.process == "alive" and live.state in ("finished", "stopped") and not live.closing:
             self._done = assembled.written, live
         elif self._done and self._done[0] == assembled.written and live.writer == "alive":

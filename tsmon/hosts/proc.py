@@ -93,6 +93,15 @@ def stat(pid: int) -> Stat | None:
     return Stat(name, fields[0].decode(), int(fields[1]), ticks, int(fields[19]), int(fields[21]) * _PAGE)
 
 
+def pid_space() -> str:
+    """This boot and this pid namespace. Empty if they cannot be told."""
+    try:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return ""
+
+
 def start_time(start_ticks: int) -> float:
     return time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) + start_ticks / TICKS
 

@@ -14,7 +14,7 @@ SECOND_READING_SECONDS = 0.5  # so that a single command can tell a working proc
 
 _EARLY = 0.9  # a reading is due once this share of its interval has passed
 _YOUNG_SECONDS = 600  # a job imports torch, makes its directory and starts W&B some time after its start
-_MAX_PROCESSES = 1000  # that are reported; a report must fit in one message
+MAX_PROCESSES = 1000  # that are reported; a report must fit in one message
 _IDLE_PERCENT = 0.5  # the helper threads of a deadlocked process still use up to 0.4%
 
 
@@ -43,7 +43,7 @@ class ProcessTable:
             listed.append(process._replace(paths=tuple(path for path in process.paths if path not in seen)))
             seen.update(process.paths)
         listed.sort(key=lambda one: (one.pid not in wanted, not one.paths, not one.may_train))
-        return tuple(sorted(listed[:_MAX_PROCESSES]))
+        return tuple(sorted(listed[:MAX_PROCESSES]))
 
     def is_listed(self, pid: int) -> bool:
         return pid in self._known

@@ -142,7 +142,7 @@ class Sampler:
         self._served = wants
         self._report(
             host=os.uname().nodename,
-            pid_space=proc.link(os.getpid(), "ns/pid"),
+            pid_space=proc.pid_space(),
             processes=table.listing(pids),
             resolved=tuple(pair for pair in self._resolved.items() if pair[0] != pair[1]),
             serial=wants.serial,
