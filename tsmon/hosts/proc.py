@@ -21,6 +21,9 @@ class Stat(NamedTuple):
     cpu_ticks: int
     start_ticks: int
     memory: int
+    group: int
+    tty: int  # the device number of its controlling terminal
+    foreground: int  # the group that has that terminal now
 
 
 class _Mount(NamedTuple):
@@ -90,7 +93,9 @@ def stat(pid: int) -> Stat | None:
     if not fields or fields[0] in (b"Z", b"X"):
         return None
     name, ticks = os.fsdecode(head.partition(b"(")[2]), int(fields[11]) + int(fields[12])
-    return Stat(name, fields[0].decode(), int(fields[1]), ticks, int(fields[19]), int(fields[21]) * _PAGE)
+    parent, group, _, tty, foreground = map(int, fields[1:6])
+    started, memory = int(fields[19]), int(fields[21]) * _PAGE
+    return Stat(name, fields[0].decode(), parent, ticks, started, memory, group, tty, foreground)
 
 
 def pid_space() -> str:

@@ -40,6 +40,7 @@ class Process(NamedTuple):
     output_dir: str | None = None
     directories: tuple[str, ...] = ()  # that its other arguments name
     logs: tuple[str, ...] = ()  # where its console output goes
+    unread_terminal: bool = False  # it goes to a terminal that cannot be read
     paths: tuple[str, ...] = ()  # the checkpoint directories that it names, has open or works in
     has_title: bool = False  # it has overwritten its command line
 

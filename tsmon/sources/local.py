@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -12,7 +11,7 @@ from queue import Empty, SimpleQueue
 
 from tsmon.sources.base import RUNNING, Changes, Span, read_one
 from tsmon.sources.disk.references import find_references
-from tsmon.sources.disk.store import DiskStore, list_directory
+from tsmon.sources.disk.store import DiskStore, file_size, list_directory
 from tsmon.sources.disk.watcher import Watcher
 from tsmon.sources.poller import StorePoller
 from tsmon.sources.store import Store, TimedStore
@@ -103,7 +102,7 @@ class LocalSource(StoreSource):
 
     list_directory = staticmethod(list_directory)
     references = staticmethod(find_references)
-    size = staticmethod(os.path.getsize)
+    size = staticmethod(file_size)
 
     def __init__(self, poll: float | None = None) -> None:
         super().__init__(DiskStore(), poll)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
+from tsmon.sources.disk.streams import STREAMS
 from tsmon.sources.store import ListedName, Metadata
 
 _BLOCK = 512  # the unit of `st_blocks` on every system
@@ -22,6 +23,8 @@ class DiskStore:
                 yield ListedName(item.name, "other" if names_only else _kind(item))
 
     def stat(self, path: str) -> Metadata:
+        if stream := STREAMS.get(path):
+            return stream.stat()
         info = os.stat(path)
         kind = _KINDS.get(stat.S_IFMT(info.st_mode), "other")
         offline = info.st_size > _INLINE_BYTES and info.st_blocks <= 1
@@ -29,12 +32,19 @@ class DiskStore:
 
     @contextmanager
     def open(self, path: str) -> Iterator[Callable[[int, int], bytes]]:
+        if stream := STREAMS.get(path):
+            yield stream.read
+            return
         # Without O_NONBLOCK, a FIFO put in the file's place would block for ever.
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             yield lambda start, size: os.pread(descriptor, size, start)
         finally:
             os.close(descriptor)
+
+
+def file_size(path: str) -> int:
+    return DiskStore().stat(path).size
 
 
 def _kind(item: os.DirEntry[str]) -> str:

@@ -28,7 +28,7 @@ from typing import TYPE_CHECKING, Any
 
 from tsmon.sources.base import Changes
 from tsmon.sources.disk.references import find_references
-from tsmon.sources.disk.store import DiskStore, list_directory
+from tsmon.sources.disk.store import DiskStore, file_size, list_directory
 from tsmon.sources.poller import StorePoller
 from tsmon.sources.ssh.wire import MAX_ANSWER, PROBE_BEAT_SECONDS, Message, WireDecoder, WireEncoder
 from tsmon.sources.store import TimedStore, is_gone
@@ -39,7 +39,7 @@ _WORKERS = 4  # hides a network file system's latency, and stays within a login 
 _STUCK_SECONDS = 30  # a busy Lustre takes seconds over a listing; this long, the mount is hung
 _QUESTIONS: dict[str, Callable[[str], object]] = {
     "list": list_directory,
-    "size": os.path.getsize,
+    "size": file_size,
     "references": lambda paths: find_references(paths.split("\0")),
 }
 
