@@ -53,12 +53,10 @@ def test_killed_and_resumed_runs_reach_their_last_rows():
     assert [(rows[0].step, rows[-1].step) for rows in launches] == [(5, 185), (5, 260), (55, 170)]
 
 
-def test_the_file_of_a_later_evaluation_never_looks_foreign():
-    parser, rows = EventParser(), []
-    for byte in files_of("two-evals")[1]:
-        rows += parser.feed(bytes([byte]))
-        assert not parser.facts.foreign
+def test_the_file_of_a_later_evaluation_is_the_trainers():
+    rows, facts = read(EventParser, *(bytes([byte]) for byte in files_of("two-evals")[1]))
     assert "eval_very_noisy_loss" in [name for _, name, _, _ in flat(rows)]
+    assert not facts.recordings
 
 
 def test_a_record_is_given_with_its_last_byte():
@@ -112,20 +110,24 @@ def test_scalars_stored_as_tensors(tensor, expected):
         ("epoch_loss",),
         ("train/loss", "epoch"),
         ("train",),
+        ("train/loss", "eval/loss"),
+        ("train/loss", "train/epoch", "val/loss", "loss"),
         ("Loss/train", "train/epoch"),
     ],
 )
-def test_other_frameworks_are_foreign(tags):
+def test_other_writers_keep_their_tags(tags):
     data = b"".join(event(step, tag, 1.0) for step in range(5) for tag in tags)
     assert recognises(data)
-    assert read(EventParser, data)[1].foreign
+    rows, facts = read(EventParser, data)
+    points = {name: list(series.steps) for name, series in facts.recordings[0].metrics.items()}
+    assert (rows, points) == ([], {tag: [0, 1, 2, 3, 4] for tag in tags if tag not in ("epoch", "hp_metric")})
 
 
-@pytest.mark.parametrize(("tag", "name"), [("train/loss", "loss"), ("eval/loss", "eval_loss")])
-def test_the_trainers_prefixes_are_enough(tag, name):
-    rows, facts = read(EventParser, b"".join(event(step, tag, 0.5) for step in (10, 20, 30)))
-    assert [row[:2] for row in rows] == [(step, {name: 0.5}) for step in (10, 20, 30)]
-    assert not facts.foreign
+def test_the_trainers_arguments_end_a_scripts_own_tags():
+    rows, facts = read(
+        EventParser, event(0, "baseline", 1.0), event(1, "baseline", 1.0) + START + losses([2])[0]
+    )
+    assert ([row[:2] for row in rows], facts.recordings) == ([(2, {"loss": 0.25})], [])
 
 
 @pytest.mark.parametrize(
@@ -195,6 +197,6 @@ def test_published_files():
     paths = list(CORPUS.rglob("events.out.tfevents.*"))
     results = [read(EventParser, path.read_bytes()) for path in paths]
     assert paths
-    assert not any(facts.damage or facts.foreign for _, facts in results)
+    assert not any(facts.damage or facts.recordings for _, facts in results)
     assert all(rows or facts.arguments for rows, facts in results)
     assert all("epoch" in row.values for rows, _ in results for row in rows)

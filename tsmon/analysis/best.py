@@ -16,6 +16,7 @@ from tsmon.analysis.metrics import (
     is_policy_loss,
     is_score,
     is_timing,
+    likeliest_score,
 )
 from tsmon.analysis.severity import errors
 from tsmon.analysis.statistics import finite, mean_within
@@ -183,12 +184,12 @@ def find_best(run: Run, recorded: float | None, recorded_step: int | None, saved
         found = best_point(run, reward, "max")
         return found and located(run, Best(reward, "max", "inferred", *found, None, None))
     if metric is None:
-        found = extreme(run.curve(val_loss), "min")
-        return (
-            located(run, Best(val_loss, "min", "inferred", *found, None, None))
-            if val_loss and found
-            else None
-        )
+        guess = val_loss or (None if run.framework.records_end else likeliest_score(run))
+        if guess and not val_loss and run.roles.loss and not is_evaluation(guess):
+            return None  # a score on the training data
+        way = "min" if val_loss else goal_of(guess or "") or "min"
+        found = extreme(run.curve(guess), way)
+        return located(run, Best(guess, way, "inferred", *found, None, None)) if guess and found else None
 
     series = run.metrics[metric]
     match = _match(series, recorded, recorded_step)

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import chain
 
 from tsmon.frameworks.table import ANY, DEFAULT
-from tsmon.model.run import Goal, Run
+from tsmon.model.run import Goal, Run, per_run
 from tsmon.model.series import Series, per_series
 
 _NAMES_CACHED = 4096  # real runs log up to 186 metrics, and the runs of one tree share most names
@@ -46,13 +46,18 @@ _NEITHER = _any_word(
 )
 # Names of several words whose last word alone would mislead, or say nothing.
 _PHRASES = re.compile(r"\b(r squared|cross entropy|c index|f measure|f0 5|explained variance)\b")
+_SUMMARY = _any_word("map ap miou dice f1 fid bleu auc auroc psnr reward")  # these sum up other scores
 _NEGATIONS = ("negative", "neg")
 # Between the words of `macroF1`, `top5Acc` and `MSELoss`, but not inside `mAP`, `nDCG` or `IoU`.
 _CAMEL_CASE = re.compile(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _TIMING = re.compile(
     r"(?<![a-z])(runtime|time|timing|elapsed|seconds|latency|throughput|speed|profiling|per_sec(ond)?)(?![a-z])"
 )
-_EVALUATION = re.compile(r"(eval|test|predict|val|valid|validation)[_/]")
+# The split comes first, or else last, as in `Loss/val`. A reward function may have any name.
+_EVALUATION = re.compile(
+    r"(?i)(eval|test|predict|val|valid|validation)[-_/ ]"
+    r"|(?!rewards?/).*([_/ ](val|valid|validation|test|eval)(/|$)|/(val|valid|validation)_)"
+)
 
 
 def _words(name: str) -> list[str]:
@@ -125,19 +130,24 @@ def is_policy_loss(run: Run, name: str) -> bool:
     return is_loss(name) and run.roles.reward is not None
 
 
-def ordered(names: Iterable[str]) -> list[str]:
+def ordered(names: Iterable[str], runs: Iterable[Run] = ()) -> list[str]:
     """The most useful first: reward or loss, scores, the optimiser, the rest, timings.
 
     In reinforcement learning, entropy, KL and length follow the reward, and the clip ratios go to the end.
+    `runs` tell the roles of the names that the Trainer does not use.
     """
     unique = dict.fromkeys(names)
     roles = ANY.roles(unique)
+    others = list({run.framework: run.roles for run in runs if run.framework is not DEFAULT}.values())
 
     def playing(*parts: str) -> list[str]:
-        return [name for part in parts for name in ANY.metrics.candidates(part)]
+        return [name for part in parts for name in (*ANY.metrics.candidates(part), *named(part))]
+
+    def named(part: str) -> list[str]:
+        return [name for its in others if (name := getattr(its, part))]
 
     signs = playing("entropy", "kl", "completion_kl", "length", "clipped") if roles.reward else []
-    leaders = [roles.reward, roles.val_reward, *signs, *playing("loss", "val_loss")]
+    leaders = [roles.reward, *named("reward"), roles.val_reward, *signs, *playing("loss", "val_loss")]
     after_scores = playing("grad_norm", "lr", "reward_spread", "same_reward")
 
     def rank(name: str) -> tuple[int, int]:
@@ -164,14 +174,29 @@ def ordered_in(runs: Sequence[Run]) -> list[str]:
         columns = [run.metrics[name] for run in runs if name in run.metrics]
         return all(map(is_constant, columns)) and len({series.values[0] for series in columns}) == 1
 
-    names = ordered(dict.fromkeys(chain.from_iterable([run.metrics for run in runs])))
+    names = ordered(dict.fromkeys(chain.from_iterable([run.metrics for run in runs])), runs)
     # A reward or loss that never moves is the news, so it keeps its place.
     return names[:1] + sorted(names[1:], key=never_varies)
 
 
 def lead_metric(run: Run) -> str | None:
     """The one curve that best says whether the run is learning; never a timing."""
-    return run.roles.lead or next((name for name in ordered(run.metrics) if not is_timing(name)), None)
+    if lead := run.roles.lead:
+        return lead
+    names = [name for name in ordered(run.metrics, [run]) if not is_timing(name)]
+    return (None if run.framework.records_end else run.roles.val_loss or likeliest_score(run)) or next(
+        iter(names), None
+    )
+
+
+@per_run
+def likeliest_score(run: Run) -> str | None:
+    """For a run with no single loss: an evaluation that is no loss, a summary such as mAP first."""
+    scores = [name for name in run.metrics if is_score(name) and not is_loss(name)]
+    summaries = [name for name in scores if any(map(_SUMMARY.fullmatch, _words(name)))]
+    candidates = summaries or scores
+    pool = list(filter(is_evaluation, candidates)) or candidates
+    return next((name for name in pool if "50-95" in name), next(iter(pool), None))
 
 
 @per_series

@@ -61,6 +61,7 @@ def assemble(
     activity = activity_of(merged, assigned.logs, saved.written, planned)
     epoch, epoch_step = _last_epoch(merged, fields)
     complete = activity.completed or ran_every_epoch(merged, fields, planned, activity.step, epoch)
+    complete = complete or (not history.framework.records_end and activity.step >= (planned or math.inf))
     if complete or merged.ended or history.closed_at is not None:
         history = with_final_evaluation(merged, saved, epoch)
     timing = measure(merged, saved.save_times)

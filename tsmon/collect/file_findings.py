@@ -56,7 +56,12 @@ def stopped_short(merged: Merged, planned: int | None) -> tuple[Finding, ...]:
 
 def log_problems(logs: Iterable[LogInfo]) -> dict[str, FileProblem]:
     causes = {
-        log.path: log.problem or log.facts.damage or log.truncation for log in logs if not log.facts.foreign
+        log.path: log.problem
+        or log.facts.damage
+        or log.truncation
+        or next(filter(None, (one.damage for one in log.recordings)), "")
+        for log in logs
+        if not log.facts.foreign
     }
     return {path: FileProblem(cause) for path, cause in causes.items() if cause}
 

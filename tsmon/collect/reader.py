@@ -190,12 +190,16 @@ class Reader:
 
     def _set_paces(self, runs: Mapping[str, Run]) -> None:
         before, self._paces = self._paces, {path: _pace(run) for path, run in runs.items()}
+        # Another trainer's run may be a file, or have its logs in folders of their own.
+        for run in (run for run in runs.values() if not run.framework.records_end):
+            for folder in {os.path.dirname(log.removeprefix(self.source.prefix)) for log in run.logs}:
+                self._paces[folder] = min(_pace(run), self._paces.get(folder, ENDED))
         if changed := {path: pace for path, pace in self._paces.items() if before.get(path) != pace}:
             self.source.pace(changed)
 
 
 def _pace(run: Run) -> int:
-    return RUNNING if run.closing else _PACES[run.state]
+    return RUNNING if run.closing else QUIET if run.status == "ended" else _PACES[run.state]
 
 
 def _path_notices(layout: Layout, logs: Mapping[str, LogFile], prefix: str) -> Iterator[Notice]:

@@ -1,21 +1,33 @@
-"""From a run's recordings to a Run. Nothing here reads a file or a clock."""
+"""From the recordings of another trainer to a Run. Nothing here reads a file or a clock."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from tsmon.analysis.best import find_best
 from tsmon.analysis.liveness import status
+from tsmon.analysis.metrics import lead_metric
 from tsmon.collect.assembly import Assembled, RunId
-from tsmon.collect.logs.assignment import RunLogs
+from tsmon.collect.logs.assignment import Recorded, RunLogs
+from tsmon.collect.logs.copies import are_alike
 from tsmon.collect.saved.params import TRIAL, ParamLayers, clean
 from tsmon.collect.saved.saved_run import SavedRun
-from tsmon.frameworks.table import framework_for
-from tsmon.model.framework import Framework
+from tsmon.collect.timing import measure_rows
+from tsmon.frameworks.table import FRAMEWORKS, framework_for
+from tsmon.model.framework import Framework, StepUnit
+from tsmon.model.identity import Written
+from tsmon.model.job import LogEnding
 from tsmon.model.params import Param
-from tsmon.model.run import Run
-from tsmon.model.series import Series
+from tsmon.model.run import Axis, Run
+from tsmon.model.series import NO_POINTS, Series
+from tsmon.text import listing
+
+_ERROR_LEAD = 10.0  # a dying job's other files may be written this long after its error
+_SAME_SCALE = 1.5  # a metric that is further ahead of the leading one counts something else
+_FEWEST_UNCOUNTED = 3  # points at one step, which show that the script gave no steps
 
 
 def assemble_recorded(
@@ -25,31 +37,146 @@ def assemble_recorded(
     combine_params: Callable[[Framework, ParamLayers], Mapping[str, Param]],
 ) -> Assembled | None:
     """None until one of them has a point."""
-    recorded = sorted(assigned.recordings, key=lambda one: (one.log.format.rank, -one.recording.rows))
-    recordings = [one.recording for one in recorded]
-    metrics: dict[str, Series] = {}
-    for recording in recordings:
-        metrics |= {name: series for name, series in recording.metrics.items() if name not in metrics}
+    recorded = sorted(assigned.recordings, key=lambda one: (not one.recording.rows, one.log.format.rank))
+    recordings, first = [one.recording for one in recorded], recorded[0]
+    main = [one for one in recorded if one.log.format is first.log.format and one.recording.rows]
+    logged, resumes = _spliced(main)
+    metrics, left_out = _with_copies(logged, first.recording.step_unit, recorded[len(main) :])
     if not metrics:
         return None
-    main = recordings[0]
-    framework = framework_for(main.framework, main.step_unit, tuple(metrics)).with_roles(main.roles)
-    logged = {key: value for one in reversed(recordings) for key, value in one.params.items()}
-    ending = next(filter(None, (one.failure for one in recordings)), None)
+    names = [one.framework for one in recordings]
+    name = next(filter(FRAMEWORKS.__contains__, names), names[0])
+    framework = framework_for(name, first.recording.step_unit, tuple(metrics))
+    settings = {key: value for one in reversed(recordings) for key, value in one.params.items()}
+    written = max(one.written for one in recorded)
+    consoles = [log for log in assigned.logs if log.format.is_console]
+    newest = max(consoles, key=lambda log: log.entry.mtime, default=None)
     run = Run(
         name=next(filter(None, (one.name for one in recordings)), run_id.name),
         path=run_id.prefix + run_id.directory,
-        state="finished" if any(one.finished for one in recordings) else "running",
-        framework=framework,
-        logs=tuple(dict.fromkeys(run_id.prefix + one.log.path for one in recorded)),
-        step=int(max(series.steps[-1] for series in metrics.values())),
-        max_steps=main.max_steps,
+        state="running",
+        framework=framework.with_roles(first.recording.roles),
+        logs=tuple(dict.fromkeys(run_id.prefix + one.log.path for one in recorded if one.recording.rows)),
+        files=tuple(Written(None, one.written, one.log.entry.ctime, one.log.entry.inode) for one in main[:1]),
         metrics=metrics,
-        epochs=main.epochs,
-        times=main.times,
-        params=combine_params(framework, {**saved.params, TRIAL: clean(logged)}),
-        log_ending=ending or next(filter(None, (log.ending for log in assigned.logs)), None),
+        params=combine_params(framework, {**saved.params, TRIAL: clean(settings)}),
+        remarks=tuple(dict.fromkeys(filter(None, (*(one.remark for one in recordings), left_out)))),
+        log_ending=_ending(assigned, written),
+        console_log=run_id.prefix + newest.path if newest else None,
+    )
+    run = _with_progress(_counted(run), recorded)
+    lead = lead_metric(run) or ""
+    leading = [one for one in main if lead in one.metrics] or main
+    times = _chained([one.recording.times for one in leading])
+    epochs = _chained([one.recording.epochs for one in leading])
+    timing = measure_rows(times)
+    is_same_scale = bool(times) and times.steps[-1] <= _SAME_SCALE * (run.step or 0)
+    axes: dict[Axis, Series] = {"time": timing.clock} if timing.clock and is_same_scale else {}
+    run = replace(
+        run,
+        epoch=epochs.values[-1] if epochs and math.isfinite(epochs.values[-1]) else None,
+        epochs=epochs,
+        times=times if is_same_scale else NO_POINTS,
+        axes=axes,
+        steps_per_second=timing.steps_per_second if is_same_scale else None,
+        resumes=tuple(
+            sorted({*resumes.get(lead, ()), *(at for one in leading for at in one.recording.resumes)})
+        ),
     )
     run = replace(run, best=find_best(run, None, None, -1))
-    written = max(one.recording.written or one.log.entry.mtime for one in recorded)
-    return Assembled(run, written, None, status.stale_after(run, None))
+    if run.log_ending and newest and newest.ending:
+        written = max(written, newest.entry.mtime)
+    return Assembled(run, written, timing.gap, status.stale_after(run, timing.gap))
+
+
+def _spliced(recorded: Sequence[Recorded]) -> tuple[dict[str, Series], dict[str, list[int]]]:
+    """The curves in files of one format, oldest file first, and the steps at which each was resumed."""
+    metrics: dict[str, Series] = {}
+    resumes: dict[str, list[int]] = {}
+    for one in recorded:
+        for name, series in one.metrics.items():
+            known = metrics.get(name, NO_POINTS)
+            if kept := known.before(series.steps[0]):
+                metrics[name] = kept + series
+                resumes.setdefault(name, []).append(int(series.steps[0]))
+            elif len(series) > len(known):  # else it is another rank's, or a later evaluation's
+                metrics[name] = series
+    return metrics, resumes
+
+
+def _chained(columns: Sequence[Series]) -> Series:
+    whole = NO_POINTS
+    for series in filter(None, columns):
+        whole = whole.before(series.steps[0]) + series
+    return whole
+
+
+def _with_copies(
+    logged: Mapping[str, Series], unit: StepUnit, copies: Sequence[Recorded]
+) -> tuple[dict[str, Series], str]:
+    """With what only the run's other formats have, and a remark on what does not fit."""
+    metrics, unfit = dict(logged), []
+    for one in copies:
+        is_alike = one.recording.step_unit == unit
+        for name, series in one.metrics.items():
+            if name in metrics:  # some writers flush late
+                is_ahead = is_alike and len(series) > len(metrics[name]) and are_alike(series, metrics[name])
+                if is_ahead and not one.log.format.is_console and series.steps[0] == metrics[name].steps[0]:
+                    metrics[name] = series
+            elif not one.log.format.is_console or not any(are_alike(series, its) for its in logged.values()):
+                if is_alike:
+                    metrics[name] = series
+                else:
+                    unfit.append(os.path.basename(one.log.path))
+    files = listing(dict.fromkeys(unfit))
+    return (
+        metrics,
+        files and f"Further metrics in {files} do not count by {unit}; give it as a PATH for those.",
+    )
+
+
+def _counted(run: Run) -> Run:
+    """A curve whose points all have one step was logged with none, so its rows are counted."""
+    flat = {
+        name: Series.of(range(1, len(series) + 1), series.values)
+        for name, series in run.metrics.items()
+        if len(series) >= _FEWEST_UNCOUNTED and series.steps[0] == series.steps[-1]
+    }
+    if not flat:
+        return run
+    framework = replace(run.framework, step_unit="row") if lead_metric(run) in flat else run.framework
+    return replace(run, metrics={**run.metrics, **flat}, framework=framework)
+
+
+def _with_progress(run: Run, recorded: Sequence[Recorded]) -> Run:
+    """How far it is, of what total, and whether that is the end."""
+    steps = run.metrics[lead_metric(run) or next(iter(run.metrics))].steps
+    stride = max(steps[-1] - steps[-2], 1) if len(steps) > 1 else 1
+    lasts = (series.steps[-1] for series in run.metrics.values())
+    step = int(max(last for last in lasts if last <= _SAME_SCALE * steps[-1] + stride))
+    totals: list[object] = [
+        one.recording.max_steps for one in recorded if one.recording.step_unit == run.step_unit
+    ]
+    totals += map(run.params.get, run.framework.params.totals.get(run.step_unit, ()))
+    # A total that the run has left behind was of something else.
+    total = next(
+        (one for one in totals if type(one) is int and step - stride <= one < 2**53 and one > 0), None
+    )
+    # Its next row would lie beyond the total. A count from 0 stops one short of it.
+    from_zero = steps[0] == 0 or (stride > 1 and (steps[0] + 1) % stride == 0)
+    is_through = total is not None and len(steps) > 1 and step + stride + from_zero > total
+    is_finished = any(one.recording.finished for one in recorded) or is_through
+    has_failed = any(one.recording.failure for one in recorded)
+    return replace(
+        run, step=step, max_steps=total, state="finished" if is_finished and not has_failed else "running"
+    )
+
+
+def _ending(assigned: RunLogs, written: float) -> LogEnding | None:
+    """A tracker knows that the job is over, and its console log why."""
+    recorded = next(filter(None, (one.recording.failure for one in assigned.recordings)), None)
+    logs = [log for log in assigned.logs if log.ending and log.entry.mtime >= written - _ERROR_LEAD]
+    last = max(logs, key=lambda log: log.entry.mtime, default=None)
+    if not last or not last.ending:
+        return recorded
+    return last.ending._replace(launch=last.launch_name, final=last.ending.final or recorded is not None)

@@ -56,6 +56,17 @@ def measure(merged: Merged, saves: Mapping[int, float]) -> Timing:
     return Timing(_clock(timed), speed or None, gap)
 
 
+def measure_rows(times: Series) -> Timing:
+    """For a run that has nothing but the times of its rows to go by."""
+    points = _thinned(times)
+    if len(points) < 2:
+        return Timing()
+    gap = max(later - earlier for earlier, later in pairwise(times.values[-_RECENT_ROWS:]))
+    working = _without_pauses(points, History())
+    speed = _rate(working[-max(len(working) // 4, _RECENT_SAVES) :])
+    return Timing(_clock([points]), speed or None, max(gap, 0.0))
+
+
 def longest_save(times: Series, steps: Iterable[int]) -> float:
     """The longest time between the rows on either side of a checkpoint, among the recent ones."""
     following = (bisect_right(times.steps, step) for step in sorted(steps)[-_RECENT_SAVES:])

@@ -177,7 +177,7 @@ class Tracker:
             judged = replace(last, eta_seconds=eta) if moved else last
         else:
             judged = replace(run, **live._asdict(), eta_seconds=eta)
-            if live.state != run.state:
+            if live.state != run.state and run.framework.records_end:
                 saving = [file_findings.SAVING] if live.state == "running" and live.writer == "alive" else []
                 judged = replace(judged, remarks=(*saving, *file_findings.remarks(run)))
         trained = run.state == "finished" or run.stop_reason == "early_stopping"

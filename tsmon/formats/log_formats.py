@@ -61,10 +61,10 @@ class LogFormat(NamedTuple):
         return self.name == "console"
 
 
-def _event_parser(_: Opened) -> LogParser:
+def _event_parser(opened: Opened) -> LogParser:
     from tsmon.formats.tfevents import EventParser
 
-    return EventParser()
+    return EventParser(opened.path)
 
 
 def _jsonl_parser(opened: Opened) -> LogParser:

@@ -16,6 +16,7 @@ import orjson
 
 from tsmon.formats.json_text import loads
 from tsmon.formats.rows import LFS_POINTER, LFS_START, MAX_METRICS, BadFile, LogFacts, Row
+from tsmon.formats.scalars import Scalars
 
 _HEADER = 12  # the payload's length, and a checksum of that
 _FOOTER = 4  # the payload's checksum
@@ -24,6 +25,7 @@ _LARGEST_RECORD = 2 << 30  # protobuf's own limit
 _MAX_CACHED = 4 * MAX_METRICS  # so that an odd file cannot fill the memory
 _MAX_PATTERNS = 16  # of one file, as compiling one takes as long as reading a hundred rows
 _WIDEST_PATTERN = 100  # metrics
+_MAX_HELD = 100  # rows; the Trainer shows itself in its first
 _MAX_STEP = 2**63 - 1
 
 # The wall time's field number, where a record's header could precede it.
@@ -39,6 +41,7 @@ _GROUPS = tuple(f"{group}/" for group in _PREFIXES)
 _TRAINER_TAGS = ("train/epoch", "train/total_flos", "eval/runtime", "test/runtime")
 _SUMMARY_OPENERS = ("train_runtime", "train_samples_per_second", "total_flos")
 _TEXTS = ("args/text_summary", "model_config/text_summary")
+_SETTINGS_TABLE = "hyperparameters/text_summary"
 # A tensor's dtype: the field that lists such values, and how one is packed.
 _REAL_TENSORS = {1: (5, "<f"), 2: (6, "<d")}
 _WHOLE_TENSORS = {3: (7, "<i"), 9: (10, "<q")}
@@ -57,19 +60,25 @@ def recognises(head: bytes) -> bool:
 class EventParser:
     """Gives rows as the Trainer logged them, though the end of a piece may cut one in two.
 
+    A file is the Trainer's if it has its arguments, or else one of its own tags and none outside its
+    prefixes. Any other gives a recording, with the tags as they are.
+
     Decoding and checking every record takes ten times as long (0.94 s against 0.09 s for 10,000 rows). So
     only a record with a new tag, an unusual step or a blank checksum is, and damage never invents a metric
     or a step. The others are recognised by their bytes: one at a time, or whole rows that are like the last.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, path: str = "") -> None:
         self.facts = LogFacts()
         self._pending = bytearray()
         self._wanted = 0  # the size at which `_pending` holds a whole record
         self._offset = 0  # of `_pending` in the file
         self._to_skip = 0
         self._resyncing = False
-        self._from_trainer = False
+        self._scalars: Scalars | None = Scalars(path)  # until the Trainer's arguments come
+        self._tags: dict[str, str] = {}  # by name
+        self._has_own_tag = self._has_other_tag = False
+        self._held: list[Row] = []  # until it shows whose they are
         self._lengths: dict[bytes, int] = {}  # by header
         self._layouts: dict[bytes, _Metric] = {}  # by the bytes between the step and a float32
         self._patterns: dict[object, re.Pattern[bytes] | None] = {}  # of whole rows
@@ -95,7 +104,19 @@ class EventParser:
         self._pending = bytearray(data[used:])
         self._to_skip += max(used - len(data), 0)
         self._offset += used
-        return self._take_rows()
+        return self._trainers_rows(self._take_rows())
+
+    def _trainers_rows(self, rows: list[Row]) -> list[Row]:
+        if scalars := self._scalars:
+            for step, values, time, *_ in rows:
+                scalars.add(step, {self._tags[name]: value for name, value in values.items()}, time)
+        self._held += () if scalars and self._has_other_tag else rows
+        if scalars and (self._has_other_tag or not self._has_own_tag):
+            self.facts.recordings = [scalars.recording]
+            del self._held[_MAX_HELD:]
+            return []
+        self.facts.recordings, rows, self._held = [], self._held, []
+        return rows
 
     def _read(self, data: bytes) -> int:
         """Read whole records, and return the position of the first byte still needed."""
@@ -206,32 +227,37 @@ class EventParser:
             raise ValueError
         items = [dict(_fields(_bytes(item))) for number, item in _fields(summary) if number == 1]
         tagged = [(_bytes(item.get(1)).decode("utf-8", "replace"), item) for item in items]
-        if self.facts.foreign and not any(tag in _TEXTS for tag, _ in tagged):
-            return
         wanted = not items or any(2 in item or 8 in item for item in items)
         if wanted and len(payload) < 1 << 16 and _checksum(payload) != checksum:
             raise ValueError
         for tag, item in tagged:
-            self._classify_tag(tag)
             if tag in _TEXTS:
-                self._read_text(tag, _bytes(dict(_fields(_bytes(item.get(8)))).get(8)))
+                self._read_text(tag, _inner(item, 8, 8))
+            elif tag == _SETTINGS_TABLE and self._scalars:
+                self._scalars.add_table(_inner(item, 8, 8).decode("utf-8", "replace"))
+            elif tag.startswith("_hparams_/"):
+                if self._scalars:
+                    self._scalars.add_settings(_hparams(_inner(item, 9, 1, 2, 3)))
             # A step is a signed int64. A negative one, as scripts log before training, is on no curve.
-            elif not self.facts.foreign and step <= _MAX_STEP and (scalar := _scalar(item)):
-                metric = _metric(tag)
+            elif step <= _MAX_STEP and (scalar := _scalar(item)):
+                metric = self._metric_of(tag)
                 self._add(metric, step, _double(_bytes(event.get(1)) or bytes(8))[0], *scalar)
                 simple = list(event) in ([1, 2, 5], [1, 5]) and len(items) == 1 and list(item) == [1, 2]
                 if simple and len(self._layouts) < _MAX_CACHED:
                     field_head = 2 if len(summary) < 0x80 else 3
                     self._layouts[payload[-len(summary) - field_head : -4]] = metric
 
-    def _classify_tag(self, tag: str) -> None:
-        """A tag outside the Trainer's prefixes is another writer's, unless a Trainer's own tag came first."""
-        if tag == _TEXTS[0] or (tag in _TRAINER_TAGS and not self.facts.foreign):
-            self._from_trainer, self.facts.foreign = True, False
-        elif not self._from_trainer and not tag.startswith(_GROUPS):
-            self.facts.foreign = True
-            self._layouts.clear()
-            self._patterns.clear()
+    def _metric_of(self, tag: str) -> _Metric:
+        if not self._scalars:
+            return _metric(tag)
+        is_other = not tag.startswith(_GROUPS)
+        self._has_other_tag |= is_other
+        self._has_own_tag |= tag in _TRAINER_TAGS
+        metric = _Metric(f"\0{tag}", False) if is_other else _metric(tag)  # `loss` is not `train/loss`
+        if self._tags.setdefault(metric.name, tag) != tag:  # nor is `train/eval_x` `eval/x`
+            metric = _Metric(f"\0{tag}", False)
+            self._tags[metric.name] = tag
+        return metric
 
     def _read_text(self, tag: str, text: bytes) -> None:
         try:
@@ -240,8 +266,16 @@ class EventParser:
             return
         if not isinstance(content, dict):
             return
-        if tag == _TEXTS[0]:
-            self.facts.arguments = content
+        if tag == _TEXTS[0] and self._scalars and "max_steps" not in content:  # a script's own arguments
+            self._scalars.add_settings(content)
+        elif tag == _TEXTS[0]:
+            if self._scalars and self._has_other_tag:  # what a script logged before the Trainer began
+                self._names.clear()
+                self._values.clear()
+                self._exact, self._starts, self._held = {}, [(0, self._step, self._time)], []
+                self._layouts.clear()
+                self._patterns.clear()
+            self._scalars, self.facts.arguments = None, content
             limit = content.get("max_steps")
             self.facts.max_steps = limit if type(limit) is int and 0 < limit <= _MAX_STEP else None
         else:
@@ -324,6 +358,25 @@ def _scalar(item: dict[int, int | bytes]) -> tuple[float, bool] | None:
     if len(content) != struct.calcsize(packing):
         return None
     return float(struct.unpack(packing, content)[0]), packing == "<f"
+
+
+def _inner(item: dict[int, int | bytes], *numbers: int) -> bytes:
+    """A field of a field, and so on."""
+    found = _bytes(item.get(numbers[0]))
+    return _inner(dict(_fields(found)), *numbers[1:]) if numbers[1:] else found
+
+
+def _hparams(session: bytes) -> dict[str, object]:
+    """The settings that the hparams plugin has: a map whose values are a number, a text or a truth."""
+    settings: dict[str, object] = {}
+    for entry in (dict(_fields(_bytes(pair))) for number, pair in _fields(session) if number == 1):
+        value, name = dict(_fields(_inner(entry, 2))), _inner(entry, 1).decode("utf-8", "replace")
+        if 2 in value:
+            real = _double(_inner(value, 2))[0]
+            settings[name] = int(real) if real.is_integer() else real
+        else:
+            settings[name] = bool(value[4]) if 4 in value else _inner(value, 3).decode("utf-8", "replace")
+    return settings
 
 
 def _shortest(values: Sequence[float]) -> list[float]:

@@ -49,7 +49,7 @@ class RunIdentity(NamedTuple):
     @property
     def has_ended(self) -> bool:
         """A stale run may be neither."""
-        return self.status in ("finished", "stopped", "failed")
+        return self.status in ("finished", "stopped", "ended", "failed")
 
     @classmethod
     def from_json(cls, stored: Any) -> RunIdentity:

@@ -20,7 +20,9 @@ from tsmon.model.series import NO_POINTS, Series
 
 T = TypeVar("T")
 State = Literal["running", "finished", "stopped", "stale", "unreadable"]
-Status = Literal["queued", "running", "quiet", "failed", "finished", "stopped", "stale", "unreadable"]
+Status = Literal[
+    "queued", "running", "quiet", "failed", "finished", "stopped", "ended", "stale", "unreadable"
+]
 Severity = Literal["note", "warning", "error"]
 Writer = Literal["alive", "next"]  # the job that last wrote the run is alive; or its next job is starting
 Goal = Literal["min", "max"]
@@ -188,7 +190,14 @@ class Run:
     @property
     def status(self) -> Status:
         """What people are shown. It is finer than `state`, which scripts rely on."""
+        if self.state == "stopped" and self.is_open_ended:
+            return "ended"
         return "failed" if self.failure else self.waiting or self.state
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether its files have no total, and need not show an end."""
+        return not (self.framework.records_end or self.max_steps)
 
     @property
     def whole_checkpoints(self) -> list[Checkpoint]:

@@ -114,7 +114,7 @@ def state(run: Run, now: float, in_full: bool = True) -> Line:
         words = "stopped early"
     elif in_full and word == "failed" and run.failure and run.failure.cause != "unknown":
         words = f"failed: {_CAUSES.get(run.failure.cause, run.failure.cause.replace('_', ' '))}"
-    return text(words, _STATUS_COLOURS.get(word), dim=word == "finished")
+    return text(words, _STATUS_COLOURS.get(word), dim=word in ("finished", "ended"))
 
 
 def steps(run: Run) -> str:
@@ -199,6 +199,8 @@ def notes(run: Run, remarks: bool) -> list[Line]:
         lines.append(dim(f"✓ no findings; {sentence}" if judged else f"· {sentence}"))
     if run.estimated_from is not None:
         lines.append(dim(f"· steps from {run.estimated_from} on are estimated: the log does not give them"))
+    if run.status == "ended" and remarks:
+        lines.append(dim("· ended; its files do not say how"))
     return lines + [dim(f"· {remark}") for remark in run.remarks if remarks]
 
 

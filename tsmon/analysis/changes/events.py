@@ -81,6 +81,8 @@ def end_event(run: Run, now: float) -> Event:
     if run.state == "stale":
         silence = "" if run.updated is None else f" for {duration(now - run.updated)}"
         message = f"no update{silence}, {_progress(run)}"
+    elif run.status == "ended":
+        message = f"ended {_progress(run)}; its files do not say how"
     else:
         message = f"{'stopped early' if run.stop_reason == 'early_stopping' else run.state} {_progress(run)}"
     if found := errors(run):

@@ -233,7 +233,7 @@ class _Step:
 
     def _has_just_ended(self, run: Run) -> bool:
         """Between the start of the watch and the run's first reading."""
-        ended = run.status in ("finished", "stopped", "failed")
+        ended = run.status in ("finished", "stopped", "ended", "failed")
         return ended and not run.ahead and self._state.since < (run.updated or 0) < self._now
 
     def _is_copy(self, before: Run, run: Run) -> bool:

@@ -43,7 +43,9 @@ class WatchedRun(NamedTuple):
 
     @property
     def ended_well(self) -> bool:
-        as_planned = self.state == "finished" or self.run.stop_reason == "early_stopping"
+        as_planned = (
+            self.state == "finished" or self.run.stop_reason == "early_stopping" or self.run.status == "ended"
+        )
         return as_planned and not errors(self.run)
 
 

@@ -121,7 +121,11 @@ def _during_training(signs: _Signs) -> Liveness:
     elif failure := _failure(signs):
         return Liveness("stale", failure)
     writer: Writer | None = "alive" if signs.process_lives or signs.job_runs else None
-    if signs.silence > signs.allowed_silence and not signs.may_be_relaunched:
+    is_silent = signs.silence > signs.allowed_silence and not signs.may_be_relaunched
+    is_over = signs.process_is_gone or (signs.job_has_ended and evidence.process != "alive")
+    if run.is_open_ended and not ending and (is_over or (is_silent and not writer)):
+        return Liveness("stopped")
+    if is_silent:
         return Liveness("stale", writer=writer)
     is_quiet = signs.silence > rhythm.quiet_after or signs.process_is_gone
     return Liveness("running", waiting="quiet" if is_quiet else None, writer=writer)
@@ -355,7 +359,7 @@ class _Signs(NamedTuple):
 def _may_have_finished(run: Run, ended: float) -> bool:
     """Whether a job that ended then could have trained to its end and left no sign of that."""
     left = run.max_steps - (run.step or 0) if run.max_steps else math.inf
-    if left <= 0:
+    if left <= 0 or run.is_open_ended:
         return True
     if run.logs or run.console_log or run.step is None:  # a log would show the end
         return False

@@ -19,6 +19,7 @@ from tsmon.collect.logs.run_index import RunIndex, likeliest, reached_step, save
 from tsmon.collect.logs.step_estimates import epoch_tolerance
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 from tsmon.formats.recording import Recording
+from tsmon.model.series import Series
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
 _RESUBMIT_SECONDS = 60.0  # of silence, before another job can be a run's resume
@@ -54,6 +55,16 @@ class LocatedLog(NamedTuple):
 class Recorded(NamedTuple):
     log: LogInfo
     recording: Recording
+    prefix: str = ""  # these two tell its metrics from those of the same name in another folder of the run
+    suffix: str = ""
+
+    @property
+    def metrics(self) -> dict[str, Series]:
+        return {self.prefix + name + self.suffix: its for name, its in self.recording.metrics.items()}
+
+    @property
+    def written(self) -> float:
+        return self.recording.written or self.log.entry.mtime
 
 
 @dataclass

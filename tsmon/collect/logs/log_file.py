@@ -142,6 +142,8 @@ class LogFile:
         """While a file is being written anew, or read again, those that it had before stay."""
         info = self.info
         found = [one for one in info.facts.recordings if one.rows or one.home or one.failure]
+        if found and info.format.training_only:  # it only began like the Trainer's
+            self.launches, info.launch_count = [], 0
         if self.launches or self._pass.tail:
             info.recordings = []
         elif found and not (more and info.recordings and info.recordings[0] not in found):

@@ -18,6 +18,7 @@ from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.sources.base import FileStat
 
 _BURST_BYTES = 2 << 20  # no training prints so much between two polls
+_TELLING_ROWS = 32
 _CALM_SECONDS = 3.0  # a few polls, one of which sees the time that the copy ends with
 
 
@@ -153,8 +154,7 @@ class LogSet:
         if all_read:
             self._proven = proven
         self._note_settled(runs)
-        taken = {*self._layout.states, *(run for run, its in by_run.items() if its.launches)}
-        return by_run | place((log.info for log in self.files.values()), self._layout, taken)
+        return place([log.info for log in self.files.values()], self._layout, by_run, runs)
 
     def _is_old_attempt(self, log: LogInfo) -> bool:
         """W&B keeps a log of every attempt ever made. Those before the last save only add to saved runs."""
@@ -168,7 +168,7 @@ class LogSet:
         stems_with_rows = {log.info.stem for log in self.files.values() if log.launches}
 
         def is_settled(path: str, log: LogFile) -> bool:
-            if (home := self._homes.get(path)) and home not in parents:
+            if log.info.recordings or ((home := self._homes.get(path)) and home not in parents):
                 return True
             if not log.launches:
                 return log.info.stem in stems_with_rows
@@ -248,7 +248,11 @@ class LogSet:
 
 def _outline(log: LogFile) -> object:
     """All of a log that its assignment depends on, apart from its rows."""
-    recordings = [(one, one.home, one.key) for one in log.info.recordings]
+    # Recordings are told apart by their first rows, and by settings that may come at any time.
+    recordings = [
+        (one, one.home, one.key, len(one.params), min(one.rows, _TELLING_ROWS), one.rows.bit_length())
+        for one in log.info.recordings
+    ]
     return tuple(log.launches), recordings, log.info.complete, log.info.facts.foreign, log.info.shows_job
 
 

@@ -1,29 +1,138 @@
-"""Which run each recording belongs to. Nothing here reads a file."""
+"""Which run each recording belongs to, and which console log tells how it died. Nothing here reads a file."""
 
 from __future__ import annotations
 
 import os
-from collections import Counter
-from collections.abc import Container, Iterable
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 
-from tsmon.collect.layout import Layout
-from tsmon.collect.logs.assignment import Recorded, RunLogs
+from tsmon.collect.layout import Layout, upwards
+from tsmon.collect.logs.assignment import Candidate, Recorded, RunLogs
+from tsmon.collect.logs.copies import Version, same_trainings
+from tsmon.collect.logs.event_folders import event_runs
 from tsmon.collect.logs.log_info import LogInfo
+from tsmon.frameworks.table import DEFAULT
+
+_BEFORE, _AFTER = 10.0, 600.0  # seconds around a run's last write within which its job's log falls silent
+
+_Runs = dict[str, list[Recorded]]
 
 
-def place(logs: Iterable[LogInfo], layout: Layout, taken: Container[str]) -> dict[str, RunLogs]:
-    """`taken`: the Trainer's runs, to which a recording adds nothing."""
+def place(
+    logs: Sequence[LogInfo], layout: Layout, assigned: Mapping[str, RunLogs], saved: Mapping[str, Candidate]
+) -> dict[str, RunLogs]:
+    """All runs: those `assigned` to the Trainer, and those that the recordings make."""
     given = [log for log in logs if layout.is_given(log.path)]
-    counts = Counter(os.path.dirname(log.path) for log in given if log.recordings)
-    runs: dict[str, RunLogs] = {}
-    for log in given:
+    if not any(log.recordings for log in given):
+        return dict(assigned)
+    trainers = {path: Version(frozenset([""]), {}, layout.last_saved(path)) for path in layout.states}
+    for path, its in assigned.items():
+        if its.launches:
+            written = max(launch.log.entry.mtime for launch in its.launches)
+            trainers[path] = Version(frozenset([""]), its.launches[0].history.metrics, written)
+    for path, run in saved.items():
+        if run.saved and path in trainers:
+            trainers[path] = trainers[path]._replace(metrics=run.saved.history.metrics)
+    # What else a Trainer's job writes into its directory adds nothing to its run.
+    given = [log for log in given if not log.recordings or layout.home_of(log.path) not in trainers]
+    runs = _without_trainers(_by_location(given, layout), trainers, saved)
+    runs = _joined(runs, trainers, layout)
+    placed = {
+        path: RunLogs(logs=list(dict.fromkeys(one.log for one in its)), recordings=its)
+        for path, its in runs.items()
+    }
+    owned = {log for path, its in assigned.items() if path in trainers for log in its.logs}
+    rowless = [log for log in logs if log.format.is_console and not log.recordings and log not in owned]
+    attached = _attach(rowless, placed, layout)
+    left = {path: its for path, its in assigned.items() if path in trainers or attached.isdisjoint(its.logs)}
+    return left | placed
+
+
+def _by_location(logs: Sequence[LogInfo], layout: Layout) -> _Runs:
+    events = [log for log in logs if log.format.name == "events"]
+    runs = defaultdict(list, event_runs(events, layout.is_given))
+    others = [log for log in logs if log.recordings and log.format.name != "events"]
+    alike = Counter((os.path.dirname(log.path), log.format) for log in others)
+    in_folder = Counter(os.path.dirname(log.path) for log in logs if log.recordings)
+    for log in others:
         folder = os.path.dirname(log.path)
-        usual = log.format.run_directory(folder) or (folder if counts[folder] == 1 else log.path)
+        usual = log.format.run_directory(folder)
+        # Beside the event files of a run, the only file of a format is taken for that run's.
+        is_beside = alike[folder, log.format] == 1 and _is_near(log, runs.get(folder, ()))
+        usual = usual or (
+            folder if is_beside or (in_folder[folder] == 1 and folder not in runs) else log.path
+        )
         for recording in log.recordings:
             home = recording.home or (log.path if recording.key else usual)
             home = home if layout.is_given(home) else log.path
-            if home not in taken:
-                its = runs.setdefault(f"{home}#{recording.key}" if recording.key else home, RunLogs())
-                its.recordings.append(Recorded(log, recording))
-                its.logs.append(log)
+            runs[f"{home}#{recording.key}" if recording.key else home].append(Recorded(log, recording))
     return runs
+
+
+def _is_near(log: LogInfo, recorded: Sequence[Recorded]) -> bool:
+    return any(abs(one.written - log.entry.mtime) < _AFTER for one in recorded)
+
+
+def _without_trainers(runs: _Runs, trainers: Mapping[str, Version], saved: Mapping[str, Candidate]) -> _Runs:
+    """Without what a tracker such as W&B has of the Trainer's runs, going by their arguments."""
+    holding = {above for path in trainers for above in upwards(path)}
+    outputs = {os.path.basename(path) for path in trainers} | {run.output_dir for run in saved.values()}
+
+    def is_trainers(path: str, recorded: Sequence[Recorded]) -> bool:
+        params = {key: value for one in recorded for key, value in one.recording.params.items()}
+        output = params.get("output_dir")
+        if not isinstance(output, str) or DEFAULT.params.log_interval not in params:
+            return False
+        return path in holding or not outputs.isdisjoint((output, os.path.basename(output.rstrip("/"))))
+
+    return {path: its for path, its in runs.items() if path not in trainers and not is_trainers(path, its)}
+
+
+def _joined(runs: _Runs, trainers: Mapping[str, Version], layout: Layout) -> _Runs:
+    formats = {path: frozenset(one.log.format.name for one in its) for path, its in runs.items()}
+    if not trainers and len(set(formats.values())) < 2:
+        return runs
+    versions = {
+        path: Version(
+            formats[path],
+            {name: series for one in reversed(its) for name, series in one.metrics.items()},
+            max(one.written for one in its),
+        )
+        for path, its in runs.items()
+    }
+
+    def preference(path: str) -> tuple[bool, bool, int, str]:
+        """The folder with its settings and checkpoints, or else the one that the trainer itself chose."""
+        rank = min(abs(one.log.format.rank) for one in runs[path])
+        return path not in layout.others, "events" not in formats[path], rank, path
+
+    return {
+        min(group, key=preference): [one for path in group for one in runs[path]]
+        for group in same_trainings({**versions, **trainers})
+        if trainers.keys().isdisjoint(group)
+    }
+
+
+def _attach(rowless: Sequence[LogInfo], placed: Mapping[str, RunLogs], layout: Layout) -> set[LogInfo]:
+    """Give each log to the run whose job wrote it, if only one can have. Returns those that found a run."""
+    by_stem = {log.stem: path for path, its in placed.items() for log in its.logs if log.format.is_console}
+    below: defaultdict[str, list[tuple[float, str]]] = defaultdict(list)
+    for path, its in placed.items() if rowless else ():
+        written = max(one.written for one in its.recordings)
+        for above in upwards(path):
+            below[above].append((written, path))
+    attached = set()
+    for log in rowless:
+        owner = layout.followed.get(log.path) or by_stem.get(log.stem)
+        if owner not in placed and log.shows_job:
+            inside = next(filter(placed.__contains__, upwards(log.path)), "")
+            is_own = (
+                inside and log.entry.mtime > max(one.written for one in placed[inside].recordings) - _BEFORE
+            )
+            around = below[log.project] if log.suggests_training else []
+            near = [path for written, path in around if -_BEFORE < log.entry.mtime - written < _AFTER]
+            owner = near[0] if len(near) == 1 else inside if is_own and len(below[inside]) == 1 else None
+        if owner and owner in placed:
+            placed[owner].logs.append(log)
+            attached.add(log)
+    return attached
