@@ -128,13 +128,15 @@ class GrowingSeries:
 
     def rewind(self, step: float) -> list[tuple[float, float]]:
         """Remove the points from this step on, and return them."""
-        if not self._steps or self._steps[0] >= step:
+        if step > self.last_step:
+            return []
+        if self._series and (not self._steps or self._steps[0] >= step):
             whole, self._series = self.freeze(), NO_POINTS
             self.extend(whole.steps, whole.values)
         index = bisect_left(self._steps, step)
         removed = list(zip(self._steps[index:], self._values[index:], strict=True))
         del self._steps[index:], self._values[index:]
-        self.last_step = self._steps[-1] if self._steps else self._series.steps[-1] if self._series else -1.0
+        self.last_step = self._steps[-1] if self._steps else -1.0
         return removed
 
     def freeze(self, beside: Series = NO_POINTS) -> Series:
