@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 from tsmon import __version__
 from tsmon.cli import values
+from tsmon.cli.messages import without_urls
 from tsmon.text import printable
 
 MONITOR = "monitor"  # what runs when no command is named; the word itself is an ordinary PATH
@@ -215,6 +216,14 @@ COMMANDS = {
                 metavar="TIME",
                 help="end and report a COMMAND that takes longer than this (default: 60s)",
             ),
+            Option(
+                "--notify",
+                action="append",
+                default=[],
+                metavar="URL",
+                help="send deaths, errors, hangs and ends to Slack, Telegram, Discord, ntfy or e-mail, "
+                "through apprise; may be repeated (default: $TSMON_NOTIFY)",
+            ),
             _switch(
                 "--until-done", "exit once the runs seen running have ended: 0 if all ended well, else 1"
             ),
@@ -293,7 +302,7 @@ ROOT = Command(
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(2, f"{self.prog}: {printable(message)}\nTry '{self.prog} --help'.\n")
+        self.exit(2, f"{self.prog}: {printable(without_urls(message))}\nTry '{self.prog} --help'.\n")
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -308,6 +317,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
             words[index : index + 2] = [f"--sort={words[index + 1]}"]
     command = COMMANDS.get(name, ROOT)
     parser = parser_for(name)
+    if name != "watch" and "--notify" in words:  # argparse would quote the URL
+        parser.error("only 'tsmon watch' takes --notify")
     args = parser.parse_intermixed_args(words)
     operands = [*getattr(args, "paths", ()), *literal]
     if operands and command.operands == "none":

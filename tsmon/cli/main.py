@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from tsmon.cli.arguments import COMMANDS, MONITOR, parse
-from tsmon.cli.messages import UsageError, emit, say, silence
+from tsmon.cli.messages import UsageError, emit, say, silence, without_urls
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 
@@ -72,7 +72,7 @@ def _check_urls(paths: Sequence[str]) -> None:
         try:
             refuse_urls(paths)
         except ValueError as error:
-            raise UsageError(str(error)) from None
+            raise UsageError(without_urls(str(error))) from None
 
 
 def _hint_at_command(args: argparse.Namespace) -> None:

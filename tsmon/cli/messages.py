@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from typing import TextIO
 
@@ -16,6 +17,11 @@ class UsageError(Exception):
 def say(message: str) -> None:
     """One line on stderr. Names in it may be raw."""
     write_stderr(f"tsmon: {printable(message)}\n")
+
+
+def without_urls(message: str) -> str:
+    """For a usage error, as a URL that was meant for `--notify` is a secret wherever it was typed."""
+    return re.sub(r"(--notify=|://)[^\s]*?(?=[':]?(?:\s|$))", r"\1...", message)
 
 
 def write_stderr(text: str) -> None:

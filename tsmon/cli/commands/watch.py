@@ -13,7 +13,8 @@ from tsmon.analysis.changes.watch import WatchState, advance
 from tsmon.analysis.severity import errors
 from tsmon.cli.hooks import Hook
 from tsmon.cli.loading import NOTES_SECONDS, live_query, report_hidden
-from tsmon.cli.messages import UsageError, emit, say
+from tsmon.cli.messages import UsageError, emit, say, without_urls
+from tsmon.cli.notify import Notifier
 from tsmon.cli.table import shown, styled
 from tsmon.cli.values import hook_words, words
 from tsmon.collect.monitor import Monitor
@@ -71,12 +72,15 @@ class Scope(NamedTuple):
 
 def run(args: argparse.Namespace) -> int:
     hooks = [_hook(what, command, args.hook_timeout) for what, command in args.on]
+    notifier = Notifier(args.notify)
     state = WatchState(time.time(), min(_GRACE, args.stale_after or _GRACE), args.stale_after or _LOST_GRACE)
     scope, notebook = Scope(live_query(args), args.all), Notebook(NOTES_SECONDS)
     monitor = Monitor(args.paths, args.stale_after, args.poll, args.jobs)
     try:
         monitor.connect()
-        return _watch(monitor, notebook, state, scope, hooks, args)
+        code = _watch(monitor, notebook, state, scope, hooks, notifier, args)
+        notifier.close()
+        return code
     except KeyboardInterrupt:
         for hook in hooks:
             hook.interrupt()
@@ -90,7 +94,7 @@ def _hook(what: str, command: str, timeout: float) -> Hook:
     try:
         named = words(what, hook_words())
     except argparse.ArgumentTypeError as error:
-        raise UsageError(f"--on: {error}") from None
+        raise UsageError(without_urls(f"--on: {error}")) from None
     if not command.strip():
         raise UsageError(f"--on {what}: the command is empty; is a shell variable unset?")
     return Hook(named, command, timeout)
@@ -102,6 +106,7 @@ def _watch(
     state: WatchState,
     scope: Scope,
     hooks: Sequence[Hook],
+    notifier: Notifier,
     args: argparse.Namespace,
 ) -> int:
     changed = threading.Event()
@@ -121,6 +126,7 @@ def _watch(
         before, (state, events) = state, advance(state, snapshot, now)
         scope, events = scope.following(state, now), scope.events(events, before, state, now)
 
+        notifier.offer(events)
         lines = []
         for event in events:
             fields = {"event": event.event, "time": timestamp(now), **event._asdict()}
@@ -129,7 +135,7 @@ def _watch(
                 hook.offer(event, fields)
         for hook in hooks:
             hook.poll()
-        if lines and not _print(lines, essential=not hooks and not args.until_done):
+        if lines and not _print(lines, essential=not (hooks or notifier or args.until_done)):
             return 0
         if args.until_done and scope.narrowed(state).done:
             return _conclude(scope.narrowed(state), hooks)
@@ -137,7 +143,7 @@ def _watch(
 
 
 def _print(lines: Sequence[str], essential: bool) -> bool:
-    """Whether to go on. A closed pipe or a full disk must not stop hooks or `--until-done`."""
+    """Whether to go on. A closed pipe or a full disk must not stop hooks, messages or `--until-done`."""
     try:
         return emit("\n".join(lines) + "\n") or not essential
     except UsageError as error:

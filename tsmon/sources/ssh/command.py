@@ -92,7 +92,7 @@ class NeedsAnswer(Refused):
 
 class Invocation(NamedTuple):
     arguments: list[str]
-    environment: dict[str, str] | None
+    environment: dict[str, str]
     proxied: bool  # through a jump host or a ProxyCommand
 
 
@@ -114,7 +114,7 @@ def invocation(host: str, prompt: bool, timeout: int) -> Invocation:
             raise LinkError(f"a jump host needs {_ASKPASS} to be executable; install tsmon again")
     flags = (f"-o{name}={value}" for name, value in options.items())
     arguments = ["ssh", *flags, "--", destination, REMOTE_COMMAND]
-    return Invocation(arguments, None if prompt else _silent_environment(), proxied)
+    return Invocation(arguments, _environment() if prompt else _silent_environment(), proxied)
 
 
 def _configuration(destination: str) -> dict[str, str]:
@@ -123,6 +123,7 @@ def _configuration(destination: str) -> dict[str, str]:
             ["ssh", "-G", "--", destination],
             stdin=subprocess.DEVNULL,
             capture_output=True,
+            env=_environment(),
             timeout=START_SECONDS,
             start_new_session=True,
         ).stdout.decode(errors="replace")
@@ -131,9 +132,14 @@ def _configuration(destination: str) -> dict[str, str]:
     return {name: value for name, _, value in (line.partition(" ") for line in listing.splitlines())}
 
 
+def _environment() -> dict[str, str]:
+    """Without the secret of `watch --notify`, which a SendEnv line would pass on to the host."""
+    return {name: value for name, value in os.environ.items() if name != "TSMON_NOTIFY"}
+
+
 def _silent_environment() -> dict[str, str]:
     """Sends every question to askpass.sh. Before OpenSSH 8.4 that takes a DISPLAY, though it may be empty."""
-    return {"DISPLAY": "", **os.environ, "SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS": str(_ASKPASS)}
+    return {"DISPLAY": "", **_environment(), "SSH_ASKPASS_REQUIRE": "force", "SSH_ASKPASS": str(_ASKPASS)}
 
 
 def probe_program() -> bytes:
