@@ -12,6 +12,7 @@ import tsmon
 os.environ["TEXTUAL_FPS"] = "1000"  # so that a test of many keys does not wait for each frame's turn
 # Without a configuration, this machine's own squeue fails at once. Tests of Slurm bring theirs.
 os.environ["SLURM_CONF"] = os.devnull
+os.environ.pop("TSMON_NOTIFY", None)  # or the tests of `watch` would send messages to whoever runs them
 gc.set_threshold(50_000)  # or collections keep walking the thousands of collected tests
 
 
@@ -34,9 +35,16 @@ def separate_projects(tmp_path_factory):
     tmp_path_factory.getbasetemp().chmod(stat.S_ISVTX | 0o700)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def private_home_for_shared_fixtures(tmp_path_factory):
+    """They are set up before `private_state_directory`, and any command may write the journal."""
+    home = tmp_path_factory.getbasetemp() / "homes" / "shared"
+    os.environ.update(XDG_STATE_HOME=str(home / "state"), XDG_DATA_HOME=str(home / "data"))
+
+
 @pytest.fixture(autouse=True)
 def private_state_directory(tmp_path_factory, monkeypatch):
-    """No test reads or writes the saved views or the notes of whoever runs it."""
+    """No test reads or writes the saved views, the notes or the journal of whoever runs it."""
     home = tmp_path_factory.getbasetemp() / "homes" / uuid.uuid4().hex  # tsmon makes it when it first saves
     monkeypatch.setenv("XDG_STATE_HOME", str(home / "state"))
     monkeypatch.setenv("XDG_DATA_HOME", str(home / "data"))

@@ -16,6 +16,7 @@ from tsmon.model import run as model
 from tsmon.model.snapshot import Snapshot
 from tsmon.present.query import parse_query
 from tsmon.present.records import LoggedValue, rows_of, run_record
+from tsmon.userdata.journal import Journal
 from tsmon.userdata.notebook import Notebook
 
 _WAIT_SECONDS = 5.0  # for the notes, and for threads to end; only a hung mount takes that long
@@ -87,7 +88,7 @@ def load(*paths: str | os.PathLike[str], where: str | None = None) -> list[Run]:
         raise ValueError("a path is empty")
     with _joining_threads():
         notebook = Notebook(_WAIT_SECONDS)
-        snapshot = notebook.apply(read_once(typed))
+        snapshot = notebook.apply(read_once(typed, journal=Journal()))
     _check_paths(snapshot)
     query = parse_query(where or "")
     matches = query.select(snapshot.runs, time.time())

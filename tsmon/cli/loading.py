@@ -17,6 +17,7 @@ from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.text import count, duration, listing
+from tsmon.userdata.journal import Journal
 from tsmon.userdata.notebook import Notebook
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def reading(args: argparse.Namespace) -> Iterator[tuple[Monitor, Snapshot]]:
     and `args.incomplete` makes its exit code 2.
     """
     notebook = Notebook(NOTES_SECONDS)
-    with read_with_progress(args.paths, args.stale_after, args.jobs) as monitor:
+    with read_with_progress(args.paths, args.stale_after, args.jobs, args.remember) as monitor:
         snapshot = notebook.apply(monitor.snapshot())
         _report_paths(args, snapshot)
         yield monitor, snapshot
@@ -56,11 +57,11 @@ def reading(args: argparse.Namespace) -> Iterator[tuple[Monitor, Snapshot]]:
 
 @contextmanager
 def read_with_progress(
-    paths: Sequence[str], stale_after: float | None = None, jobs: bool = False
+    paths: Sequence[str], stale_after: float | None = None, jobs: bool = False, remember: bool = True
 ) -> Iterator[Monitor]:
     progress = _ProgressLine(sys.stderr.isatty())
     try:
-        with loaded(paths, stale_after, progress.show, jobs) as monitor:
+        with loaded(paths, stale_after, progress.show, jobs, Journal() if remember else None) as monitor:
             progress.clear()
             yield monitor
     finally:

@@ -92,7 +92,9 @@ def _service(url: str, label: str) -> NotifyBase:
         import apprise
     except ImportError:
         command = f"{shlex.quote(sys.executable)} -m pip install 'apprise>=2.4,<3'"
-        raise UsageError(f"notifications need apprise, the extra [notify]. To install it: {command}") from None
+        raise UsageError(
+            f"notifications need apprise, the extra [notify]. To install it: {command}"
+        ) from None
     with contextlib.suppress(Exception):
         if (service := apprise.Apprise.instantiate(url.strip())) and service.enabled:
             return service

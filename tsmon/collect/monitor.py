@@ -11,6 +11,7 @@ from dataclasses import replace
 from tsmon.collect.files import Files
 from tsmon.collect.names import RunOrder
 from tsmon.collect.reader import Reader
+from tsmon.collect.recall import Memory
 from tsmon.hosts.feed import JobFeed
 from tsmon.hosts.slurm import Slurm
 from tsmon.model.snapshot import Notice, Snapshot
@@ -31,8 +32,13 @@ class Monitor:
         stale_after: float | None = None,
         poll: float | None = None,
         jobs: bool = False,
+        journal: Memory | None = None,
     ) -> None:
-        """`jobs`: also show the user's training jobs, wherever they write."""
+        """`jobs`: also show the user's training jobs, wherever they write.
+
+        The monitor starts and closes the `journal`. Without one it remembers nothing.
+        """
+        self._journal = journal
         self._routes = route(paths, poll)
         if all(source.prefix for source, _ in self._routes):
             self._routes.append(Route(LocalSource(poll), {}))  # for this machine's jobs
@@ -40,7 +46,7 @@ class Monitor:
         several = len(set(paths)) > 1
         slurm = Slurm()  # shared, so that several file systems make no more calls than one
         self._readers = [
-            Reader(source, roots, several, stale_after, self._changed, time, JobFeed(source, slurm))
+            Reader(source, roots, several, stale_after, self._changed, time, JobFeed(source, slurm), journal)
             for source, roots in self._routes
         ]
         # One reader for each host.
@@ -61,6 +67,8 @@ class Monitor:
     def start(self, on_change: Callable[[], None] = lambda: None, hung_after: float = _HUNG_SECONDS) -> None:
         """`on_change` is called, from other threads, whenever `snapshot` has something new."""
         self._on_change = on_change
+        if self._journal:
+            self._journal.start(self._wake)
         for reader in self._readers:
             reader.start()
         threading.Thread(
@@ -92,6 +100,8 @@ class Monitor:
         self._closed.set()
         for reader in self._readers:
             reader.close()
+        if self._journal:
+            self._journal.close()
 
     @property
     def roots(self) -> dict[str, str]:
@@ -155,10 +165,11 @@ def loaded(
     stale_after: float | None = None,
     on_progress: Callable[[Snapshot], None] | None = None,
     jobs: bool = False,
+    journal: Memory | None = None,
 ) -> Iterator[Monitor]:
     """A monitor that has read everything once. It stays open, for a command that needs its `files`."""
     changed = threading.Event()
-    with closing(Monitor(paths, stale_after, _NO_POLLING, jobs)) as monitor:
+    with closing(Monitor(paths, stale_after, _NO_POLLING, jobs, journal)) as monitor:
         monitor.connect()
         monitor.start(changed.set, _GIVE_UP_SECONDS)
         while (snapshot := monitor.snapshot()).loading:
@@ -177,6 +188,7 @@ def read_once(
     stale_after: float | None = None,
     on_progress: Callable[[Snapshot], None] | None = None,
     jobs: bool = False,
+    journal: Memory | None = None,
 ) -> Snapshot:
-    with loaded(paths, stale_after, on_progress, jobs) as monitor:
+    with loaded(paths, stale_after, on_progress, jobs, journal) as monitor:
         return monitor.snapshot()

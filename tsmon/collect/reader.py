@@ -11,6 +11,7 @@ from enum import Enum, auto
 from tsmon.collect.jobs.job_set import JobSet
 from tsmon.collect.layout import Layout
 from tsmon.collect.logs.log_file import LogFile
+from tsmon.collect.recall import Memory, Recall
 from tsmon.collect.run_set import Phase, RunSet
 from tsmon.hosts.feed import JobFeed
 from tsmon.model.run import Run
@@ -46,10 +47,11 @@ class Reader:
         on_change: Callable[[], None],
         clock: Clock,
         feed: JobFeed | None = None,
+        journal: Memory | None = None,
     ) -> None:
         """`typed`: each PATH as typed, by the source's name for it. `several`: tsmon has several PATHs.
 
-        Without a `feed` it goes by the files alone, and looks at no job.
+        Without a `feed` it goes by the files alone, and looks at no job and no `journal`.
         """
         self.source = source
         self.typed = typed
@@ -60,6 +62,7 @@ class Reader:
         self._layout = Layout(self.source, typed, several)
         self._runs = RunSet(self.source, self._layout, stale_after, clock)
         self.jobs = JobSet(self.source, self._runs, self._layout, feed)
+        self._recall = journal and feed and Recall(journal, feed, source, self._runs, stale_after, clock)
         self._unapplied: deque[Changes] = deque()
         self._paces: dict[str, int] = {}
         self._outage = ""  # why the source is unreachable
@@ -155,6 +158,8 @@ class Reader:
         return _SLICE_SECONDS if soon else _TICK_SECONDS
 
     def _publish(self, now: float) -> None:
+        if self._recall:
+            self._recall.apply(now)
         runs = self._runs.judge(now, reachable=not self._outage)
         if self._outage:
             notices = [Notice(next(iter(self.typed.values()), ""), "unreachable", self._outage)]
@@ -170,6 +175,9 @@ class Reader:
         if self._loading is not _Loading.RUNS and not self.source.prefix:
             self._runs.mark_watched(now)
         shown, jobs = self.jobs.complete(runs, now)
+        if self._recall and self._loading is not _Loading.RUNS:
+            self._recall.record(jobs, now)
+            shown += self._recall.fileless(shown, self._is_wanted, not self._outage, now)
         in_use = self.jobs.paths_in_use(shown)
         pending = len(self._runs.unread) if loading else 0
         snapshot = Snapshot(tuple(shown), tuple(notices), loading, pending, jobs, self.jobs.elsewhere, in_use)
@@ -179,10 +187,14 @@ class Reader:
         if changed:
             self._on_change()
 
+    def _is_wanted(self, path: str) -> bool:
+        return self.jobs.discovers or self._layout.is_given(path)
+
     def _advance(self, now: float) -> None:
+        is_recalled = not self._recall or self._recall.is_loaded
         if self._outage:
             self._loading = _Loading.DONE
-        elif self._loading is not _Loading.DONE and self.jobs.is_loaded(now):
+        elif self._loading is not _Loading.DONE and is_recalled and self.jobs.is_loaded(now):
             if self._runs.phase is Phase.LOADED:
                 self._loading = _Loading.DONE
             elif self._runs.only_long_logs_left:

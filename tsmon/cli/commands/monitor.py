@@ -12,6 +12,7 @@ from typing import NoReturn
 from tsmon.cli.messages import say, silence, write_stderr
 from tsmon.collect.monitor import Monitor
 from tsmon.ui.feed import Feed, has_first_screen
+from tsmon.userdata.journal import Journal
 from tsmon.userdata.notebook import Notebook
 
 _FIRST_RUNS = 0.2  # seconds to wait for the runs; less than importing Textual takes
@@ -30,7 +31,9 @@ def run(args: argparse.Namespace) -> int:
         from tsmon.cli.loading import live_query
 
         live_query(args)
-    monitor = Monitor(args.paths, args.stale_after, args.poll, args.jobs)
+    monitor = Monitor(
+        args.paths, args.stale_after, args.poll, args.jobs, Journal() if args.remember else None
+    )
     try:
         monitor.connect()
         return _watch(monitor, args)

@@ -23,6 +23,7 @@ from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.present.query import Query
 from tsmon.present.records import dumps, timestamp
 from tsmon.text import count
+from tsmon.userdata.journal import Journal
 from tsmon.userdata.notebook import Notebook
 
 _GRACE = 30.0  # seconds that a run may be missing: its directory may be replaced, or NFS briefly down
@@ -75,7 +76,7 @@ def run(args: argparse.Namespace) -> int:
     notifier = Notifier(args.notify)
     state = WatchState(time.time(), min(_GRACE, args.stale_after or _GRACE), args.stale_after or _LOST_GRACE)
     scope, notebook = Scope(live_query(args), args.all), Notebook(NOTES_SECONDS)
-    monitor = Monitor(args.paths, args.stale_after, args.poll, args.jobs)
+    monitor = Monitor(args.paths, args.stale_after, args.poll, args.jobs, Journal())
     try:
         monitor.connect()
         code = _watch(monitor, notebook, state, scope, hooks, notifier, args)

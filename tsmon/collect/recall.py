@@ -1,0 +1,249 @@
+"""One source's use of the journal: what it has of each run, and what to add to it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol
+
+from tsmon.analysis.identity import Likeness, identify, likeness
+from tsmon.collect.assembly import Assembled, RunId
+from tsmon.collect.kept_rows import rows_to_keep
+from tsmon.collect.run_set import RunSet
+from tsmon.collect.tracker import Tracker
+from tsmon.hosts.feed import JobFeed
+from tsmon.hosts.processes import MAX_PROCESSES
+from tsmon.hosts.report import Process, Report
+from tsmon.model.identity import Place
+from tsmon.model.job import Job
+from tsmon.model.journal import JobEnd, Observation, Observations, SeenProcess
+from tsmon.model.run import Run
+from tsmon.sources.base import Clock, Source
+from tsmon.sources.disk.streams import is_stream
+
+_LISTED_SECONDS = 86400.0  # for which a run that left no file is listed
+_CLOCK_SLACK = 2.0
+_KNOWN_FILES = 8  # of a run's state files, the latest that its entry names
+
+
+class Memory(Protocol):
+    """What `userdata/journal.py` offers. No call but `close` waits for the disk."""
+
+    entries: Observations  # only ever replaced
+
+    @property
+    def is_loading(self) -> bool: ...
+    def start(self, on_change: Callable[[], None]) -> None: ...
+    def record(self, news: Observations, urgent: bool) -> None: ...
+    def close(self) -> None: ...
+
+
+class Recall:
+    """`apply` comes before the runs are judged, and the others after. All on the reader's thread."""
+
+    def __init__(
+        self,
+        journal: Memory,
+        feed: JobFeed,
+        source: Source,
+        runs: RunSet,
+        stale_after: float | None,
+        clock: Clock,
+    ) -> None:
+        self.is_loaded = False
+        self._journal, self._source, self._stale_after, self._clock = journal, source, stale_after, clock
+        self._feed, self._runs = feed, runs
+        self._opened = clock.time()
+        self._first_report = Report()
+        self._entries: Observations = {}
+        self._keys: dict[object, list[str]] = {}  # by path, state file and process
+        self._found: dict[str, tuple[object, str | None]] = {}  # by path: what it was sought by, and its key
+        self._processes: dict[str, tuple[SeenProcess, float]] = {}  # by path, with when each started
+        self._recorded: dict[str, tuple[object, object]] = {}  # by key: the facts, and the run with its rows
+        self._fileless: dict[str, Tracker] = {}  # by key
+        self._successors: tuple[object, dict[str, bool]] = None, {}  # with what they were worked out from
+
+    def apply(self, now: float) -> None:
+        self.is_loaded = not self._journal.is_loading
+        self._first_report = self._first_report if self._first_report.host else self._feed.report
+        if self._journal.entries is not self._entries:
+            self._index(self._journal.entries)
+        if not self._entries:
+            return
+        before, self._found, missed = self._found, {}, {}
+        for path, tracker in self._runs.trackers.items():
+            if not (own := tracker.own):
+                continue
+            process = self._processes.get(own.run.path, (None,))[0]
+            sought, key = before.get(path, (None, None))
+            if sought != (own.run, process):
+                key = self._find(own.run, process)
+            self._found[path] = (own.run, process), key
+            seen = self._entries[key] if key else None
+            if key and seen and not own.run.partial and (end := self._missed_end(seen, own, now)):
+                seen = missed[key] = seen._replace(end=end)
+            if seen and seen.end and self._was_written_since(seen, seen.end, own):
+                seen = seen._replace(end=None)
+            if seen != tracker.recalled:
+                tracker.recall(seen)
+        if missed:
+            self._journal.record(missed, urgent=True)
+
+    def fileless(
+        self, shown: Sequence[Run], is_wanted: Callable[[str], bool], reachable: bool, now: float
+    ) -> list[Run]:
+        """The runs that were known only from their terminals. `is_wanted` is asked of each one's path."""
+        prefix, before, self._fileless = self._source.prefix, self._fileless, {}
+        if (inputs := (self._entries, [(run.path, run.source) for run in shown])) != self._successors[0]:
+            self._successors = inputs, {}
+        has_successor = self._successors[1]
+        for key, seen in self._entries.items():
+            if not seen.rows or seen.place.identity.files or now - seen.time > _LISTED_SECONDS:
+                continue
+            path = seen.place.path.removeprefix(prefix)
+            is_here = seen.place.path.startswith(prefix + "/") and is_wanted(path)
+            if is_here and key not in has_successor:
+                has_successor[key] = self._has_successor(key, seen, shown)
+            if not is_here or has_successor[key]:
+                continue
+            run_id = RunId(seen.rows.name, path, prefix)
+            tracker = before.get(key) or Tracker(self._source, run_id, self._stale_after, self._clock)
+            if seen.rows.steps_per_second and (end := self._missed_end(seen, None, now)):
+                seen = seen._replace(end=end)
+                self._journal.record({key: seen}, urgent=True)
+            if seen != tracker.recalled:
+                tracker.recall(seen)
+            tracker.judge(now, reachable)
+            self._fileless[key] = tracker
+        return [tracker.run for tracker in self._fileless.values() if tracker.run]
+
+    def record(self, jobs: Mapping[str, Job], now: float) -> None:
+        """`jobs` is by the path that the user sees. Nothing is added while nothing changes."""
+        report, trackers = self._feed.report, self._runs.trackers
+        processes = {process.pid: process for process in report.processes} if jobs else {}
+        news: dict[bool, dict[str, Observation]] = defaultdict(dict)  # by whether it is urgent
+        for path, job in jobs.items():
+            tracker = trackers.get(path.removeprefix(self._source.prefix))
+            if not tracker or not (run := tracker.run) or not tracker.own or run.partial or not run.reachable:
+                continue
+            end = _watched_end(tracker, run, job, now)
+            if not end and not self._note_process(path, tracker, processes.get(job.pid or 0), report):
+                continue
+            key, facts = f"{path} {job.pid or job.id}", (end and end._replace(time=0.0), len(run.resumes))
+            known_facts, known_run = self._recorded.get(key, (None, None))
+            is_urgent = facts != known_facts
+            if is_urgent or tracker.own.run is not known_run:
+                self._recorded[key] = facts, tracker.own.run
+                seen, stored = self._observation(tracker, tracker.own, end, now), self._entries.get(key)
+                if not stored or _essence(seen) != _essence(stored):
+                    news[is_urgent][key] = seen
+        for is_urgent, entries in news.items():
+            self._journal.record(entries, is_urgent)
+
+    def _index(self, entries: Observations) -> None:
+        self._entries, self._keys, self._found = entries, defaultdict(list), {}
+        for key, seen in entries.items():
+            for clue in (seen.place.path, seen.process, *seen.place.identity.files):
+                self._keys[clue].append(key)
+
+    def _find(self, run: Run, process: SeenProcess | None) -> str | None:
+        """The run's latest entry. At another path it must have the very files, which a copy has not."""
+
+        def is_of_run(key: str) -> bool:
+            seen = self._entries[key]
+            is_its_process = process is not None and seen.process == process
+            in_place = seen.place.path in (run.path, *run.logs)
+            # A pane that was cleared, or has scrolled, no longer shows the rows that the run was known by.
+            least = Likeness.RELATED if is_its_process else Likeness.SEQUEL
+            if in_place or (is_its_process and not seen.place.identity.files):
+                return likeness(seen.place.identity, run, True) >= least
+            return likeness(seen.place.identity, run, False) == Likeness.SAME
+
+        clues = (run.path, process, *run.logs, *(file._replace(inode=0) for file in run.files))
+        keys = {key for clue in clues if clue for key in self._keys.get(clue, ())}
+        return max(filter(is_of_run, keys), key=lambda key: (self._entries[key].time, key), default=None)
+
+    def _was_written_since(self, seen: Observation, end: JobEnd, own: Assembled) -> bool:
+        """The first test needs no clock. The second excuses a log that the earlier tsmon did not know of."""
+        return own.written > seen.written and own.written - self._source.skew > end.time + _CLOCK_SLACK
+
+    def _missed_end(self, seen: Observation, own: Assembled | None, now: float) -> JobEnd | None:
+        """For a process that an earlier tsmon saw alive, and that had gone when this one first looked."""
+        process, report = seen.process, self._first_report
+        if seen.end or not process or seen.time >= self._opened:
+            return None
+        if not process.space or process.space != report.pid_space:
+            return None
+        is_listed = any(one.key == (process.pid, process.start_ticks) for one in report.processes)
+        if is_listed or len(report.processes) >= MAX_PROCESSES or self._has_moved_on(seen):
+            return None
+        # Later checkpoints may be those of a relaunch on another machine. A log would show that as a resume.
+        certain = own is None or own.written <= seen.written or _logged_on(own.run, seen)
+        return JobEnd(now, process.pid, watched=False, certain=certain)
+
+    def _has_moved_on(self, seen: Observation) -> bool:
+        """Whether its process was later seen with another path, as in a search of hyperparameters."""
+        keys = self._keys.get(seen.process, ()) if seen.process else ()
+        return any(self._entries[key].time > seen.time for key in keys)
+
+    def _has_successor(self, key: str, seen: Observation, shown: Sequence[Run]) -> bool:
+        """Whether a run without files is in sight after all, has got files, or has been started again."""
+        if self._has_moved_on(seen) or any(found == key for _, found in self._found.values()):
+            return True
+        path, identity = seen.place
+        script, ended = path.partition("#")[0], seen.end.time if seen.end and seen.end.watched else seen.time
+        later = (other for other in self._entries.values() if other.began > ended)
+        return any(other.place.path.partition("#")[0] == script for other in later) or any(
+            run.path == path
+            or ((run.updated or 0.0) > seen.began and likeness(identity, run, False) >= Likeness.TWIN)
+            for run in shown
+        )
+
+    def _note_process(self, path: str, tracker: Tracker, process: Process | None, report: Report) -> bool:
+        """Whether the run's own process is alive."""
+        if not process or tracker.evidence.process != "alive" or not tracker.evidence.certain:
+            return False
+        self._processes[path] = (
+            SeenProcess(report.pid_space, *process.key),
+            process.started - self._source.skew,
+        )
+        return True
+
+    def _observation(self, tracker: Tracker, own: Assembled, end: JobEnd | None, now: float) -> Observation:
+        run, earlier = tracker.unjudged or own.run, tracker.recalled
+        process, began = self._processes.get(run.path, (None, 0.0))
+        has_terminal = any(map(is_stream, run.logs if run.files else (*run.logs, run.console_log or "")))
+        identity = identify(run if not run.files else own.run)
+        return Observation(
+            now,
+            Place(run.path, identity._replace(files=identity.files[-_KNOWN_FILES:])),
+            max(own.written, earlier.written if earlier else 0.0),
+            began,
+            len(run.resumes),
+            process,
+            end,
+            rows_to_keep(run) if has_terminal or (earlier and earlier.rows) else None,
+        )
+
+
+def _watched_end(tracker: Tracker, run: Run, job: Job, now: float) -> JobEnd | None:
+    evidence = tracker.evidence
+    is_gone, scheduled = evidence.process == "gone", evidence.scheduled
+    if run.failure:
+        return JobEnd(now, job.pid, run.failure) if is_gone or scheduled else None
+    if is_gone and evidence.certain and run.waiting != "queued":
+        return JobEnd(evidence.gone_at or now, job.pid)
+    return JobEnd(now, job.pid) if scheduled and scheduled.phase == "ended" and run.has_ended else None
+
+
+def _essence(seen: Observation) -> object:
+    """What is worth a write. A new row in a file is not, nor is the time."""
+    identity = seen.place.identity
+    saves = identity.files if identity.saved or seen.end else ()
+    return seen.end and seen.end._replace(time=0.0), seen.resumes, seen.rows, saves, len(identity.points)
+
+
+def _logged_on(run: Run, seen: Observation) -> bool:
+    """Whether the launch that was seen has logged the run's last rows."""
+    is_past_saves = all((run.step or 0) > saved.step for saved in run.checkpoints)
+    return bool(run.logs) and is_past_saves and len(run.resumes) == seen.resumes
