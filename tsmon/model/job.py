@@ -61,3 +61,4 @@ class Job(NamedTuple):
     time_left_seconds: float | None = None
     output: str | None = None  # the path of its console log
     gpus: tuple[Gpu, ...] = ()
+    unread_terminal: bool = False  # it prints to a terminal that cannot be read

@@ -8,9 +8,10 @@ from tsmon.collect.history import History
 from tsmon.collect.logs.launches import Launch, stretches
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.row_spacing import RowSpacing
-from tsmon.collect.logs.step_estimates import RowStep, Steps, shown_steps, steps_of
+from tsmon.collect.logs.step_estimates import RowStep, Steps, shown_steps, steps_in_terminal, steps_of
 from tsmon.formats.printed import Bar, PrintedLaunch
 from tsmon.formats.rows import BadFile, Row
+from tsmon.sources.disk.streams import is_stream
 
 
 class ConsoleLaunch(Launch):
@@ -114,9 +115,12 @@ class ConsoleLaunch(Launch):
             return
         self._evidence = evidence
         shown = shown_steps(printed, known) if self._all_shown else None
-        steps = (
-            steps_of(printed, self._spacing, self.other_bar) if shown is None else Steps(self._steps + shown)
-        )
+        if shown is not None:
+            steps = Steps(self._steps + shown)
+        elif is_stream(self.log.path):
+            steps = steps_in_terminal(printed, self._spacing)
+        else:
+            steps = steps_of(printed, self._spacing, self.other_bar)
         self._all_shown = shown is not None or shown_steps(printed, 0) is not None
         if printed.revision != self._revision or (shown is None and steps.of_rows[:known] != self._steps):
             self._clear()

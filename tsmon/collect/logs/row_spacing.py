@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tsmon.formats.printed import Bar, PrintedLaunch, PrintedRow, total_by_speed
 
-_ROUND = (*(digit * 10**power for power in range(6) for digit in (1, 2, 5)), 25, 250, 2500)
+ROUND_INTERVALS = (*(digit * 10**power for power in range(6) for digit in (1, 2, 5)), 25, 250, 2500)
 _DRIFT = 0.01  # with gradient accumulation, an epoch's last step is a short one
 LAG = 2  # rows by which a flush may trail the bar
 
@@ -56,7 +56,7 @@ def infer_spacing(launch: PrintedLaunch, regular: Sequence[int], bar: Bar | None
 
     strongest = max(clues, key=lambda clue: clue.weight)
     candidates = {
-        *_ROUND,
+        *ROUND_INTERVALS,
         *(max(round(each), 1) for clue in clues for each in (clue.high, sum(clue[:2]) / 2)),
     }
     if total and grid.epochs:
@@ -65,9 +65,11 @@ def infer_spacing(launch: PrintedLaunch, regular: Sequence[int], bar: Bar | None
 
     def support(interval: int) -> tuple[float, float]:
         weight = sum(clue.weight for clue in clues if clue.low - 0.5 <= interval <= clue.high + 0.5)
-        weight += 1.0 if interval in _ROUND else 0.5 if interval % 5 == 0 else 0.0
+        weight += 1.0 if interval in ROUND_INTERVALS else 0.5 if interval % 5 == 0 else 0.0
         if grid.epochs and abs(grid.epochs - 1) <= grid.error:  # a row an epoch, at any interval
-            weight = math.floor(weight - (interval in _ROUND)) + 2 * bool(total and total % interval == 0)
+            weight = math.floor(weight - (interval in ROUND_INTERVALS)) + 2 * bool(
+                total and total % interval == 0
+            )
         return weight + 1.5 * bool(whole_epochs(interval)), -abs(interval - sum(strongest[:2]) / 2)
 
     interval = max(sorted(candidates), key=support)

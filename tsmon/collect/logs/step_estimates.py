@@ -14,6 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tsmon.collect.logs.row_spacing import LAG, RowSpacing, infer_spacing, logs_first_step
+from tsmon.collect.logs.sampled_steps import sampled_steps
 from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, total_by_speed
 
 _MOST = 0.8
@@ -72,6 +73,24 @@ def steps_of(launch: PrintedLaunch, saved: RowSpacing, other_bar: Bar | None = N
     if not anchors and (by_bar := _despite_gaps(launch, regular, placed)):
         return Steps(by_bar)
     return Steps(placed, numbered=not anchors and spacing.interval is None)
+
+
+def steps_in_terminal(launch: PrintedLaunch, saved: RowSpacing) -> Steps:
+    """For a log whose bar was only looked at now and then."""
+    regular, bar = _regular_rows(launch.rows), launch.bar
+    if not bar or launch.rows[-1].told or launch.rows[0].is_summary:
+        return steps_of(launch, saved)
+    guess = saved.interval or infer_spacing(launch, regular, bar).interval
+    if not (found := sampled_steps(launch, regular, guess)):
+        return _as_estimates(steps_of(launch, saved).of_rows)
+    anchors = {index: Frame(step, 0, None) for index, step in found.by_row.items()}
+    spacing = _spacing_of_anchors(launch.rows, regular, anchors, RowSpacing(interval=found.interval))
+    placed = _Estimator(launch, Bar(bar.latest), spacing, anchors).place(regular)
+    return Steps(placed) if found.certain else _as_estimates(placed)
+
+
+def _as_estimates(steps: Sequence[RowStep]) -> Steps:
+    return Steps([one._replace(estimated=True) for one in steps])
 
 
 def _despite_gaps(

@@ -121,6 +121,8 @@ def no_chart(selection: Selection, width: int, height: int) -> Block:
     if run and run.status == "queued" and not selection.all_metrics:
         reason = selection.job and selection.job.reason
         why = f"Waiting in the queue{f' ({reason})' if reason else ''}: curves appear when it starts"
+    elif not selection.all_metrics and selection.job and selection.job.unread_terminal:
+        why = "For live rows, start the job in tmux or screen, or add: | tee train.log"
     elif selection.all_metrics and not selection.metrics:
         why = f"No metric matches /{selection.choices.filter_of('metrics')}"
     elif selection.all_metrics and selection.metric is None:

@@ -188,7 +188,7 @@ class OutputPage:
 
 _NO_LOG = (
     text("This run has no console log", bold=True),
-    dim("Keep the job's output in a .log or .out file in or beside its directory:"),
+    dim("Start the job in tmux or screen, or keep its output beside its directory:"),
     text("python train.py 2>&1 | tee train.log"),
     dim("Or give a log that is elsewhere as another PATH."),
 )
