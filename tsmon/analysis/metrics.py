@@ -6,10 +6,12 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 
 from tsmon.frameworks.table import ANY, DEFAULT
+from tsmon.model.framework import MAIN_ROLES
 from tsmon.model.run import Goal, Run, per_run
 from tsmon.model.series import Series, per_series
 
@@ -225,6 +227,39 @@ def near_names(name: str, names: Iterable[str], most: int = 5) -> list[str]:
     return sorted(likeness, key=lambda other: -likeness[other])[:most]
 
 
+def by_role(runs: Sequence[Run], metric: str) -> list[Run]:
+    """The runs, with whatever plays the metric's role in each under the metric's name."""
+    owner = next((run for run in runs if metric in run.roles[: len(MAIN_ROLES)]), None)
+    if owner is None:
+        return list(runs)
+    role = MAIN_ROLES[owner.roles.index(metric)]
+
+    def renamed(run: Run) -> Run:
+        own = getattr(run.roles, role)
+        # Within the Trainer, rewards of two names are those of two methods.
+        if not own or (run.framework.records_end and owner.framework.records_end and role != "val_loss"):
+            return run
+        if metric not in (known := _renamed(run)):
+            known[metric] = replace(
+                run,
+                metrics={metric if name == own else name: series for name, series in run.metrics.items()},
+                framework=run.framework.with_roles({role: metric}),
+                best=run.best._replace(metric=metric) if run.best and run.best.metric == own else run.best,
+                findings=tuple(
+                    one._replace(metric=metric) if one.metric == own else one for one in run.findings
+                ),
+                logged_as={metric: own},
+            )
+        return known[metric]
+
+    return [run if metric in run.metrics else renamed(run) for run in runs]
+
+
+@per_run
+def _renamed(_: Run) -> dict[str, Run]:
+    return {}
+
+
 def default_metric(runs: Sequence[Run]) -> str:
     """The best metric that the runs share, else the reward, else the validation loss, else the loss.
 
@@ -239,7 +274,7 @@ def default_metric(runs: Sequence[Run]) -> str:
     choices = [*(own if len(own) == 1 else ()), *usual, *val_losses, *rewards, *(one.loss for one in roles)]
     for needed in (2, 1):
         for name in filter(None, dict.fromkeys(choices)):
-            if sum(name in run.metrics for run in runs) >= needed:
+            if sum(name in run.metrics for run in by_role(runs, name)) >= needed:
                 return name
     return next(filter(None, map(lead_metric, runs)), DEFAULT.metrics.candidates("loss")[0])
 

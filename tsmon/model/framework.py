@@ -49,6 +49,9 @@ class Roles(NamedTuple):
         return [other for other in losses if other != name] if name in losses else []
 
 
+MAIN_ROLES = Roles._fields[:5]  # those that people see, and may correct
+
+
 class Cadence(NamedTuple):
     """How often a run was told to do something."""
 

@@ -30,6 +30,7 @@ class Entry(NamedTuple):
     hidden: Dated[bool] | None = None
     place: Dated[Place] | None = None  # where its run was last seen. If None, the key is the run's path
     stamp: Dated[str] | None = None  # from format 1, until its run is found: a file's inode and ctime
+    roles: Mapping[str, Dated[str]] = {}  # the metric that the user chose for each
 
     def merge(self, other: Entry) -> Entry:
         tags = {**self.tags, **{tag: max(new, self.tags.get(tag, new)) for tag, new in other.tags.items()}}
@@ -39,6 +40,10 @@ class Entry(NamedTuple):
             _later(self.hidden, other.hidden),
             _later(self.place, other.place),
             _later(self.stamp, other.stamp),
+            {
+                **self.roles,
+                **{role: max(new, self.roles.get(role, new)) for role, new in other.roles.items()},
+            },
         )
 
     @property
@@ -54,7 +59,7 @@ class Entry(NamedTuple):
     @property
     def next_time(self) -> float:
         """A time just after that of all its values, so that an edit with it wins."""
-        values = (self.note, self.hidden, self.place, self.stamp, *self.tags.values())
+        values = (self.note, self.hidden, self.place, self.stamp, *self.tags.values(), *self.roles.values())
         return max((dated.time for dated in values if dated), default=0) + 1e-3
 
 
@@ -65,12 +70,14 @@ class Edit(NamedTuple):
     tag: tuple[str, ...] = ()
     untag: tuple[str, ...] = ()
     hidden: bool | None = None
+    roles: Mapping[str, str] = {}
 
     def at(self, time: float) -> Entry:
         return Entry(
             None if self.note is None else Dated(time, self.note),
             {tag: Dated(time, tag in self.tag) for tag in (*self.untag, *self.tag)},
             None if self.hidden is None else Dated(time, self.hidden),
+            roles={role: Dated(time, name) for role, name in self.roles.items()},
         )
 
 

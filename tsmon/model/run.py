@@ -129,6 +129,7 @@ class Run:
     eta_seconds: float | None = None  # only while running
     # Curves in the order first logged, none empty. Neither `step` nor `epoch` is among them.
     metrics: Mapping[str, Series] = field(default_factory=dict)
+    logged_as: Mapping[str, str] = field(default_factory=dict)  # of one that was renamed to be compared
     off_curve: tuple[OffCurveValue, ...] = ()
     epochs: Series = field(default_factory=Series)  # as logged
     times: Series = field(default_factory=Series)  # Unix time of the steps that logged one

@@ -156,18 +156,25 @@ STATE = Column(
 
 # Progress
 
-_steps_width = per_run(lambda run: max(len(labels.steps(run)), 2 * len(str(run.max_steps or "")) + 1))
-_percent_width = per_run(lambda run: 4 if run.max_steps else len(labels.steps(run)))
+
+def _steps(run: Run) -> str:
+    """The column's title may say "step", so any other unit is named."""
+    return labels.steps(run, with_unit=run.step_unit != "step")
+
+
+_steps_width = per_run(lambda run: max(len(_steps(run)), 2 * len(str(run.max_steps or "")) + 1))
+_percent_width = per_run(lambda run: 4 if run.max_steps else len(_steps(run)))
 
 
 def _progress_title(table: Table, width: int | None) -> str:
+    plain = "step" if all(run.step_unit == "step" for run in sample_of(table.runs)) else "at"
     if width is None:
-        return "step"
-    return "done" if width < table.widest(_steps_width) else _first_that_fits(("progress", "step"), width)
+        return plain
+    return "done" if width < table.widest(_steps_width) else _first_that_fits(("progress", plain), width)
 
 
 def _progress_cell(table: Table, run: Run, width: int | None) -> Line:
-    steps, counted, done = text(labels.steps(run)), table.widest(_steps_width), labels.share_done(run)
+    steps, counted, done = text(_steps(run)), table.widest(_steps_width), labels.share_done(run)
     if width is not None and width < counted and done is not None:
         return text(f"{int(done * 100)}%")
     if width is None or width - counted < 6:

@@ -117,10 +117,12 @@ def state(run: Run, now: float, in_full: bool = True) -> Line:
     return text(words, _STATUS_COLOURS.get(word), dim=word in ("finished", "ended"))
 
 
-def steps(run: Run) -> str:
+def steps(run: Run, with_unit: bool = False) -> str:
     if run.step is None:
         return ""
     about = "~" * (run.estimated_from is not None)
+    if with_unit:
+        about = f"{run.step_unit} {about}"
     return f"{about}{run.step}/{run.max_steps}" if run.max_steps else f"{about}{run.step}"
 
 
@@ -141,7 +143,7 @@ def bar(run: Run, width: int, ascii: bool) -> Line:
 def facts(run: Run, now: float, job: Job | None = None) -> list[Line]:
     """The parts of the status line, the most important first."""
     word = status_word(run)
-    lines = [text(f"step {steps(run)}")] if run.step is not None else []
+    lines = [text(steps(run, with_unit=True))] if run.step is not None else []
     if word == "quiet" and run.write_gap:
         lines.insert(0, state(run, now) + text(f", usually {duration(max(run.write_gap, 1))}", YELLOW))
     elif word == "queued" and job and job.reason:
@@ -156,10 +158,13 @@ def facts(run: Run, now: float, job: Job | None = None) -> list[Line]:
         lines.append(text(f"updated {age(run, now)} ago" if age(run, now) else "updated just now"))
     if run.patience:
         lines.append(text(f"patience {run.patience.used}/{run.patience.limit}"))
-    if run.epoch is not None:
+    if run.epoch is not None and run.step_unit != "epoch":
         lines.append(text(f"epoch {figure(run.epoch, 3)}"))
     if (speed := run.steps_per_second) and word not in ("failed", "stale"):
-        lines.append(text(f"{figure(speed, 3)} steps/s" if speed >= 1 else f"{figure(1 / speed, 3)} s/step"))
+        unit = run.step_unit
+        lines.append(
+            text(f"{figure(speed, 3)} {unit}s/s" if speed >= 1 else f"{figure(1 / speed, 3)} s/{unit}")
+        )
     return lines
 
 

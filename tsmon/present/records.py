@@ -8,13 +8,13 @@ import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypedDict
 
+from tsmon.model.framework import MAIN_ROLES
 from tsmon.model.job import Job
 from tsmon.model.run import Run
 from tsmon.text import printable
 
 _TIMES = (-30_610_224_000, 253_402_300_800)  # the years 1000 to 9999, which have four digits
 JOB_FIELDS = ("host", "pid", "scheduler", "id", "state", "time_left_seconds")
-_ROLES = ("loss", "val_loss", "reward", "lr", "grad_norm")
 _GPU_FIELDS = ("index", "utilization", "memory_used", "memory_total")
 
 
@@ -60,7 +60,7 @@ def run_record(run: Run, job: Job | None) -> dict[str, object]:
         "stop_reason": run.stop_reason,
         "reachable": run.reachable,
         "framework": run.framework.name,
-        "roles": {role: getattr(run.roles, role) for role in _ROLES},
+        "roles": {role: getattr(run.roles, role) for role in MAIN_ROLES},
         "step_unit": run.step_unit,
         "step": run.step,
         "max_steps": run.max_steps,

@@ -140,7 +140,11 @@ class MonitorApp(FrameApp, inherit_bindings=False):
 
     def on_notes_edited(self, message: NotesEdited) -> None:
         if self._feed:
-            self._feed.notebook.edit(message.paths, message.edit, message.runs)
+            # A comparison may have renamed their metrics, by which a run is known.
+            paths = {run.path for run in message.runs if run.logged_as}
+            runs = [run for run in message.runs if not run.logged_as]
+            runs += (run for run in self.state.selection.snapshot.runs if run.path in paths)
+            self._feed.notebook.edit(message.paths, message.edit, runs)
 
     def on_notify(self) -> None:
         self._has_toast = True

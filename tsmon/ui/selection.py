@@ -10,9 +10,9 @@ from itertools import count
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from tsmon.analysis.best import goal_for
-from tsmon.analysis.comparison.axes import shared_axes
+from tsmon.analysis.comparison.axes import axis_name, shared_axes
 from tsmon.analysis.comparison.params import differing_params
-from tsmon.analysis.metrics import default_metric, is_constant, lead_metric, ordered_in
+from tsmon.analysis.metrics import by_role, default_metric, is_constant, lead_metric, ordered_in
 from tsmon.frameworks.table import ANY
 from tsmon.model.disk import DiskUse
 from tsmon.model.job import Job
@@ -153,6 +153,7 @@ class Selection:
     def ranking_inputs(self) -> RankingInputs:
         runs, metric, axis = self._to_compare, self.ranking_metric, self.choices.axis
         axis = axis if axis == "step" or axis in shared_axes(runs) else "step"
+        runs = self.memo("by role", (runs, metric), lambda: by_role(runs, metric))
         return runs, metric, self.goal(metric), axis, None if self.choices.grouped else ()
 
     @property
@@ -397,6 +398,10 @@ class Selection:
     @property
     def axis(self) -> Axis:
         return self.choices.axis if self.choices.axis == "step" or self.choices.axis in self.axes else "step"
+
+    @cached_property
+    def axis_name(self) -> str:
+        return axis_name(self.axis, sample_of(self.charted))
 
 
 def _is_common(key: str, runs: Sequence[Run]) -> bool:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tsmon.analysis.identity import identify
 from tsmon.analysis.notes import Keys, combined, folders_of, upwards, with_notes
+from tsmon.analysis.roles import corrected
 from tsmon.model.identity import Place
 from tsmon.model.notes import Dated, Edit, Entry, Notes, merged, new_key
 from tsmon.model.run import Run
@@ -23,7 +24,9 @@ _POLL_SECONDS = 2.0  # between listings of the store, to see what other programs
 class Notebook:
     """Any thread may call it. No call waits for the disk longer than `timeout` seconds."""
 
-    def __init__(self, timeout: float, directory: str | None = None) -> None:
+    def __init__(self, timeout: float, directory: str | None = None, roles: Mapping[str, str] = {}) -> None:
+        """`roles` are those of `--role`, which go before the stored ones."""
+        self._roles = roles
         self.directory = directory or notes_file.default_directory()
         self._timeout = timeout
         self._on_change: Callable[[], None] = lambda: None
@@ -67,7 +70,7 @@ class Notebook:
         A run that did not change, and whose notes did not, is the same object as in the last result.
         """
         runs = snapshot.runs
-        if self.notes:
+        if self.notes or self._roles:
             self._resolve_soon({run.path for run in runs if run.reachable})
             self._keys, renewed = self._owners.find(self._notes, snapshot)
             if renewed:
@@ -115,6 +118,9 @@ class Notebook:
             keys, real = self._keys.get(real_paths.get(run.path, run.path), Keys()), real_paths.get(run.path)
             made_from, known = before.get(run, (None, run))
             if made_from != (keys, real) or not is_current:
+                stored = combined(self._notes, keys.own, folders_of(run.path, real_paths)).roles
+                if roles := {**{role: name.value for role, name in stored.items()}, **self._roles}:
+                    known = corrected(run, roles)
                 known = with_notes(known, keys, self._notes, real_paths)
             self._applied[run] = (keys, real), known
         return tuple(known for _, known in self._applied.values())

@@ -53,7 +53,7 @@ def checkpoint_event(run: Run, checkpoint: Checkpoint) -> Event:
 
 
 def best_event(run: Run, metric: str, value: float, step: int | None, checkpoint: str | None) -> Event:
-    where = "" if step is None else f" at step {step}"
+    where = "" if step is None else f" at {run.step_unit} {step}"
     among = "" if run.best and run.best.step == step else " on disk"
     event = _event("best", run, f"new best {metric}{among} {figure(value)}{where}")
     return event._replace(step=step, metric=metric, value=value, checkpoint=checkpoint)
@@ -117,7 +117,7 @@ def _event(name: str, run: Run, message: str) -> Event:
 def _progress(run: Run) -> str:
     if run.step is None:
         return "before its first step"
-    return f"at step {run.step}" + (f" of {run.max_steps}" if run.max_steps else "")
+    return f"at {run.step_unit} {run.step}" + (f" of {run.max_steps}" if run.max_steps else "")
 
 
 def _value_at(run: Run, metric: str | None, step: int | None) -> float | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tsmon.model.run import Axis, Run
 from tsmon.text import duration, figure
@@ -17,13 +17,18 @@ def shared_axes(runs: Sequence[Run]) -> list[Axis]:
     return [axis for axis in _AXES if axis == "step" or (drawn and all(run.axes.get(axis) for run in drawn))]
 
 
-def point_label(axis: Axis, x: float) -> str:
-    """A place on an axis in words: `step 400`, `epoch 2.5`, `4m of training`, `1.2e9 tokens`."""
+def axis_name(axis: str, runs: Iterable[Run]) -> str:
+    """What people read. The axis `step` is whatever the runs count, which may be epochs or rows."""
+    return "/".join(sorted({run.step_unit for run in runs}, reverse=True)) or axis if axis == "step" else axis
+
+
+def point_label(axis: str, x: float) -> str:
+    """A place on an axis, by its name: `step 400`, `epoch 2.5`, `4m of training`, `1.2e9 tokens`."""
     if axis == "time":
         return f"{duration(x)} of training"
     if axis == "tokens":
         return f"{figure(round(x))} tokens"
-    return f"step {x:.0f}" if axis == "step" else f"epoch {x:.4g}"
+    return f"epoch {x:.4g}" if axis == "epoch" else f"{axis} {x:.0f}"
 
 
 def position(run: Run, axis: Axis, step: float) -> float:

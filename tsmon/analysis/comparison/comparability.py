@@ -76,6 +76,14 @@ def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[
     def by_params(what: str, keys: Sequence[str]) -> Iterator[tuple[str, Kinds]]:
         return ((what, [_setting(run, key) for run in runs]) for key in keys if key in differing)
 
+    yield "counts", [f"by {run.step_unit}" for run in runs]
+    if is_loss(metric) or any(run.roles.reward == metric for run in runs):
+        # Nothing shows that two programs compute it alike, or on the same data.
+        yield "trainers", [run.framework.name for run in runs]
+        yield (
+            "scripts",
+            [None if run.framework.records_end else run.logged_as.get(metric, metric) for run in runs],
+        )
     if is_loss(metric):
         yield "objectives", [one.objective for one in logged]
         if "model.architectures" in differing or "adapter.task_type" in differing:
@@ -117,7 +125,7 @@ def _sentence(runs: Sequence[Run], metric: str, what: str, kinds: Kinds, labels:
     parts = [f"{kind}: {listing(names[kind], 1)}" for kind in sorted(names, key=lambda k: -len(names[k]))]
     listed = "; ".join(parts[:_NAMED]) + (f"; {len(parts) - _NAMED} more" if len(parts) > _NAMED else "")
     hint = "narrow them down by PATH or a filter (--where)"
-    if what in ("objectives", "vocabularies"):
+    if what in ("objectives", "vocabularies", "trainers", "scripts"):
         shared = frozenset.intersection(*(_logged(run).scores for run in runs))
         example = min(shared, key=lambda name: ("accura" not in name, name), default=None)
         hint += ", or rank by a score that they share" + (f", such as {example}" if example else "")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tsmon.analysis.best import goal_for
-from tsmon.analysis.comparison.axes import SAME_POINT, point_label, position
+from tsmon.analysis.comparison.axes import SAME_POINT, axis_name, point_label, position
 from tsmon.analysis.comparison.comparability import why_incomparable
 from tsmon.analysis.comparison.outlook import hopeless, with_outlook
 from tsmon.analysis.comparison.result import Comparison, Excluded, Outcome, RankedRun
@@ -16,7 +16,7 @@ from tsmon.analysis.comparison.sweep.repeats import Draw
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.comparison.verdict import Contest, entrants, judge, none_is_learning, warnings_about
 from tsmon.analysis.level import is_batch_metric
-from tsmon.analysis.metrics import default_metric
+from tsmon.analysis.metrics import by_role, default_metric
 from tsmon.model.run import Axis, Goal, Run, RunMap, State
 
 # An unfinished run below this share of the others' progress is set aside, or all would be ranked that early.
@@ -53,6 +53,7 @@ def compare(
 ) -> Comparison:
     """`group_by` holds keys of parameters. With None, repeats are grouped; with no keys, nothing is."""
     metric = metric or default_metric(runs)
+    runs = by_role(runs, metric)
     goal = goal or goal_for(metric, runs)
     lineup = _eligible(runs, metric, axis)
     of_all = setup_of(runs)
@@ -80,11 +81,12 @@ def compare(
         outcome=Outcome("incomparable"),
         verdict=f"no run can be ranked on {metric}",
         warnings=(),
+        axis_name=axis_name(axis, lineup.runs),
     )
     if lineup.common is None:
         return unranked
     furthest = lineup.common if lineup.training else lineup.furthest
-    rules = Rules(metric, goal, axis, by_level, lineup.training, lineup.common, furthest)
+    rules = Rules(metric, goal, axis, by_level, lineup.training, lineup.common, furthest, unranked.axis_name)
     return _ranked(unranked, lineup, setup, of_all, rules, group_by)
 
 
@@ -151,7 +153,9 @@ def _eligible(runs: Sequence[Run], metric: str, axis: Axis) -> _Lineup:
     def without_short(point: float, states: Sequence[str]) -> list[_Reach]:
         for run, state, _, last in spans:
             if last < point and state in states:
-                reasons[run] = f"barely started: its {metric} reaches only {point_label(axis, last)}"
+                reasons[run] = (
+                    f"barely started: its {metric} reaches only {point_label(axis_name(axis, [run]), last)}"
+                )
         return [span for span in spans if span.run not in reasons] if reasons else spans
 
     # Measured against the second furthest run, so that of just two runs neither is set aside.
@@ -161,7 +165,7 @@ def _eligible(runs: Sequence[Run], metric: str, axis: Axis) -> _Lineup:
         point = _most_shared_point(spans)
         for run, _, first, _ in spans:
             if first > point * SAME_POINT:
-                where = point_label(axis, first)
+                where = point_label(axis_name(axis, [run]), first)
                 reasons[run] = f"has no {metric} before {where}, which the others have yet to reach"
         spans = without_short(point, ("running",))
         common = _common_point(spans)

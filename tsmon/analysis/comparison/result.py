@@ -80,3 +80,4 @@ class Comparison(NamedTuple):
     outcome: Outcome
     verdict: str
     warnings: tuple[str, ...]
+    axis_name: str = "step"

@@ -36,6 +36,7 @@ class Rules(NamedTuple):
     training: bool
     common: float
     furthest: float  # the point that a run would have reached, had it not died
+    axis_name: str = "step"
 
     @property
     def by_best(self) -> bool:

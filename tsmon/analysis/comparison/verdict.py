@@ -143,7 +143,7 @@ def none_is_learning(ranking: Sequence[RankedRun]) -> bool:
 
 def _basis(rules: Rules) -> str:
     if rules.training:
-        return f"on {rules.metric} at {point_label(rules.axis, rules.common)}"
+        return f"on {rules.metric} at {point_label(rules.axis_name, rules.common)}"
     return f"on {'final' if rules.by_level else 'best'} {rules.metric}"
 
 
@@ -195,7 +195,7 @@ def plus_minus(mean: float, sd: float | None) -> str:
 
 def score_title(comparison: Comparison) -> str:
     """The heading of a column of scores."""
-    point = f"at {point_label(comparison.axis, comparison.common or 0)}"
+    point = f"at {point_label(comparison.axis_name, comparison.common or 0)}"
     if comparison.ranked_by == "level":
         return f"level {point}" if comparison.training else "final level"
     return point if comparison.training else "best"
@@ -227,7 +227,7 @@ def _unequal_budget(sides: Sequence[tuple[str, Group]], runs: Mapping[str, Run],
     if any(min(amounts) >= NEARLY_ALL * max(amounts) for amounts in spent):
         return ""
     least, most = (spent[0].index(pick(spent[0])) for pick in (min, max))
-    short, long = (point_label(rules.axis, spent[0][index]) for index in (least, most))
+    short, long = (point_label(rules.axis_name, spent[0][index]) for index in (least, most))
     return f"unequal budgets: {sides[most][0]} ran to {long}, {sides[least][0]} to {short}"
 
 
@@ -286,7 +286,7 @@ def _died_ahead(
         if own is not None and other is not None and own * rules.sign < other * rules.sign:
             found.append(
                 f"{entry.label} was ahead of {leaders[0].label} when it was cut short:"
-                f" {figure(own)} against {figure(other)} at {point_label(rules.axis, point)}"
+                f" {figure(own)} against {figure(other)} at {point_label(rules.axis_name, point)}"
             )
             if len(found) == _NAMED:
                 break

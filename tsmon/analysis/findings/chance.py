@@ -46,7 +46,7 @@ def at_chance(run: Run) -> Finding | None:
             while first and is_guess(first - 1):
                 first -= 1
             message = (
-                f"{name} is {figure(series.values[-1])} and has been hardly better than a guess since step"
+                f"{name} is {figure(series.values[-1])} and has been hardly better than a guess since"
                 f" {step_text(run, series.steps[first])}; check the learning rate and the labels."
             )
             return Finding("not_learning", "warning", name, int(series.steps[first]), message)
@@ -115,7 +115,7 @@ def prefers_rejected(run: Run) -> Finding | None:
         return None
     onset = crossing(values, 0, latest / 2, upward=False)
     message = (
-        f"{run.roles.margin} has been below 0 since step {step_text(run, margin.steps[onset])}, about"
+        f"{run.roles.margin} has been below 0 since {step_text(run, margin.steps[onset])}, about"
         f" {figure(latest, 3)} lately, so the model prefers the rejected answers; check the pairs and the"
         f" learning rate{checkpoint_clause(run, margin, onset) if onset else ''}."
     )

@@ -39,9 +39,9 @@ def opening(values: Sequence[float]) -> float:
 
 
 def step_text(run: Run, step: float) -> str:
-    """`~120` for a step that was estimated for a console log's row."""
+    """`step 120` or `epoch 3`; `step ~120` for one that was estimated for a console log's row."""
     estimated = run.estimated_from is not None and step >= run.estimated_from
-    return f"{'~' if estimated else ''}{step:.0f}"
+    return f"{run.step_unit} {'~' if estimated else ''}{step:.0f}"
 
 
 def checkpoint_clause(run: Run, series: Series, onset: int) -> str:

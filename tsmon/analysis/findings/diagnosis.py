@@ -23,10 +23,15 @@ from tsmon.analysis.findings.setback import resume_jump, setback
 from tsmon.analysis.findings.shifts import Levels
 from tsmon.analysis.findings.spikes import Spike
 from tsmon.analysis.metrics import is_loss
-from tsmon.model.run import Finding, Run
+from tsmon.model.run import Finding, Kind, Run
 from tsmon.model.series import Series
 from tsmon.text import figure
 
+# Those that are found here, as opposed to those about a run's files or its job.
+KINDS: tuple[Kind, ...] = (
+    *("nonfinite", "collapsed", "diverged", "spike", "overfit", "not_learning", "memory", "best_missing"),
+    *("slowdown", "reward_collapse", "degenerate", "resume_jump", "params_ignored"),
+)
 LISTED_OVERFITS = 3  # a run may have dozens of evaluation sets
 
 
@@ -70,7 +75,8 @@ class Diagnosis:
         # A policy loss may be zero, negative or rising while the reward improves.
         roles = run.roles
         reward, loss = roles.reward, None if roles.reward else roles.loss
-        nonzero = self._nonzero_rows(run, loss) if loss and run.metrics[loss].values[-1] == 0 else None
+        may_hide_nan = run.framework.hides_nan and 0 in run.curve(loss).values[-1:]
+        nonzero = self._nonzero_rows(run, loss) if loss and may_hide_nan else None
         invalid = nonfinite(run, self._finite, nonzero)
         error = invalid if invalid and invalid.severity == "error" else None
         findings = [invalid] if invalid and not error else []
@@ -141,7 +147,7 @@ def _best_missing(run: Run) -> Finding | None:
         return None  # a step is evaluated before it is saved
     step = step_text(run, best.step)
     lacking = "whole weights" if best.step in run.weightless else "checkpoint"
-    message = f"the best {best.metric}, {figure(best.value)} at step {step}, has no {lacking} on disk"
+    message = f"the best {best.metric}, {figure(best.value)} at {step}, has no {lacking} on disk"
     if best.on_disk:
         value, _, path = best.on_disk
         message += f"; the best that has is {directory_name(path)}, with {figure(value)}"

@@ -38,10 +38,10 @@ def diverged(run: Run, finder: JumpFinder, error: Finding | None) -> tuple[Findi
     if not error and is_falling_back(run, series, onset, floor):
         return None  # a spike
     step, advice = int(steps[onset]), checkpoint_clause(run, series, onset)
-    rise = f"risen from about {figure(floor)} to {figure(values[stop - 1])} since step {step_text(run, step)}"
+    rise = f"risen from about {figure(floor)} to {figure(values[stop - 1])} since {step_text(run, step)}"
     if error:
         end = "it fell to exactly 0" if error.kind == "collapsed" else "NaN or infinity set in"
-        message = f"{name} had diverged, having {rise}, when {end} at step {step_text(run, error.step or 0)}"
+        message = f"{name} had diverged, having {rise}, when {end} at {step_text(run, error.step or 0)}"
         return error._replace(message=f"{message}{advice}."), step
     if evaluation_held(run, series, onset):
         message = f"{name} has {rise}, but evaluation is no worse, so the data may have changed{advice}."

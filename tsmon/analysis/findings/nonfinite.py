@@ -57,7 +57,7 @@ def nonfinite(run: Run, finite: Mapping[str, RowMask], nonzero: RowMask | None) 
         rows, steps = len(loss) - drop, loss.steps[-1] - loss.steps[drop - 1]
         if rows >= PERSISTENT_ROWS - run.has_ended and steps >= ZERO_STEPS and not _solved(run, loss, drop):
             message = (
-                f"{run.roles.loss} fell from {figure(loss.values[drop - 1])} to exactly 0 at step"
+                f"{run.roles.loss} fell from {figure(loss.values[drop - 1])} to exactly 0 at"
                 f" {step_text(run, loss.steps[drop])} and stayed there, a sign of a hidden NaN or of labels"
                 f" that are all masked{checkpoint_clause(run, loss, drop - 1)}."
             )
@@ -136,7 +136,7 @@ def _name_of(value: float) -> str:
 def _error(run: Run, stretch: _BadStretch, drop: int | None) -> Finding:
     name, row, step, _ = stretch
     series = run.metrics[name]
-    what = f"{name} became {_name_of(series.values[row])} at step {step_text(run, step)}"
+    what = f"{name} became {_name_of(series.values[row])} at {step_text(run, step)}"
     if drop is None:
         if is_evaluation(name) and row == 0:
             message = f"{what}, its first evaluation; if training looks sound, check the evaluation data."
@@ -146,7 +146,7 @@ def _error(run: Run, stretch: _BadStretch, drop: int | None) -> Finding:
 
     loss = run.curve(run.roles.loss)
     zero = int(loss.steps[drop])
-    zeros = f"{run.roles.loss} has read 0 since step {step_text(run, zero)}"
+    zeros = f"{run.roles.loss} has read 0 since {step_text(run, zero)}"
     reason = "which is how the Trainer hides a NaN"
     if zero < step:
         message = f"{zeros}, {reason}, and {what}{checkpoint_clause(run, loss, drop - 1)}."
@@ -161,7 +161,7 @@ def _note(run: Run, name: str, mask: RowMask, stop: int) -> Finding | None:
     if row < 0:
         return None
     step, later = int(mask.series.steps[row]), mask.passed.count(0, row + 1, stop)
-    message = f"{name} was {_name_of(mask.series.values[row])} at step {step_text(run, step)}"
+    message = f"{name} was {_name_of(mask.series.values[row])} at {step_text(run, step)}"
     message += f" and in {count(later, 'later row')}" if later else ""
     message += ", and training went on" if mask.passed[stop - 1] else ", at the very end"
     message += "; a skipped step is normal under fp16." if name == run.roles.grad_norm else "."

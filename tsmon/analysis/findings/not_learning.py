@@ -67,7 +67,7 @@ def _finding(name: str | None, step: float, message: str) -> Finding:
 
 
 def _span(run: Run, series: Series, row: int = 0) -> str:
-    return f"from step {step_text(run, series.steps[row])} to {step_text(run, series.steps[-1])}"
+    return f"from {step_text(run, series.steps[row])} to {step_text(run, series.steps[-1]).split()[1]}"
 
 
 # Causes

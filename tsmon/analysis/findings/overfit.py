@@ -53,8 +53,8 @@ def overfit(run: Run, name: str, before: float) -> Finding | None:
         return None
 
     message = (
-        f"{name} rose from {figure(rise.lowest)} at step {step_text(run, rise.step)} to"
-        f" {figure(series.values[-1])} at step {step_text(run, series.steps[-1])}"
+        f"{name} rose from {figure(rise.lowest)} at {step_text(run, rise.step)} to"
+        f" {figure(series.values[-1])} at {step_text(run, series.steps[-1])}"
         f"{' while training loss fell' if fell else ''}"
     )
     best = run.best
@@ -62,7 +62,7 @@ def overfit(run: Run, name: str, before: float) -> Finding | None:
         evaluated = run.metrics.get(best.metric, series).steps
         if best.step >= evaluated[-2:][0]:
             message += f", but {best.metric} went on improving, to {figure(best.value)}"
-            message += f" at step {step_text(run, best.step)}."
+            message += f" at {step_text(run, best.step)}."
             return Finding("overfit", "note", name, rise.step, message)
     saved = best_checkpoint(run, name, "min")
     message += f"; its best checkpoint on disk is {directory_name(saved.checkpoint)}." if saved else "."

@@ -48,7 +48,7 @@ def params_ignored(run: Run) -> Finding | None:
         return None
     if _apart(began, asked) <= SAME:
         return None
-    at = "" if resume is None else f" at step {step_text(run, rates.steps[row])}"
+    at = "" if resume is None else f" at {step_text(run, rates.steps[row])}"
     message = (
         f"{run.roles.lr} is set to {format_param(asked)}, but after the resume{at} the logged rate goes on"
         f" along a schedule from about {format_param(float(f'{peak:.2g}'))}; a resume restores the"

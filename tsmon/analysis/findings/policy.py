@@ -64,7 +64,7 @@ def degenerate(run: Run, reward: str, levels_of: Callable[[str], Levels]) -> Fin
     if not signs:
         return None
     first, listed = signs[0], signs[:LISTED_SIGNS]
-    message = ", and ".join(f"{sign.words} at step {step_text(run, step_of(sign))}" for sign in listed)
+    message = ", and ".join(f"{sign.words} at {step_text(run, step_of(sign))}" for sign in listed)
     message += f"{checkpoint_clause(run, run.metrics[first.metric], first.onset)}."
     return Finding("degenerate", "warning", first.metric, step_of(first), message)
 
@@ -160,7 +160,7 @@ def reward_collapse(run: Run, name: str, levels: Levels) -> Finding | None:
         return None
     step = int(levels.series.steps[shift.onset])
     message = (
-        f"{name} fell from about {figure(shift.held.level, 3)} to {figure(shift.level, 3)} at step"
+        f"{name} fell from about {figure(shift.held.level, 3)} to {figure(shift.level, 3)} at"
         f" {step_text(run, step)} and has stayed down{checkpoint_clause(run, levels.series, shift.onset)}."
     )
     return Finding("reward_collapse", "error", name, step, message)

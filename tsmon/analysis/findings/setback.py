@@ -64,7 +64,7 @@ def setback(run: Run, spikes: Sequence[Spike]) -> Finding | None:
         return None
     step = int(loss.steps[onset])
     message = (
-        f"{run.roles.loss} rose from about {figure(lowest)} at step {step_text(run, step)} and has not"
+        f"{run.roles.loss} rose from about {figure(lowest)} at {step_text(run, step)} and has not"
         f" come back: it is about {figure(_level(values[-stay:]))}"
         f"{', worse than it began' if latest > first else ''}"
         f"{checkpoint_clause(run, loss, onset)}."
@@ -105,7 +105,7 @@ def _jump_at(run: Run, resume: int, rows: int) -> Finding | None:
         return None
     step = int(loss.steps[row])
     message = (
-        f"{run.roles.loss} jumped from about {figure(was)} to {figure(first)} on resuming at step"
+        f"{run.roles.loss} jumped from about {figure(was)} to {figure(first)} on resuming at"
         f" {step_text(run, step)} and stayed higher, so check that the weights, optimiser and data were"
         f" restored{checkpoint_clause(run, loss, row)}."
     )

@@ -145,9 +145,9 @@ def _describe(run: Run, name: str | None, one: Spike) -> str:
     series = run.curve(name)
     steps, values = series.steps, series.values
     jump = f"from about {figure(one.level)} to {figure(values[one.peak])}"
-    jump += f" at step {step_text(run, steps[one.peak])}"
+    jump += f" at {step_text(run, steps[one.peak])}"
     if one.stop < len(series):
-        back = f"{figure(values[one.stop])} by step {step_text(run, steps[one.stop])}"
+        back = f"{figure(values[one.stop])} by {step_text(run, steps[one.stop])}"
         return f"{name} jumped {jump} and was back to {back}"
     advice = checkpoint_clause(run, series, one.start)
     if not run.has_ended:
@@ -158,4 +158,4 @@ def _describe(run: Run, name: str | None, one: Spike) -> str:
 def _more(run: Run, spikes: int, step: float) -> str:
     if not spikes:
         return ""
-    return f"; {count(spikes, 'more spike')} followed, the last at step {step_text(run, step)}"
+    return f"; {count(spikes, 'more spike')} followed, the last at {step_text(run, step)}"

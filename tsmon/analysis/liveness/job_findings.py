@@ -18,7 +18,10 @@ _MARGIN = 1.05  # an ETA is an estimate, so a near miss is no warning
 def job_findings(run: Run, trained: bool, now: float, rhythm: Rhythm, evidence: Evidence) -> list[Finding]:
     """`run` has its status and ETA. `trained`: its files show that training reached its planned end."""
     if run.failure:
-        return [death_finding(run.step, run.failure), *([_save_failed(run)] if trained else ())]
+        return [
+            death_finding(run.step, run.failure),
+            *([_save_failed(run)] if trained and run.framework.records_end else ()),
+        ]
     found = [_log_error(run, now)]
     if run.status in ("running", "quiet", "stale") and not trained:
         found += (
@@ -69,7 +72,7 @@ def _hung(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Finding |
         seen = "is blocked on a disk or a file server"
     else:
         seen = "is there but uses no CPU, as in a deadlock or a wait for another rank or a server"
-    since = "" if run.step is None else f" since step {run.step}"
+    since = "" if run.step is None else f" since {run.step_unit} {run.step}"
     message = f"no progress{since}: its process (pid {evidence.pid}) {seen}."
     return Finding("hung", "warning", None, run.step, message)
 
@@ -83,12 +86,16 @@ def _time_limit(run: Run, now: float, evidence: Evidence) -> Finding | None:
     reached = int(run.step + max(deadline - (run.updated or now), 0.0) * run.steps_per_second)
     unit = 10 ** max(int(math.log10(max(reached, 1))) - 1, 0)  # two digits, so that the wording holds still
     about = max(reached // unit * unit, run.step)
-    message = f"at this speed the job reaches its time limit at about step {about} of {run.max_steps}"
+    message = (
+        f"at this speed the job reaches its time limit at about {run.step_unit} {about} of {run.max_steps}"
+    )
     return Finding("time_limit", "warning", None, None, f"{message}{_last_save_before(run, about)}.")
 
 
 def _last_save_before(run: Run, step: int) -> str:
     saved = [checkpoint.step for checkpoint in run.checkpoints]
+    if not saved and not run.framework.records_end:  # it may save under any name
+        return ""
     every = run.plan.saves.every or 0
     if 0 < every < 1:  # a share of all steps
         every = math.ceil(every * (run.max_steps or 0))

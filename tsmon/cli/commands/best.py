@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tsmon.analysis.best import goal_for, goes_by_level, wrong_direction
 from tsmon.analysis.comparison.checkpoints import by_own_metric, choose_checkpoint, own_goals, why_no_best
-from tsmon.analysis.metrics import goal_of
+from tsmon.analysis.metrics import by_role, default_metric, goal_of
 from tsmon.cli.loading import load, one_metric, report_unreadable
 from tsmon.cli.messages import UsageError, emit, say
 from tsmon.frameworks.files import is_checkpoint
@@ -26,6 +26,7 @@ def run(args: argparse.Namespace) -> int:
     if metric is None:
         say("no run has a best metric or a validation loss; name a metric with -m")
         return 1
+    runs = by_role(runs, metric)
     if reason := why_no_best(runs, metric):
         raise UsageError(reason)
     goal = args.goal or _goal(metric, runs)
@@ -47,6 +48,10 @@ def run(args: argparse.Namespace) -> int:
         best += " is not among the PATHs"
     else:
         best += " is not on disk"
+    if choice.on_disk is None and not (peak.run.framework.records_end or peak.run.checkpoints):
+        where = _describe(peak.value, peak.step, peak.run)
+        say(f"the best {metric} is {where}, but no file's name proves that it holds that model")
+        return 1
     if choice.on_disk is None:
         say(f"{best}, and no other checkpoint with that metric has whole weights")
         return 1
@@ -64,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _shared_metric(runs: Sequence[Run]) -> str | None:
-    groups = by_own_metric(runs)
+    groups = by_own_metric(by_role(runs, default_metric(runs)))
     if len(groups) > 1:
         listed = "; ".join(
             f"{metric}: {listing(one.name for one in group)}" for metric, group in groups.items()
@@ -86,4 +91,4 @@ def _goal(metric: str, runs: Sequence[Run]) -> Goal:
 
 
 def _describe(value: float, step: int | None, one: Run) -> str:
-    return f"{figure(value, 5)} {'in' if step is None else f'at step {step} of'} {one.name}"
+    return f"{figure(value, 5)} {'in' if step is None else f'at {one.step_unit} {step} of'} {one.name}"

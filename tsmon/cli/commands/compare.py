@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tsmon.analysis.comparison.ranking import compare
 from tsmon.analysis.comparison.result import Comparison
 from tsmon.analysis.comparison.sweep.setup import setup_of
-from tsmon.analysis.metrics import near_names
+from tsmon.analysis.metrics import by_role, default_metric, near_names
 from tsmon.cli.loading import load_snapshot, one_metric, report_unreadable
 from tsmon.cli.messages import UsageError, emit, say
 from tsmon.cli.report.blocks import as_markdown, as_text, headline, sections
@@ -24,7 +24,9 @@ def run(args: argparse.Namespace) -> int:
     snapshot = load_snapshot(args)
     runs = snapshot.runs
     report_unreadable(runs)
-    metric = one_metric(args.metric, runs)
+    metric = one_metric(args.metric, runs) or default_metric(runs)
+    runs = tuple(by_role(runs, metric))
+    snapshot = snapshot._replace(runs=runs)
     if args.x != "step" and not any(one.axes.get(args.x) for one in runs):
         raise UsageError(f"no run has logged what --x {args.x} needs")
     group_by = () if args.no_group else args.group_by and [_key(typed, runs) for typed in args.group_by]

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tsmon.analysis.comparison.axes import axis_name
 from tsmon.analysis.comparison.sweep.names import without_shared
 from tsmon.analysis.metrics import default_chart_metrics
 from tsmon.analysis.severity import findings_about
@@ -170,7 +171,7 @@ def _panel(runs: Sequence[Run], subject: _Subject, width: int, height: int) -> l
     drawn = chart.draw(curves, view, width, height - around)
     charted = count(len(curves) if len(metrics) == 1 else len(runs), "run")
     name = shorten([runs[0].name], width // 2, view.ascii)[0] if len(runs) == 1 else charted
-    facts = ", ".join([f"by {view.axis}", *_facts(curves, view, drawn)])
+    facts = ", ".join([f"by {axis_name(view.axis, runs)}", *_facts(curves, view, drawn)])
     title = Piece(shown(heading), bold=True), Piece(f"  {name}"), Piece(f"  {facts}", dim=True)
     return [*[title, *key][:around], *drawn.lines, *findings]
 

@@ -104,7 +104,7 @@ def _ranking(result: Comparison, runs: Mapping[str, Run]) -> ReportTable:
                 _remarks(entry, runs[entry.path]),
             )
         )
-    second = f"at {point_label(result.axis, result.common or 0)}" if by_best else "best"
+    second = f"at {point_label(result.axis_name, result.common or 0)}" if by_best else "best"
     head = ("rank", "run", score_title(result), "vs first", second, "last", "may end at", "findings")
     return ReportTable(head, rows, right=(0, 2, 3, 4, 5, 6), names=1, drop=(4, 5, 3, 6), remarks=7)
 
@@ -131,7 +131,9 @@ def _expected(outlook: Forecast | None) -> str:
 def _remarks(entry: RankedRun, run: Run) -> Cell:
     words: list[str] = list(dict.fromkeys(finding.kind for finding in entry.findings))
     if entry.cut_short is not None:
-        words = [word for word in words if word != "died"] + [f"{run.status} at step {entry.cut_short}"]
+        words = [word for word in words if word != "died"] + [
+            f"{run.status} at {run.step_unit} {entry.cut_short}"
+        ]
     if entry.outlook and entry.outlook.behind:
         words.insert(0, "behind")
     return Cell(", ".join(words), entry.findings[0].severity if entry.findings else "warning")
@@ -146,7 +148,11 @@ def _stoppable(result: Comparison, jobs: Mapping[str, Job]) -> list[Content]:
     rows = []
     for entry in behind(result):
         job, outlook = jobs.get(entry.path, Job()), entry.outlook or Forecast(None, None, True, None, None)
-        saved = count(outlook.steps_left, "step") if outlook.steps_left else ""
+        saved = (
+            count(outlook.steps_left, result.axis_name if result.axis == "step" else "step")
+            if outlook.steps_left
+            else ""
+        )
         saved = saved if outlook.seconds_left is None else duration(outlook.seconds_left)
         rows.append((entry.label, job.id or "", str(job.pid or ""), job.host or "", saved))
     table = ReportTable(("behind", "job", "pid", "host", "saves"), rows, right=(1, 2, 4), drop=(4, 3))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tsmon.analysis.metrics import is_evaluation
+from tsmon.analysis.metrics import by_role, is_evaluation
 from tsmon.charts.curves import curves_for, curves_together, run_curve
 from tsmon.charts.palette import run_colour, run_symbol
 from tsmon.charts.spec import Curve, ExpectedRange
@@ -42,7 +42,7 @@ def curves_of(selection: Selection, metric: str) -> list[Curve]:
             ]
         if len(metrics) > 1:
             return curves_together(runs, metrics, axis, light, ascii)
-        return curves_for(runs, metric, axis, colours, light, ascii, goal)
+        return curves_for(by_role(runs, metric), metric, axis, colours, light, ascii, goal)
 
     return selection.memo(
         ("curves", metric), (runs, rows, metrics, colours, light, ascii, axis, goal), curves

@@ -100,7 +100,7 @@ def _summary(selection: Selection, run: Run, width: int) -> list[Line]:
         ("", join(facts[3:], dim(" · "))),
         ("best", _best(run)),
     ]
-    fields.append(("resumed", text(", ".join(f"at step {step}" for step in run.resumes))))
+    fields.append(("resumed", text(", ".join(f"at {run.step_unit} {step}" for step in run.resumes))))
     fields.append(("notes", labels.own_words(run)))
     if use := selection.disk.get(run.path):
         fields.append(("disk", _disk(use)))
@@ -133,7 +133,9 @@ def _best(run: Run) -> Line:
     best = run.best
     if best is None:
         return ()
-    words = f"{best.metric} {figure(best.value)}" + ("" if best.step is None else f" at step {best.step}")
+    words = f"{best.metric} {figure(best.value)}" + (
+        "" if best.step is None else f" at {run.step_unit} {best.step}"
+    )
     way = "lowest" if best.goal == "min" else "highest"
     doubt = "against its name" if wrong_direction(best) else None if best.checkpoint else "not on disk"
     remarks = [way, *["inferred"] * (best.origin == "inferred"), *filter(None, [doubt])]

@@ -270,7 +270,7 @@ class ViewScreen(PaneScreen):
             return
         about = f"copied; it has {metric} {figure(saved.value)}"
         if run.best and run.best.metric == metric and run.best.step not in (None, saved.step):
-            about += f", the best on disk (the run's best was at step {run.best.step})"
+            about += f", the best on disk (the run's best was at {run.step_unit} {run.best.step})"
         self.app.copy_to_clipboard(saved.checkpoint)
         self.notify(screen_text(about), title=screen_text(saved.checkpoint), markup=False)
 
@@ -372,7 +372,7 @@ class ViewScreen(PaneScreen):
 
     def action_axis(self) -> None:
         if len(self.selection.axes) == 1:
-            self.say("the step is the only x axis that all the charted runs have")
+            self.say(f"the {self.selection.axis_name} is the only x axis that all the charted runs have")
         self.state.choose(axis=following(self.selection.axis, self.selection.axes), cursor=None, window=None)
 
     def action_direction(self) -> None:

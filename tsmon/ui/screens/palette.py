@@ -22,13 +22,16 @@ from textual.command import (
 )
 
 from tsmon.analysis.metrics import ordered
+from tsmon.model.framework import MAIN_ROLES
+from tsmon.model.notes import Edit
 from tsmon.model.run import Run
 from tsmon.present.lines import screen_text
 from tsmon.ui import keys
-from tsmon.ui.screens.actions import ViewScreen
+from tsmon.ui.screens.actions import NotesEdited, ViewScreen
 from tsmon.ui.screens.page import PageScreen
 
 _MOST_HITS = 50  # of thousands of runs; typing more is quicker than scrolling further
+_ROLE_WORDS = ("loss", "validation loss", "reward", "learning rate", "gradient norm")
 _VIEW_KEYS = {
     name: keys.VIEW_KEYS[name] for name in ("Views", "Runs", "Chart", *keys.VIEW_KEYS)
 }  # these first
@@ -36,7 +39,7 @@ _VIEW_KEYS = {
 
 class _Command(NamedTuple):
     name: str
-    kind: str  # shown beside it: its key, "run" or "metric"
+    kind: str  # shown beside it: its key, "role", "run" or "metric"
     run: Callable[[], object]
 
     @property
@@ -78,9 +81,8 @@ class Everything(Provider):
         if not isinstance(screen, ViewScreen):
             return self._actions
         runs = screen.selection.reachable
-        return screen.selection.memo(
-            "commands", (self, runs), lambda: [*self._actions, *_places(screen, runs)]
-        )
+        places = screen.selection.memo("commands", (self, runs), lambda: list(_places(screen, runs)))
+        return [*self._actions, *_corrections(screen), *places]
 
     async def discover(self) -> Hits:
         for command in self._actions:
@@ -105,6 +107,18 @@ def _actions(app: App[object], table: keys.KeyTable) -> Iterator[_Command]:
     for action, key in keys.actions_of(table).items():
         if action.name != "palette":
             yield _Command(action.title, key, partial(app.run_action, action.target))
+
+
+def _corrections(screen: ViewScreen) -> Iterator[_Command]:
+    """Give the charted metric a role in the selected run, or take its role away."""
+    run, metric = screen.selection.selected, screen.selection.metric
+    if run is None or metric is None or metric not in run.metrics:
+        return
+    for role, words in zip(MAIN_ROLES, _ROLE_WORDS, strict=True):
+        has_it = getattr(run.roles, role) == metric
+        edit = Edit(roles={role: "" if has_it else run.logged_as.get(metric, metric)})
+        name = screen_text(f"{metric} is {'not ' * has_it}the {words} of {run.name}")
+        yield _Command(name, "role", partial(screen.post_message, NotesEdited([run.path], edit, [run])))
 
 
 def _places(screen: ViewScreen, runs: Sequence[Run]) -> Iterator[_Command]:
