@@ -168,7 +168,7 @@ def _draw(axes: Axes, panel: Panel, page: _Page, inches: float) -> dict[str, Art
     title = shorten([panel.title], characters)[0]
     axes.set_title(title, loc="left", size=page.font * 1.05, weight="bold", pad=page.font * 0.7)
     notes = _notes(shapes, view, (low, high))
-    axes.set_xlabel(_AXIS_NAMES.get(view.axis, view.axis))
+    axes.set_xlabel(_AXIS_NAMES.get(view.axis, view.axis_name or view.axis))
     lines = textwrap.wrap("  ·  ".join(note.replace(" ", "\xa0") for note in notes), int(characters * 1.4))
     below: dict[str, Any] = {
         "xycoords": axes.xaxis.label,

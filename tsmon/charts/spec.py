@@ -59,6 +59,7 @@ class ChartOptions(NamedTuple):
     ascii: bool = False
     trend: bool = True  # a noisy curve is its trend over a dim band, unless `smoothing` is set
     focus: bool = False  # the y range is that in which the leading curves differ
+    axis_name: str = ""  # where the steps are epochs or rows
 
 
 class Chart(NamedTuple):

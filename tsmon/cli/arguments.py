@@ -86,7 +86,16 @@ _WHERE = Option(
     metavar="QUERY",
     help="only the runs that match, such as 'overfit age<2d' or 'failed|stale'; may be repeated",
 )
-_WHICH_RUNS = (_WHERE, _switch("--all", "include hidden runs"), _JOBS, _STALE_AFTER)
+_ROLE = Option(
+    "--role",
+    type=values.role,
+    dest="roles",
+    action="append",
+    default=[],
+    metavar="ROLE=METRIC",
+    help="say which metric is the loss, val_loss, reward, lr or grad_norm; may be repeated",
+)
+_WHICH_RUNS = (_WHERE, _switch("--all", "include hidden runs"), _JOBS, _STALE_AFTER, _ROLE)
 _POLL = Option("--poll", type=values.poll, metavar="SECONDS", help="how often to look at live runs' files")
 _ASCII = _switch("--ascii", "draw with ASCII only, for fonts without braille")
 _JSON = _switch("--json", "print JSON", one_of="format")
@@ -286,7 +295,7 @@ _OPERANDS = {"paths": "[PATH ...] ", "note": "[PATH [TEXT]] ", "none": ""}
 
 ROOT = Command(
     "",
-    "Monitor Hugging Face Trainer runs, live, from the files that they already write.\n"
+    "Monitor training runs, live, from the files that they already write.\n"
     "With no COMMAND, open the monitor; without a terminal, print the list of runs.\n\ncommands:\n"
     + "".join(f"  {name:<9}{command.summary}\n" for name, command in COMMANDS.items())
     + "\n'tsmon COMMAND --help' tells more. A directory named like a command is ./ls.",
@@ -357,7 +366,7 @@ def parser_for(name: str) -> _Parser:
     # `incomplete` is set by `load` when a PATH could not be read, and makes the exit code 2.
     parser.set_defaults(command=name, completion=None, incomplete=False, remember=True, title=None)
     # The monitor runs `ls` where there is no terminal, and `demo` runs the monitor.
-    parser.set_defaults(json=False, sort=None, fields=None, jobs=False, all=False)
+    parser.set_defaults(json=False, sort=None, fields=None, jobs=False, all=False, roles=[])
     if command.operands == "note":
         parser.add_argument(
             "paths",

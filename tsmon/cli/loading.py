@@ -48,10 +48,13 @@ def reading(args: argparse.Namespace) -> Iterator[tuple[Monitor, Snapshot]]:
     A PATH that is missing or does not answer is reported here. The command goes on with the rest,
     and `args.incomplete` makes its exit code 2.
     """
-    notebook = Notebook(NOTES_SECONDS)
+    notebook = Notebook(NOTES_SECONDS, roles=dict(args.roles))
     with read_with_progress(args.paths, args.stale_after, args.jobs, args.remember) as monitor:
         snapshot = notebook.apply(monitor.snapshot())
         _report_paths(args, snapshot)
+        for role, name in args.roles:
+            if name and (found := one_metric(name, snapshot.runs)) != name:
+                raise UsageError(f"--role takes a whole name, such as {role}={found}")
         yield monitor, snapshot
 
 

@@ -80,3 +80,13 @@ def _number(text: str) -> float:
         return float(text)
     except ValueError:
         return float("nan")  # which lies in no range
+
+
+def role(text: str) -> tuple[str, str]:
+    """A role and its metric. With no metric, none plays the role."""
+    from tsmon.model.framework import MAIN_ROLES
+
+    name, equals, metric = text.partition("=")
+    if not equals or name not in MAIN_ROLES:
+        raise ArgumentTypeError(f"{text!r} is not ROLE=METRIC, with one of {', '.join(MAIN_ROLES)}")
+    return name, metric

@@ -17,15 +17,17 @@ from tsmon.collect.saved.params import TRIAL, ParamLayers, clean
 from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.timing import measure_rows
 from tsmon.frameworks.table import FRAMEWORKS, framework_for
-from tsmon.model.framework import Framework, StepUnit
+from tsmon.model.framework import Framework, StepUnit, matcher
 from tsmon.model.identity import Written
 from tsmon.model.job import LogEnding
 from tsmon.model.params import Param
-from tsmon.model.run import Axis, Run
+from tsmon.model.run import Axis, Checkpoint, Run
 from tsmon.model.series import NO_POINTS, Series
+from tsmon.sources.base import FileStat
 from tsmon.text import listing
 
 _ERROR_LEAD = 10.0  # a dying job's other files may be written this long after its error
+_CLOCKS_DIFFER = 2.0  # seconds, between a job and its file server
 _SAME_SCALE = 1.5  # a metric that is further ahead of the leading one counts something else
 _FEWEST_UNCOUNTED = 3  # points at one step, which show that the script gave no steps
 
@@ -42,7 +44,7 @@ def assemble_recorded(
     main = [one for one in recorded if one.log.format is first.log.format and one.recording.rows]
     logged, resumes = _spliced(main)
     metrics, left_out = _with_copies(logged, first.recording.step_unit, recorded[len(main) :])
-    if not metrics:
+    if not metrics or any(one.is_deleted for one in recordings):
         return None
     names = [one.framework for one in recordings]
     name = next(filter(FRAMEWORKS.__contains__, names), names[0])
@@ -83,6 +85,7 @@ def assemble_recorded(
             sorted({*resumes.get(lead, ()), *(at for one in leading for at in one.recording.resumes)})
         ),
     )
+    run = _with_checkpoints(run, saved.checkpoint_files, run_id.prefix)
     run = replace(run, best=find_best(run, None, None, -1))
     if run.log_ending and newest and newest.ending:
         written = max(written, newest.entry.mtime)
@@ -169,6 +172,25 @@ def _with_progress(run: Run, recorded: Sequence[Recorded]) -> Run:
     has_failed = any(one.recording.failure for one in recorded)
     return replace(
         run, step=step, max_steps=total, state="finished" if is_finished and not has_failed else "running"
+    )
+
+
+def _with_checkpoints(run: Run, files: Mapping[str, FileStat], prefix: str) -> Run:
+    """Those whose names prove their step, and that no earlier training in the folder can have left."""
+    named = matcher(run.framework.files.checkpoint_files)
+    matches = {path: match for path in files if (match := named(os.path.basename(path)))}
+    saved_twice = {match[2] for match in matches.values() if match[3]}
+    began = run.times.values[0] - _CLOCKS_DIFFER if run.times else 0.0
+    paths = {
+        step: path
+        for path, match in matches.items()
+        if match[2] not in saved_twice and files[path].mtime >= began
+        if run.epochs.at(step := int(match[2]) - 1) in (None, int(match[1]))  # rows count from 0
+    }
+    return replace(
+        run,
+        checkpoints=tuple(Checkpoint(step, prefix + paths[step]) for step in sorted(paths)),
+        weightless=frozenset(step for step, path in paths.items() if files[path].weightless),
     )
 
 

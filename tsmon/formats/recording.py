@@ -30,6 +30,7 @@ class Recording:
     roles: Mapping[str, str] = field(default_factory=dict)  # where the file tells better than the names do
     remark: str = ""  # a sentence on how it was read, where that is not plain
     last_wins: bool = False  # a second point at one step replaces the first, as when a bar is redrawn
+    is_deleted: bool = False  # the user deleted the run in its tracker, which keeps its files
     damage: str | None = field(default=None, init=False)
     resumes: list[int] = field(default_factory=list, init=False)  # steps to which it went back
     rows: int = field(default=0, init=False)

@@ -4,6 +4,9 @@ from tsmon.model.framework import FileNames, Framework, ParamNames
 
 FRAMEWORK = Framework(
     "lightning",
-    FileNames(arguments=("hparams.yaml",)),
+    FileNames(
+        arguments=("hparams.yaml",),
+        checkpoint_files=(r"epoch=([0-9]{1,9})-step=([0-9]{1,15})(-v[0-9]+)?\.ckpt",),
+    ),
     params=ParamNames(internal=("_instantiator", "_class_path")),
 )

@@ -100,6 +100,9 @@ class FileNames(NamedTuple):
     checkpoints: tuple[str, ...] = ()  # each name without the step that it ends in
     other_checkpoints: tuple[str, ...] = ()  # patterns for those that are named otherwise
     nested_checkpoints: tuple[str, ...] = ()  # patterns for the paths below the run of those that lie deeper
+    # Patterns for those that are one file in `checkpoints/`. The groups are the epoch, the number of steps
+    # done, and a mark that an earlier training left a file of that name.
+    checkpoint_files: tuple[str, ...] = ()
 
 
 class MetricNames(NamedTuple):

@@ -95,14 +95,14 @@ def _ranks(pattern: re.Pattern[str], names: Iterable[str]) -> set[int]:
 
 def _check(store: TimedStore, folder: str, names: Iterable[str]) -> Weights | None:
     paths = sorted(os.path.join(folder, name) for name in names)
-    files = store.calls.map(lambda path: _check_file(store, path), paths).values()
+    files = store.calls.map(lambda path: check_file(store, path), paths).values()
     if not files:
         return None
     telling = min(files, key=lambda file: (file.whole, -file.info.mtime if file.info else 0))
     return telling._replace(unproven_bytes=sum(file.unproven_bytes for file in files))
 
 
-def _check_file(store: TimedStore, path: str) -> Weights:
+def check_file(store: TimedStore, path: str) -> Weights:
     info = store.stat(path)
     if isinstance(info, OSError):
         return Weights(False, 0, path)

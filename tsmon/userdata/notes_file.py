@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from tsmon.model.framework import MAIN_ROLES
 from tsmon.model.identity import Place, RunIdentity
 from tsmon.model.notes import Dated, Entry, Notes, merged
 from tsmon.userdata.merged_files import MergedFiles, user_directory
@@ -30,6 +31,7 @@ def _encode(notes: Notes) -> object:
             "hidden": dated(entry.hidden),
             "place": entry.place and place(entry.place),
             "stamp": dated(entry.stamp),
+            "roles": {role: dated(given) for role, given in entry.roles.items()},
         }
         for key, entry in notes.items()
     }
@@ -43,6 +45,11 @@ def _decode(stored: Any) -> Notes:
             None if entry["hidden"] is None else _dated(entry["hidden"], bool),
             None if entry.get("place") is None else _place(entry["place"]),
             None if entry.get("stamp") is None else _dated(entry["stamp"], str),
+            {
+                role: _dated(given, str)
+                for role, given in entry.get("roles", {}).items()
+                if role in MAIN_ROLES
+            },
         )
         for key, entry in stored["paths" if stored["format"] == 1 else "entries"].items()
     }

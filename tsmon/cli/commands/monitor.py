@@ -53,7 +53,9 @@ def _has_terminal() -> bool:
 def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
     sys.setswitchinterval(_SWITCH_INTERVAL)
     # The demo's notes go with its runs, when their directory is removed.
-    notebook = Notebook(_NOTES_READ, None if args.remember else os.path.join(args.paths[0], ".notes"))
+    notebook = Notebook(
+        _NOTES_READ, None if args.remember else os.path.join(args.paths[0], ".notes"), dict(args.roles)
+    )
     feed = Feed(monitor, notebook)
 
     from tsmon.present.capabilities import detect, is_console

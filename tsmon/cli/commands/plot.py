@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tsmon.analysis.comparison.axes import axis_name
 from tsmon.analysis.comparison.sweep.names import without_shared
-from tsmon.analysis.metrics import default_chart_metrics
+from tsmon.analysis.metrics import by_role, default_chart_metrics
 from tsmon.analysis.severity import findings_about
 from tsmon.charts import chart
 from tsmon.charts.curves import curves_for, curves_together
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
     if not subjects:
         raise UsageError(f"no run has logged what --x {args.x} needs")
     for metric in metrics:
-        _report_absent(runs, metric, args.x)
+        _report_absent(by_role(runs, metric), metric, args.x)
     if format:
         _write_figure(args, format, runs, subjects)
     else:
@@ -73,13 +73,13 @@ def _subjects(
     light, ascii = capabilities.light, capabilities.ascii
     view = ChartOptions(
         args.x, args.log_y, args.smooth or 0.0, args.clip, ascii=ascii, trend=args.smooth is None
-    )
+    )._replace(axis_name=axis_name(args.x, runs))
     if args.together and len(metrics) > 1:
         title = without_shared(metrics)[1] or listing(metrics)
         yield _Subject(title, metrics, curves_together(runs, metrics, args.x, light, ascii), view)
         return
     for metric in _without_companions(metrics, runs[0]) if len(runs) == 1 else metrics:
-        curves = curves_for(runs, metric, args.x, light=light, ascii=ascii)
+        curves = curves_for(by_role(runs, metric), metric, args.x, light=light, ascii=ascii)
         clip = view.clip or (not view.log_y and would_flatten(curves))
         yield _Subject(metric, [metric], curves, view._replace(clip=clip))
 
@@ -171,7 +171,7 @@ def _panel(runs: Sequence[Run], subject: _Subject, width: int, height: int) -> l
     drawn = chart.draw(curves, view, width, height - around)
     charted = count(len(curves) if len(metrics) == 1 else len(runs), "run")
     name = shorten([runs[0].name], width // 2, view.ascii)[0] if len(runs) == 1 else charted
-    facts = ", ".join([f"by {axis_name(view.axis, runs)}", *_facts(curves, view, drawn)])
+    facts = ", ".join([f"by {view.axis_name}", *_facts(curves, view, drawn)])
     title = Piece(shown(heading), bold=True), Piece(f"  {name}"), Piece(f"  {facts}", dim=True)
     return [*[title, *key][:around], *drawn.lines, *findings]
 

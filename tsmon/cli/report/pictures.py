@@ -44,7 +44,11 @@ def pictures(result: Comparison, runs: Sequence[Run]) -> list[Picture]:
         if curves := ranked_curves(result, by_path, metric, goal, most):
             which = f"first {most} of {total}" if total > most else str(total)
             caption = f"The means of the {which} groups." if result.groups else f"The {which} runs."
-            svg = inline_svg(curves, ChartOptions(result.axis, clip=True, focus=focus), printable(metric))
+            svg = inline_svg(
+                curves,
+                ChartOptions(result.axis, clip=True, focus=focus, axis_name=result.axis_name),
+                printable(metric),
+            )
             found.append(Picture(svg, caption if total > 1 else ""))
     return found
 

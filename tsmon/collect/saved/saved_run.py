@@ -50,6 +50,7 @@ class SavedRun(NamedTuple):
     incomplete: frozenset[str] = frozenset()  # checkpoint directories that are marked as such
     model_written: float | None = None  # the time of the weights in its own directory, if they are whole
     broken_model_written: float | None = None  # the same, if they are not
+    checkpoint_files: Mapping[str, FileStat] = {}  # of another trainer
 
     @property
     def written(self) -> float:
