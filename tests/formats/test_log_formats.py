@@ -48,7 +48,10 @@ def test_formats_by_content(name, head, expected):
     assert (found and found.name) == expected
 
 
-@pytest.mark.parametrize("log_format", LOG_FORMATS, ids=lambda each: each.name)
+FED = [each for each in LOG_FORMATS if hasattr(each.new_parser(Opened("log", DEFAULT)), "feed")]
+
+
+@pytest.mark.parametrize("log_format", FED, ids=lambda each: each.name)
 def test_an_empty_log_has_no_rows_and_no_damage(log_format):
     parser = log_format.new_parser(Opened("log", DEFAULT))
     assert (parser.feed(b""), parser.facts.damage, parser.facts.foreign) == ([], None, False)

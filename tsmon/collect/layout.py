@@ -163,7 +163,7 @@ class Layout:
     def _kind(self, path: str, entry: FileStat) -> LogFormat | str:
         """A log's format, or another file's role. The content decides for a PATH with an unclear name."""
         name = os.path.basename(path)
-        by_name, its_role = log_format(name), role(name)
+        by_name, its_role = log_format(path), role(path)
         if path not in self._files or its_role in ("state", "log") or (its_role and self._is_searched(path)):
             return by_name or its_role
         if path in self.logs and self.logs[path][1].size:

@@ -27,6 +27,11 @@ _ROW_LINE = re.compile(
 )
 _CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]|(?<=[^\0])\0")
 _TRAINER_EVENT_FOLDER = re.compile(r"(?s)(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*")
+# MLflow names a run's folder by its id, and the files in it by any metric or parameter.
+_IN_MLFLOW_RUN = re.compile(
+    r"(?s)/[0-9a-f]{32}/(meta\.yaml$|tags/mlflow\.runName$|(?:metrics|params)/(?!(?:.*/)?\.).+|artifacts/)"
+)
+DATABASE_ENDINGS = (".db", ".sqlite", ".sqlite3")
 
 
 class Head(NamedTuple):
@@ -73,6 +78,28 @@ def _jsonl_parser(opened: Opened) -> LogParser:
     return JsonlParser(opened.framework)
 
 
+def _wandb_parser(opened: Opened) -> LogParser:
+    from tsmon.formats.trackers.wandb import WandbParser
+
+    return WandbParser()
+
+
+def _mlflow_parser(opened: Opened) -> LogParser | Database:
+    from tsmon.formats.trackers.mlflow import MetricParser, SideFile
+
+    name = in_mlflow_run(opened.path)
+    home, (folder, _, key) = opened.path[: -len(name) - 1], name.partition("/")
+    return MetricParser(home, key) if folder == "metrics" else SideFile(home, name)
+
+
+def _database_parser(opened: Opened) -> Database:
+    from tsmon.formats.trackers.database import TrackerDatabase
+
+    folder, name = os.path.split(opened.path)
+    is_expected = opened.is_named or name.startswith(("mlflow", "mlruns")) or folder.endswith("/trackio")
+    return TrackerDatabase(opened.path, is_expected)
+
+
 def _console_parser(_: Opened) -> LogParser:
     from tsmon.formats.console.parser import ConsoleParser
 
@@ -110,8 +137,44 @@ def _above_event_folder(folder: str) -> str | None:
     return match[1] if match else None
 
 
+_DATABASE = LogFormat(
+    name="database",
+    file_names=f".*(?:{'|'.join(map(re.escape, DATABASE_ENDINGS))})",
+    training_only=False,
+    sniff=lambda head: head.data.startswith(b"SQLite format 3\0"),
+    new_parser=_database_parser,
+    rank=0,
+    slice_bytes=0,  # its reader decides
+    run_directory=lambda folder: None,
+    records=True,
+)
+
 # Sniffers are tried in this order, so the one that accepts nearly any text comes last.
 LOG_FORMATS = (
+    LogFormat(
+        name="wandb",
+        file_names=r"run-.*\.wandb",
+        training_only=True,
+        sniff=lambda head: head.data.startswith(b":W&B"),
+        new_parser=_wandb_parser,
+        rank=-1,
+        slice_bytes=512 << 10,
+        run_directory=lambda folder: folder if "/wandb/" in folder else None,
+        records=True,
+    ),
+    LogFormat(
+        name="mlflow",
+        file_names="(?!)",  # see `in_mlflow_run`
+        training_only=True,
+        sniff=lambda head: False,
+        new_parser=_mlflow_parser,
+        rank=0,
+        slice_bytes=256 << 10,
+        run_directory=lambda folder: None,
+        records=True,
+    ),
+    _DATABASE._replace(name="mlflow_database", file_names=r"ml(?:flow|runs)\.db", training_only=True),
+    _DATABASE,
     LogFormat(
         name="events",
         file_names=r"events\.out\.tfevents\..*",
@@ -150,7 +213,17 @@ _FILE_NAMES = re.compile("|".join(f"(?P<{each.name}>{each.file_names})" for each
 _BY_NAME = {each.name: each for each in LOG_FORMATS}
 
 
-def format_by_name(file_name: str, jsonl_names: Container[str] = ()) -> LogFormat | None:
+def in_mlflow_run(path: str) -> str:
+    """The path below its run's folder, if it is a file that MLflow keeps there."""
+    match = _IN_MLFLOW_RUN.search(path)
+    return match[1] if match else ""
+
+
+def format_by_name(path: str, jsonl_names: Container[str] = ()) -> LogFormat | None:
+    """For all but MLflow's files, the base name will do as the path."""
+    if inside := in_mlflow_run(path):
+        return None if inside == "artifacts/" else _BY_NAME["mlflow"]  # its artifacts are copies
+    file_name = path.rpartition("/")[2]
     if file_name in jsonl_names:
         return _BY_NAME["jsonl"]
     match = _FILE_NAMES.fullmatch(file_name)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
 from typing import NamedTuple, Protocol, runtime_checkable
@@ -75,13 +75,17 @@ class LogParser(Protocol):
         """The rows that these next bytes complete. Never raises, and holds back little."""
 
 
+# From a path, and a start and a size for each span of it, to their bytes. Raises OSError.
+ReadSpans = Callable[[str, Sequence[tuple[int, int]]], list[bytes]]
+
+
 @runtime_checkable
 class Database(Protocol):
     """In place of a parser, for a file that cannot be read from start to end."""
 
     facts: LogFacts
 
-    def ask(self) -> bool:
+    def ask(self, read: ReadSpans) -> bool:
         """Take in some of what is new, and say whether there is more. Raises BadFile or OSError."""
 
 

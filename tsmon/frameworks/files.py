@@ -31,15 +31,16 @@ _CHECKPOINT = re.compile("|".join((NUMBERED_CHECKPOINT.pattern, *FILE_NAMES["oth
 _NESTED_CHECKPOINT = re.compile(f"(?s)(.*)/(?:{'|'.join(FILE_NAMES['nested_checkpoints'])})")
 
 
-def log_format(name: str) -> LogFormat | None:
-    """The format of a log of this name."""
-    return format_by_name(name, FILE_NAMES["logs"])
+def log_format(path: str) -> LogFormat | None:
+    """The format of a log of this path or name."""
+    return format_by_name(path, FILE_NAMES["logs"])
 
 
-def role(name: str) -> str:
+def role(path: str) -> str:
     """One of state, log, maybe_log, weights, params, results and incomplete; empty for any other file."""
-    if found := log_format(name):
+    if found := log_format(path):
         return "log" if found.training_only else "maybe_log"
+    name = path.rpartition("/")[2]
     return "weights" if MODEL.fullmatch(name) else _ROLES.get(name, "")
 
 

@@ -20,7 +20,7 @@ MAX_SIDE_FILE_BYTES = 8 << 20  # a config with every label of a large classifier
 _NEIGHBOUR_NAMES = 20_000  # read of a run's parent, which may be a home directory
 _NEIGHBOUR_STATS = 256
 _SKIPPED = {"node_modules", "__pycache__", "site-packages"}
-_WAY_TO_WANDB_LOG = re.compile(r"(?s).*/wandb/(offline-)?run-[^/]+(/files(/output\.log)?)?")
+_WAY_TO_WANDB_LOG = re.compile(r"(?s).*/wandb/(offline-)?run-[^/]+(/run-[^/]+\.wandb|/files(/output\.log)?)?")
 
 
 class Listing(NamedTuple):
@@ -54,7 +54,9 @@ def list_folder(store: TimedStore, path: str, in_wandb: bool, loose_logs: bool, 
         kinds = {name: kind for name, kind in kinds.items() if _WAY_TO_WANDB_LOG.fullmatch(prefix + name)}
     folders = [name for name, kind in kinds.items() if kind in ("directory", "link") and is_searched(name)]
     children = {prefix + name: kinds[name] == "link" for name in folders}
-    roles = {name: its for name in kinds.keys() - folders if (its := role(name)) and its != "weights"}
+    roles = {
+        name: its for name in kinds.keys() - folders if (its := role(prefix + name)) and its != "weights"
+    }
     of_run = not {"state", "log"}.isdisjoint(roles.values()) or any(map(is_checkpoint, folders))
     state = next(filter(roles.__contains__, STATE_FILES), "")
     in_checkpoint = bool(state) and checkpoint_owner(path) is not None

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
-from tsmon.frameworks.files import is_checkpoint, role
+from tsmon.formats.log_formats import in_mlflow_run
+from tsmon.frameworks.files import is_checkpoint, log_format, role
 from tsmon.sources.base import ENDED, QUIET, RUNNING, Clock, FileStat
 
-_FRESH_SECONDS = 3600  # a console log this new is polled like a running run
+_FRESH_SECONDS = 3600  # a log this new is polled like a running run
 _GROWING = ("state", "log", "maybe_log", "weights")
 
 
@@ -20,7 +21,7 @@ class KnownFolder:
     def __init__(self, identity: object, depth: int, in_wandb: bool) -> None:
         self.identity = identity  # the same under all its names
         self.depth = depth  # below its root
-        self.in_wandb = in_wandb  # where only the console logs are looked for
+        self.in_wandb = in_wandb  # where only the runs and their console logs are looked for
         self.passed_over = False  # as in `Listing`
         self.ctime: float | None = None  # None until it has been listed
         self.files: tuple[str, ...] = ()
@@ -68,7 +69,7 @@ class PollSchedule:
     def note_file(self, path: str, entry: FileStat | None) -> None:
         if entry is None:
             self._fresh_logs.pop(path, None)
-        elif entry.mtime > self._clock.time() - _FRESH_SECONDS and _grows(path, ("maybe_log",)):
+        elif entry.mtime > self._clock.time() - _FRESH_SECONDS and _may_lie_apart(path):
             self._fresh_logs[path] = entry.mtime
 
     def likely_folders(self) -> Iterator[str]:
@@ -126,9 +127,15 @@ class PollSchedule:
 
 
 def _grows(path: str, roles: tuple[str, ...] = _GROWING) -> bool:
-    return role(os.path.basename(path)) in roles
+    return role(path) in roles and not in_mlflow_run(path).startswith("params/")
+
+
+def _may_lie_apart(path: str) -> bool:
+    """Whether it is a log that need not be in its run's directory, where it would be polled anyway."""
+    found = log_format(path)
+    return found is not None and (found.records or not found.training_only) and _grows(path)
 
 
 def is_part_of_run(path: str) -> bool:
     name = os.path.basename(path)
-    return name in ("runs", "logs") or is_checkpoint(name)
+    return name in ("runs", "logs", "metrics") or is_checkpoint(name)

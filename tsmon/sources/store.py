@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
+from tsmon.formats.log_formats import DATABASE_ENDINGS
 from tsmon.sources.calls import Calls, Result
 
 if TYPE_CHECKING:  # Python 3.8 cannot evaluate it
@@ -66,9 +67,15 @@ class TimedStore:
 
     def stat(self, path: str) -> Metadata | OSError:
         try:
-            return self.calls.make(self._store.stat, path)
+            info = self.calls.make(self._store.stat, path)
         except OSError as error:
             return error
+        if info.kind == "file" and path.endswith(DATABASE_ENDINGS):
+            # A commit may change only the file that SQLite keeps beside it, so that counts as part of it.
+            for beside in map(self.stat, (f"{path}-wal", f"{path}-journal")):
+                if isinstance(beside, Metadata):
+                    info = info._replace(size=info.size + beside.size, mtime=max(info.mtime, beside.mtime))
+        return info
 
     def read(self, path: str, start: int, size: int) -> bytes:
         return self.read_spans(path, [(start, size)])[0]

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from tsmon.collect.logs.console_launch import ConsoleLaunch
 from tsmon.collect.logs.launches import Launch, stretches
@@ -163,9 +165,7 @@ class LogFile:
         """Returns whether there is more to read."""
         info, reading, kept = self.info, self._pass, len(self._pass.overlap)
         if isinstance(parser := reading.parser, Database):
-            if source.prefix:
-                raise BadFile("a database can only be read on its own machine")
-            return parser.ask()
+            return parser.ask(partial(_read_spans, source))
         may_thin = bool(source.prefix) and info.format.is_console
         # Asking for a full slice would start a remote source's read-ahead, which is not thinned.
         is_sample = may_thin and not self.slices_read
@@ -263,6 +263,15 @@ class LogFile:
             if not self.launches or not self.launches[-1].accepts(stretch[0]):
                 self.launches.append(Launch(self.info, len(self.launches)))
             self.launches[-1].add(stretch)
+
+
+def _read_spans(source: Source, path: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
+    pieces = []
+    for piece in source.read([Span(path, *span) for span in spans]):
+        if isinstance(piece, OSError):
+            raise piece
+        pieces.append(piece)
+    return pieces
 
 
 def _is_mostly_bars(data: bytes, covered: int) -> bool:

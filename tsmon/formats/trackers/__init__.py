@@ -1,0 +1,1 @@
+"""What experiment trackers keep on disk: W&B, MLflow and trackio."""

@@ -1,0 +1,184 @@
+"""W&B's `.wandb` files: blocks of checksummed chunks, which join into protobuf records."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from collections import deque
+from collections.abc import Iterator
+from typing import Any
+
+from tsmon.formats.console.ending import WINDOW, ending_of
+from tsmon.formats.json_text import loads
+from tsmon.formats.protobuf import as_bytes, as_text, fields
+from tsmon.formats.recording import Recording
+from tsmon.formats.rows import (
+    LFS_POINTER,
+    LFS_START,
+    MAX_METRICS,
+    BadFile,
+    LogFacts,
+    Row,
+    number,
+    step_number,
+)
+from tsmon.formats.trackers.log_calls import LogCalls, logged_numbers
+from tsmon.model.job import LogEnding
+
+_MAGIC = b":W&B\xe1\xbe\0"
+_BLOCK = 32768
+_HEADER = struct.Struct("<IHB")  # of a chunk: checksum, length and kind
+_WHOLE, _FIRST, _LAST = 1, 2, 4  # kinds of chunk; 3 is a middle one
+_LARGEST_RECORD = 16 << 20  # a larger one is passed over
+_HISTORY, _OUTPUT, _CONFIG, _METRIC, _RAW_OUTPUT, _RUN, _EXIT = 2, 4, 5, 12, 13, 17, 18  # fields of a record
+_KEY, _NESTED_KEY, _JSON = 1, 2, 16  # fields of an item of a history or a config
+_BEFORE_JSON = b"\x82\x01"
+_LAST_OUTPUTS = 1000  # records, each a line or a part of one
+_INTERRUPTED = 255
+
+
+class WandbParser:
+    def __init__(self) -> None:
+        self._calls = LogCalls(Recording("wandb"))
+        self.facts = LogFacts(recordings=[self._calls.recording])
+        self._pending = b""
+        self._offset = 0  # of `_pending` in the file
+        self._resume_at = len(_MAGIC)  # in the file: after its opening, or after a damaged block
+        self._record: bytearray | None = None  # the chunks so far, unless its first was lost
+        self._names: dict[bytes, str] = {}  # of metrics, by the bytes before their value
+        self._config: dict[str, object] = {}
+        self._outputs: deque[bytes] = deque(maxlen=_LAST_OUTPUTS)  # only decoded after a failure
+
+    def feed(self, data: bytes) -> list[Row]:
+        data = self._pending + data
+        if not self._offset and not _MAGIC.startswith(data[: len(_MAGIC)]):
+            self.facts.damage = LFS_POINTER if data.startswith(LFS_START) else "not a W&B file"
+            self._pending = data[: len(LFS_START)]
+        elif not self._offset and len(data) < len(_MAGIC):
+            self._pending = data
+        else:
+            used = self._read_chunks(data)
+            self._pending, self._offset = data[used:], self._offset + used
+            self.facts.recordings = [self._calls.place()]
+        return []
+
+    def _read_chunks(self, data: bytes) -> int:
+        """Returns how many bytes are done with. A chunk that is cut short waits for its rest."""
+        at = max(self._resume_at - self._offset, 0)
+        while (start := at + _HEADER.size) <= len(data):
+            block_end = at + _BLOCK - (self._offset + at) % _BLOCK
+            if start > block_end:  # padding
+                at = block_end
+                continue
+            checksum, length, kind = _HEADER.unpack_from(data, at)
+            end = start + length
+            if len(data) < end <= block_end:
+                break
+            if end > block_end or zlib.crc32(data[start - 1 : end]) != checksum:
+                self._damage("a bad checksum" if checksum else "zero bytes in place of records", at)
+                self._record, end = None, block_end
+            elif record := self._join(kind, data[start:end]):
+                try:
+                    self._read_record(record)
+                except (ValueError, BadFile):
+                    self._damage("an unreadable record", at)
+            at = end
+        self._resume_at = self._offset + at
+        return min(at, len(data))
+
+    def _join(self, kind: int, chunk: bytes) -> bytes | None:
+        """The record that this chunk completes."""
+        if kind == _WHOLE:
+            return chunk
+        record = bytearray() if kind == _FIRST else self._record
+        self._record = None
+        if record is None or len(record) > _LARGEST_RECORD:
+            return None
+        record += chunk
+        if kind == _LAST:
+            return bytes(record)
+        self._record = record
+        return None
+
+    def _damage(self, cause: str, at: int) -> None:
+        self.facts.damage = self.facts.damage or f"{cause} at byte {self._offset + at:,}"
+
+    def _read_record(self, record: bytes) -> None:
+        recording = self._calls.recording
+        for kind, value in fields(record):
+            if not isinstance(value, bytes):
+                continue
+            if kind == _HISTORY:
+                self._read_history(value)
+            elif kind in (_OUTPUT, _RAW_OUTPUT):
+                self._outputs.append(value)
+            elif kind == _CONFIG:
+                self._read_config(value)
+            elif kind == _METRIC:
+                self._calls.declared.add(as_text(dict(fields(value)).get(4)))  # its step metric
+            elif kind == _RUN:
+                run = dict(fields(value))
+                self._read_config(as_bytes(run.get(4)))
+                recording.name = as_text(run.get(8)) or recording.name
+            elif kind == _EXIT:
+                code = dict(fields(value)).get(1, 0)
+                recording.finished = not code
+                recording.failure = self._failure(code) if code and isinstance(code, int) else None
+
+    def _read_history(self, history: bytes) -> None:
+        values: dict[str, float] = {}
+        others: dict[str, object] = {}
+        for item in _items(history):
+            head, _, text = item.rpartition(_BEFORE_JSON)
+            try:  # nearly every item is a number under a known name
+                values[self._names[head]] = float(text[1:])
+            except (KeyError, ValueError):
+                path, text = _path_and_json(item)
+                if len(path) > 1 or (value := number(text.decode("latin-1"))) is None:
+                    _put(others, path, None if b'"_type"' in text else _value(text))
+                    continue
+                values[path[0]] = value
+                if len(self._names) < MAX_METRICS:
+                    self._names[head] = path[0]
+        step, time = step_number(values.pop("_step", None)), values.pop("_timestamp", None)
+        values.pop("_runtime", None)
+        self._calls.add(step, time, values | logged_numbers(others) if others else values)
+
+    def _read_config(self, config: bytes) -> None:
+        for path, text in map(_path_and_json, _items(config)):
+            if path[0] != "_wandb":
+                _put(self._config, path, _value(text))
+        self._calls.recording.params = dict(self._config)
+
+    def _failure(self, code: int) -> LogEnding:
+        """With the cause, if the output that W&B captured ends in one."""
+        output = b"".join(as_bytes(dict(fields(record)).get(3)) for record in self._outputs)
+        if ending := ending_of(output[-WINDOW:]):
+            return ending._replace(final=True, requeued=False)
+        code -= code >> 63 << 64  # it is signed
+        message = f"W&B recorded exit code {code}"
+        return LogEnding(message, "cancelled" if code == _INTERRUPTED else "unknown", final=True)
+
+
+def _items(message: bytes) -> Iterator[bytes]:
+    return (item for field, item in fields(message) if field == 1 and isinstance(item, bytes))
+
+
+def _path_and_json(item: bytes) -> tuple[list[str], bytes]:
+    parts = list(fields(item))
+    path = [as_text(part) for field, part in parts if field in (_KEY, _NESTED_KEY)]
+    return path or [""], as_bytes(dict(parts).get(_JSON))
+
+
+def _value(text: bytes) -> object:
+    """A lone NaN or Infinity is no JSON, but W&B writes them."""
+    values: Any = loads(b"[%s]" % text)
+    return values[0] if values else None
+
+
+def _put(table: dict[str, Any], path: list[str], value: object) -> None:
+    for key in path[:-1]:
+        if not isinstance(table.get(key), dict):
+            table[key] = {}
+        table = table[key]
+    table[path[-1]] = value
