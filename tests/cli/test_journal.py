@@ -15,6 +15,7 @@ from tests.support.files import history, write_checkpoint
 from tests.support.jobs import TRAIN, job_of, needs_proc, saved
 from tests.support.jobs import shell as shell
 from tests.support.live import watching
+from tests.support.sshd import needs_sshd, serving
 from tsmon.userdata.journal import Journal
 
 pytestmark = needs_proc
@@ -63,6 +64,13 @@ def test_a_death_follows_a_rename_but_no_copy_and_no_new_training(tsmon, killed)
     write_checkpoint(killed, 50, history(50, scale=2))
     statuses = {name: run["status"] for name, run in listed(tsmon, "runs").items()}
     assert statuses == {"moved": "failed", "copy": "running", "out": "running"}
+
+
+@needs_sshd
+def test_a_death_is_known_over_ssh_too(tsmon, killed, tmp_path):
+    with serving(tmp_path / "ssh") as server:
+        server.add_host("box")
+        assert status(tsmon, f"box:{killed}") == "failed"
 
 
 def test_a_relaunch_undoes_a_death_and_its_own_is_noticed_later(tsmon, shell, killed):

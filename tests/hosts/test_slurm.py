@@ -18,6 +18,7 @@ from tests.support.sshd import needs_sshd, write_script
 from tsmon.analysis.changes.watch import WatchState, advance
 from tsmon.collect.monitor import read_once
 from tsmon.hosts import proc, slurm
+from tsmon.userdata.journal import Journal
 
 pytestmark = needs_slurm
 
@@ -81,6 +82,20 @@ def test_a_login_node_finds_the_job_by_its_rows_and_warns_of_its_time_limit(
         cluster.run("scancel", job_id)
         assert live.until_run(lambda run: run.failure).failure.cause == "cancelled"
     assert events_of(live) == [("stale", "died", True)]
+
+
+def test_a_death_is_remembered_after_slurm_has_forgotten_the_job(
+    cluster, login_node, tmp_path, out, monkeypatch
+):
+    cluster.submit(tmp_path, f"echo $$ > pid; exec {TRAIN} --output_dir out")
+    with watching(saved(out), journal=Journal()) as live:
+        job_of(live, lambda job: job.id)
+        os.kill(int((tmp_path / "pid").read_text()), signal.SIGKILL)
+        failure = live.until_run(lambda run: run.failure).failure
+    with monkeypatch.context() as patch:
+        patch.setenv("SLURM_CONF", os.devnull)
+        (forgotten,), (run,) = (read_once([str(out)], journal=one).runs for one in (None, Journal()))
+    assert forgotten.failure is None and run.failure == failure and failure.evidence == "scheduler"
 
 
 def test_the_scheduler_tells_of_a_kill_that_left_no_last_words(cluster, login_node, tmp_path, out):

@@ -216,7 +216,7 @@ class Recall:
         identity = identify(run if not run.files else own.run)
         return Observation(
             now,
-            Place(run.path, identity._replace(files=identity.files[-_KNOWN_FILES:])),
+            Place(run.path, identity._replace(files=identity.files[-_KNOWN_FILES:], updated=0.0)),
             max(own.written, earlier.written if earlier else 0.0),
             began,
             len(run.resumes),

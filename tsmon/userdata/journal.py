@@ -6,6 +6,7 @@ Failing to read or write it is never an error: tsmon then knows what it can see,
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ from tsmon.userdata import journal_file
 from tsmon.userdata.merged_files import list_files, user_directory
 
 _WAIT_SECONDS = 1.5  # for the first reading, and for the last save
+_SMALL_BYTES = 100_000  # are parsed in about 3 ms
 _POLL_SECONDS = 5.0  # between listings, to see what others have saved
 _PROGRESS_SECONDS = 30.0  # between saves of what can wait, and between tries after a failure
 _REST_SECONDS = 0.5  # after a save, so that a sweep that fails at once makes few
@@ -23,8 +25,10 @@ _REST_SECONDS = 0.5  # after a save, so that a sweep that fails at once makes fe
 class Journal:
     """The `Memory` of `collect/recall.py`. Any thread may call it."""
 
-    def __init__(self, directory: str | None = None) -> None:
-        self.directory = directory or user_directory("XDG_STATE_HOME", "journal")
+    def __init__(self, drawn: threading.Event | None = None) -> None:
+        """`drawn` is set after the first frame. A large journal waits for that, as parsing holds the GIL."""
+        self._drawn = drawn
+        self.directory = user_directory("XDG_STATE_HOME", "journal")
         self.entries: Observations = {}
         self._unsaved: dict[str, Observation] = {}
         self._lock = threading.Lock()
@@ -58,6 +62,9 @@ class Journal:
             self._thread.join(_WAIT_SECONDS)
 
     def _run(self) -> None:
+        if self._drawn and self._size() > _SMALL_BYTES:
+            self._drawn.wait(_WAIT_SECONDS)
+            self._loading_until = time.monotonic() + _WAIT_SECONDS
         self._read()
         self._loading_until = 0.0
         self._on_change()
@@ -71,6 +78,12 @@ class Journal:
             else:
                 self._read()
         self._save()
+
+    def _size(self) -> int:
+        try:
+            return sum(os.path.getsize(f"{self.directory}/{name}") for name in list_files(self.directory))
+        except OSError:
+            return 0
 
     def _read(self) -> None:
         with contextlib.suppress(OSError):

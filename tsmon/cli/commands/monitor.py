@@ -6,6 +6,7 @@ import argparse
 import os
 import signal
 import sys
+import threading
 import time
 from typing import NoReturn
 
@@ -31,12 +32,13 @@ def run(args: argparse.Namespace) -> int:
         from tsmon.cli.loading import live_query
 
         live_query(args)
+    drawn = threading.Event()
     monitor = Monitor(
-        args.paths, args.stale_after, args.poll, args.jobs, Journal() if args.remember else None
+        args.paths, args.stale_after, args.poll, args.jobs, Journal(drawn) if args.remember else None
     )
     try:
         monitor.connect()
-        return _watch(monitor, args)
+        return _watch(monitor, drawn, args)
     finally:
         monitor.close()
 
@@ -50,7 +52,7 @@ def _has_terminal() -> bool:
     )
 
 
-def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
+def _watch(monitor: Monitor, drawn: threading.Event, args: argparse.Namespace) -> int:
     sys.setswitchinterval(_SWITCH_INTERVAL)
     # The demo's notes go with its runs, when their directory is removed.
     notebook = Notebook(
@@ -92,6 +94,7 @@ def _watch(monitor: Monitor, args: argparse.Namespace) -> int:
         )
         if has_first_screen(snapshot):
             terminal.show(rows_of(first_frame(OVERVIEW, selection, *terminal.size)), capabilities)
+        drawn.set()
 
         from tsmon.ui.app import MonitorApp
 

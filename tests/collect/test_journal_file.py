@@ -1,0 +1,64 @@
+"""The journal on disk: its format, its bounds and its writers."""
+
+import json
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests.support.files import PROJECT
+from tsmon.model.identity import Place, RunIdentity
+from tsmon.model.job import Failure
+from tsmon.model.journal import JobEnd, Observation, TerminalRows
+from tsmon.model.series import Series
+from tsmon.userdata import journal_file
+
+RECORDED = PROJECT / "tests" / "fixtures" / "journal-format-1"
+
+
+def seen(time, points=0, **fields):
+    loss = Series.of(range(points), [math.nan] * points)
+    rows = TerminalRows("a", "transformers", {"loss": loss}, Series(), points, None, None, None, False)
+    return Observation(time, Place("/a", RunIdentity()), time, rows=rows if points else None, **fields)
+
+
+def test_writers_without_a_lock_lose_nothing(tmp_path):
+    def write(writer):
+        for number in range(10):
+            journal_file.save(str(tmp_path), {f"{writer} {number}": seen(number, points=3)})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, range(4)))
+    entries = journal_file.read(str(tmp_path)).entries
+    assert len(entries) == 40 and entries["3 9"] == seen(9, points=3)
+
+
+def test_a_writer_that_could_not_read_the_terminal_loses_no_row(tmp_path):
+    end = JobEnd(2.0, 7, Failure("killed", "process", "killed"))
+    journal_file.save(str(tmp_path), {"a": seen(1, points=3)})
+    assert journal_file.save(str(tmp_path), {"a": seen(2, end=end)}) == {"a": seen(2, points=3, end=end)}
+
+
+def test_the_oldest_rows_and_entries_go_to_keep_it_small(tmp_path):
+    (tmp_path / "1.json.tmp").touch()
+    os.utime(tmp_path / "1.json.tmp", (0, 0))
+    entries = {str(time): seen(time, points=50_000 * (time > 590)) for time in range(600)}
+    kept = journal_file.save(str(tmp_path), entries)
+    assert list(kept) == [str(time) for time in range(599, 99, -1)]
+    assert [key for key, one in kept.items() if one.rows] == ["599", "598", "597"]
+    (file,) = tmp_path.iterdir()
+    assert file.stat().st_size < 4 << 20
+
+
+@pytest.mark.parametrize(
+    "damage", [{"time": math.nan}, {"process": [1]}, {"end": {"failure": 3}}, {"rows": {"metrics": []}}]
+)
+def test_a_damaged_file_costs_one_save(tmp_path, damage):
+    journal_file.save(str(tmp_path), {"a": seen(1)})
+    journal_file.save(str(tmp_path), {"b": seen(2)})
+    newest = max(tmp_path.iterdir())
+    stored = json.loads(newest.read_text())
+    stored["entries"]["b"] |= damage
+    newest.write_text(json.dumps(stored))
+    assert list(journal_file.read(str(tmp_path)).entries) == ["a"]
