@@ -1,8 +1,8 @@
-"""Train the runs of demo_runs/ with the real Hugging Face Trainer.
+"""Train the runs of demo_runs/ with the real Hugging Face Trainer, and one with Lightning.
 
     OMP_NUM_THREADS=1 python scripts/make_demo_runs.py [RUN...] [--out DIRECTORY]
 
-Needs torch, transformers 5, accelerate, trl and datasets, which are no dependencies of tsmon.
+Needs torch, transformers 5, accelerate, trl, datasets, lightning and tensorboard. tsmon needs none.
 Nothing is downloaded: a small Llama learns to predict the next byte of the language reference that ships with
 Python.
 """
@@ -35,7 +35,7 @@ BAD_TOKEN_STEP = 318
 RL_STEPS = 200
 GRADER_FAILS_AT = 130
 IGNORED = -100  # the label of padding
-METADATA = ("trainer_state.json", "training_args.bin", "config.json", "train.log")
+METADATA = ("trainer_state.json", "training_args.bin", "config.json", "train.log", "hparams.yaml")
 
 RUNS = {
     "lr-3e-4": {"learning_rate": 3e-4},
@@ -49,6 +49,7 @@ RUNS = {
     "lr-5e-2-s2": {"learning_rate": 5e-2, "seed": 2},
     "bad-token": {"learning_rate": 3e-3, "train_sampling_strategy": "sequential", "disable_tqdm": False},
     "grpo": {},
+    "lstm": {},
 }
 
 
@@ -216,6 +217,54 @@ def train_grpo(name):
     trainer.save_state()
 
 
+def train_lstm(name):
+    """With Lightning, which writes an event file and hparams.yaml."""
+    import lightning
+
+    class Model(lightning.LightningModule):
+        def __init__(self, hidden_size, learning_rate):
+            super().__init__()
+            self.save_hyperparameters()
+            self.embedding = torch.nn.Embedding(VOCABULARY, hidden_size)
+            self.lstm = torch.nn.LSTM(hidden_size, hidden_size, batch_first=True)
+            self.head = torch.nn.Linear(hidden_size, VOCABULARY)
+
+        def forward(self, batch):
+            logits = self.head(self.lstm(self.embedding(batch[:, :-1]))[0])
+            return logits, torch.nn.functional.cross_entropy(logits.mT, batch[:, 1:])
+
+        def training_step(self, batch):
+            _, loss = self(batch)
+            self.log("train/loss", loss)
+            return loss
+
+        def validation_step(self, batch):
+            logits, _ = self(batch)
+            self.log("val/accuracy", (logits.argmax(-1) == batch[:, 1:]).float().mean())
+
+        def configure_optimizers(self):
+            return torch.optim.AdamW(self.parameters(), self.hparams.learning_rate)
+
+    def loader(text, count):
+        windows = torch.tensor([example["input_ids"] for example in examples(text, count)])
+        return torch.utils.data.DataLoader(windows, BATCH)
+
+    lightning.seed_everything(0)
+    text, held_out = split_text()
+    trainer = lightning.Trainer(
+        max_epochs=1,
+        val_check_interval=100,
+        log_every_n_steps=10,
+        logger=lightning.pytorch.loggers.TensorBoardLogger(".", name="", version=name),
+        accelerator="cpu",
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+    )
+    trainer.fit(Model(96, 5e-3), loader(text, STEPS * BATCH), loader(held_out, 128))
+    for events in Path(name).glob("events.*"):
+        events.rename(events.with_name(events.name.replace(socket.gethostname(), "node01")))
+
+
 def left_out(directory, names):
     """Weights, most completions and, of the repeats, all but the last checkpoint."""
 
@@ -224,7 +273,7 @@ def left_out(directory, names):
             return int(re.search("[0-9]+", name)[0]) % 40 == 0
         if directory.endswith("-s2") and name.startswith("checkpoint-"):
             return name == f"checkpoint-{STEPS}"
-        return name in METADATA or Path(directory, name).is_dir()
+        return name in METADATA or name.startswith("events.") or Path(directory, name).is_dir()
 
     return [name for name in names if not is_kept(name)]
 
@@ -245,7 +294,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         for name in args.runs or RUNS:
-            {"bad-token": train_under_torchrun, "grpo": train_grpo}.get(name, train)(name)
+            {"bad-token": train_under_torchrun, "grpo": train_grpo, "lstm": train_lstm}.get(name, train)(name)
             shutil.rmtree(out / name, ignore_errors=True)
             shutil.copytree(name, out / name, ignore=left_out)
 

@@ -30,6 +30,7 @@ STORY = {
     "lr-5e-3-s2": [],
     "bad-token": ["died"],
     "grpo": ["reward_collapse", "degenerate"],
+    "lstm": [],
 }
 
 
@@ -53,7 +54,7 @@ def replayed(directory, seconds):
 def test_recordings_are_small_and_name_no_machine():
     files = contents(RECORDED)
     assert sum(map(len, files.values())) < 2_500_000
-    files = {name: data for name, data in files.items() if not name.endswith(".parquet")}
+    files = {name: data for name, data in files.items() if not re.search(r"parquet$|^lstm/", name)}
     assert not re.search(rb"[\s\"']/\w+/", files.pop(f"bad-token/{LOG}"))
     assert {os.path.basename(name) for name in files} == {STATE, "config.json", "training_args.bin"}
     for name, data in files.items():
@@ -72,6 +73,7 @@ def test_recordings_tell_the_story_after_a_clone(tmp_path):
     assert story(runs) == STORY
     assert runs.pop("bad-token").failure.message == "IndexError: index out of range in self"
     assert runs.pop("grpo").best.metric == "reward"
+    assert runs.pop("lstm").framework.name == "lightning"
     for run in runs.values():
         assert run.state == "finished"
         assert len(run.metrics["loss"]) == 240
@@ -86,12 +88,13 @@ def test_readme_gives_the_recorded_best_values():
     lines = (RECORDED / "README.md").read_text().splitlines()
     for name, run in read_runs(RECORDED).items():
         (row,) = [line for line in lines if line.startswith(f"| `{name}`")]
-        assert name == "grpo" or f"{run.best.value:.3f} at step {run.best.step}" in row
+        assert name in ("grpo", "lstm") or f"{run.best.value:.3f} at step {run.best.step}" in row
 
 
 def test_first_screen(tmp_path):
     runs = replayed(tmp_path, 0)
     assert story(runs) == STORY | {"empty-doc": [], "bad-token": []}
+    assert runs.pop("lstm").status == "ended"
     for name, run in runs.items():
         assert run.state == ("running" if name in LIVE else "finished")
         assert run.params["effective_batch_size"] == 16

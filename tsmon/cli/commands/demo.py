@@ -42,6 +42,7 @@ LIVE = {
     "bad-token": Schedule(150, 4.5),
 }
 _FINISHED_AGO = 600  # seconds; all other runs ended before the demo opens
+_ENDED_AGO = 7200  # for the run whose files do not record an end, so that only silence shows it
 _FINISHED_STEP = 0.25  # seconds that a step of theirs took, much as in the live runs
 
 
@@ -88,7 +89,10 @@ class Replay:
         names = sorted(path.name for path in source.iterdir() if path.is_dir())
         self._runs = [LiveRun(source / n, target / n, LIVE[n], opening) for n in names if n in LIVE]
         for name in names:
-            if name not in LIVE:
+            if not any((source / name).glob("checkpoint-*")):  # another trainer's
+                for file in shutil.copytree(source / name, target / name).iterdir():
+                    os.utime(file, (opening - _ENDED_AGO,) * 2)
+            elif name not in LIVE:
                 _copy_finished(source / name, target / name, opening - _FINISHED_AGO)
 
     @property
