@@ -133,3 +133,10 @@ class TableParser:
         if not facts.foreign:
             cause = self._table.refusal or self._damage or ("" if self._syntax.header or not self._lines else _NO_HEADER)
             facts.refusal = "" if facts.recordings or not cause else f"not read as a training: {cause}"
+
+
+def recognises(name: str, head: bytes) -> bool:
+    """Whether a file that may as well be a console log starts with a training's table and nothing else."""
+    parser = TableParser(name, is_named=True)
+    parser.feed(head)
+    return bool(parser.facts.recordings) and not parser.facts.damage
