@@ -19,7 +19,7 @@ STATE = state_text(history(20))
         ("trainer_log.jsonl", "jsonl"),
         ("logging.jsonl", "jsonl"),
         ("slurm-1.out", "console"),
-        ("train.jsonl", None),
+        ("train.jsonl", "other_table"),
         ("job.log.gz", None),
     ],
 )

@@ -11,6 +11,7 @@ from tsmon.formats.log_formats import (
     SNIFF_BYTES,
     LogFormat,
     format_by_content,
+    has_table_name,
     neighbour_folders,
 )
 from tsmon.frameworks.files import STATE_FILES, checkpoint_owner, is_checkpoint, log_format, role
@@ -164,7 +165,8 @@ class Layout:
         """A log's format, or another file's role. The content decides for a PATH with an unclear name."""
         name = os.path.basename(path)
         by_name, its_role = log_format(path), role(path)
-        if path not in self._files or its_role in ("state", "log") or (its_role and self._is_searched(path)):
+        is_clear = its_role in ("state", "log") and not has_table_name(name)
+        if path not in self._files or is_clear or (its_role and self._is_searched(path)):
             return by_name or its_role
         if path in self.logs and self.logs[path][1].size:
             return self.logs[path][0]

@@ -25,6 +25,10 @@ _JSON_LIST = re.compile(r'\s*\[\s*\{\s*"')
 _ROW_LINE = re.compile(
     r'(?!.*"log_history")(?=.*"(?:global_)?step": ?[0-9])(?=.*"(?:eval_)?loss")\{.*\}[ \r]*\n\s*(?:\{|\Z)'
 )
+_TRAINERS_KEYS = re.compile(r'(?s).*"(?:eval|train)_runtime"|(?=.*"epoch")(?=.*"learning_rate")(?!.*"val)')
+# A row of JSON, or a short line of names and then one of numbers.
+_TABLE_START = re.compile(r'(?m)^\{ ?".*\}\s*$|^[^\r\n:=]*[\r\n]+[-+.,;|0-9eE" \t]*[0-9]"? *[,;|\t]')
+_TABLE_ENDINGS = r"\.(?i:csv|tsv|jsonl|ndjson)"
 _CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]|(?<=[^\0])\0")
 _TRAINER_EVENT_FOLDER = re.compile(r"(?s)(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*")
 # MLflow names a run's folder by its id, and the files in it by any metric or parameter.
@@ -100,6 +104,12 @@ def _database_parser(opened: Opened) -> Database:
     return TrackerDatabase(opened.path, is_expected)
 
 
+def _table_parser(opened: Opened) -> LogParser:
+    from tsmon.formats.tables.parser import TableParser
+
+    return TableParser(opened.path, opened.is_named)
+
+
 def _console_parser(_: Opened) -> LogParser:
     from tsmon.formats.console.parser import ConsoleParser
 
@@ -119,8 +129,24 @@ def _is_events(head: Head) -> bool:
 
 def _is_jsonl(head: Head) -> bool:
     first_line = head.text.partition("\n")[0]
-    has_total = re.search(r'"(total_steps|global_step/max_steps)"|"iteration": ?"[0-9]+/', first_line)
-    return bool((has_total or _ROW_LINE.match(head.text)) and _JSON_OBJECT.match(head.text))
+    has_total = re.search(r'"global_step/max_steps"|"iteration": ?"[0-9]+/', first_line) or (
+        '"total_steps"' in first_line and re.search('"(current_steps|step)"', first_line)
+    )
+    is_callbacks = _ROW_LINE.match(head.text) and _TRAINERS_KEYS.match(head.text)
+    return bool((has_total or is_callbacks) and _JSON_OBJECT.match(head.text))
+
+
+def _is_table(head: Head) -> bool:
+    """A file with a table's name is one, if only to be told why it is no run. Any other must show it."""
+    if _is_jsonl(head):
+        return False
+    if re.search(_TABLE_ENDINGS + "$", head.name):
+        return True
+    if not _TABLE_START.search(head.text):
+        return False
+    from tsmon.formats.tables.parser import recognises
+
+    return recognises(head.name, head.data)
 
 
 def _is_console(head: Head) -> bool:
@@ -146,6 +172,19 @@ _DATABASE = LogFormat(
     rank=0,
     slice_bytes=0,  # its reader decides
     run_directory=lambda folder: None,
+    records=True,
+)
+
+_TABLE = LogFormat(
+    name="table",
+    file_names=f"(?i:.*(?:log|hist|metric|loss|progress|curve).*|results|summary|stats){_TABLE_ENDINGS}"
+    r"|(?:metrics|scalars|.*\.log)\.json",
+    training_only=True,  # not quite, but such a table is looked for at any depth
+    sniff=_is_table,
+    new_parser=_table_parser,
+    rank=1,
+    slice_bytes=128 << 10,
+    run_directory=lambda folder: os.path.dirname(folder) if folder.endswith("/vis_data") else None,
     records=True,
 )
 
@@ -195,6 +234,8 @@ LOG_FORMATS = (
         slice_bytes=256 << 10,
         run_directory=lambda folder: folder,
     ),
+    _TABLE,
+    _TABLE._replace(name="other_table", file_names=f".*{_TABLE_ENDINGS}", training_only=False),
     LogFormat(
         name="console",
         file_names=r".*\.(?:out|log|err|[oe][0-9]+|stdout|stderr)|std(?:out|err)"
@@ -236,6 +277,11 @@ def has_ambiguous_log_name(file_name: str) -> bool:
     return found is not None and found.is_console
 
 
+def has_table_name(file_name: str) -> bool:
+    found = format_by_name(file_name)
+    return found is not None and found.new_parser is _table_parser
+
+
 def neighbour_folders(run: str) -> tuple[str, ...]:
     """Where a job's console log usually lies, if not in its output directory."""
     parent = os.path.dirname(run)
@@ -256,6 +302,6 @@ def format_by_content(file_name: str, data: bytes) -> LogFormat | None:
     """The format of a file of any name. None for a state file, and for anything else that is no log."""
     head = _head(file_name, data)
     is_state = _JSON_OBJECT.match(head.text) and re.search(r'"(log_history|global_step)"', head.text)
-    if is_state and not _ROW_LINE.match(head.text):
+    if is_state and not (_ROW_LINE.match(head.text) or _is_table(head)):
         return None
     return next((each for each in LOG_FORMATS if each.sniff(head)), None)

@@ -80,6 +80,14 @@ ReadSpans = Callable[[str, Sequence[tuple[int, int]]], list[bytes]]
 
 
 @runtime_checkable
+class TakesLastLine(Protocol):
+    """A parser of files that editors and spreadsheets save, and so may lack the last line end."""
+
+    def pause(self) -> None:
+        """All that the file holds for now has been fed."""
+
+
+@runtime_checkable
 class Database(Protocol):
     """In place of a parser, for a file that cannot be read from start to end."""
 

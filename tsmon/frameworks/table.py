@@ -7,7 +7,19 @@ from dataclasses import replace
 from functools import lru_cache, reduce
 from typing import Any
 
-from tsmon.frameworks import lightning, llama_factory, ray, swift, trackers, transformers, trl
+from tsmon.frameworks import (
+    detectron2,
+    detr,
+    lightning,
+    llama_factory,
+    ray,
+    swift,
+    timm,
+    trackers,
+    transformers,
+    trl,
+    ultralytics,
+)
 from tsmon.model.framework import Framework, StepUnit, matcher
 
 # Records with one name are joined, so a trainer that builds on another holds only what it adds.
@@ -18,6 +30,10 @@ _RECORDS = (
     swift.FRAMEWORK,
     ray.FRAMEWORK,
     lightning.FRAMEWORK,
+    ultralytics.FRAMEWORK,
+    timm.FRAMEWORK,
+    detectron2.FRAMEWORK,
+    detr.FRAMEWORK,
     trackers.WANDB,
     trackers.MLFLOW,
     trackers.TRACKIO,

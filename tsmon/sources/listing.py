@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
-from tsmon.formats.log_formats import has_ambiguous_log_name
+from tsmon.formats.log_formats import has_ambiguous_log_name, has_table_name
 from tsmon.frameworks.files import ARGUMENT_FILES, STATE_FILES, checkpoint_owner, is_checkpoint, role
 from tsmon.sources.base import FileStat
 from tsmon.sources.store import Metadata, TimedStore, is_gone
@@ -19,6 +19,8 @@ MAX_SIDE_FILE_BYTES = 8 << 20  # a config with every label of a large classifier
 
 _NEIGHBOUR_NAMES = 20_000  # read of a run's parent, which may be a home directory
 _NEIGHBOUR_STATS = 256
+_MOST_TABLES = 64  # in one folder. More are a data set, unless they are named like logs
+_MOST_LOG_TABLES = 256
 _SKIPPED = {"node_modules", "__pycache__", "site-packages"}
 _WAY_TO_WANDB_LOG = re.compile(r"(?s).*/wandb/(offline-)?run-[^/]+(/run-[^/]+\.wandb|/files(/output\.log)?)?")
 
@@ -57,6 +59,8 @@ def list_folder(store: TimedStore, path: str, in_wandb: bool, loose_logs: bool, 
     roles = {
         name: its for name in kinds.keys() - folders if (its := role(prefix + name)) and its != "weights"
     }
+    for name in _surplus_tables(roles):
+        del roles[name]
     of_run = not {"state", "log"}.isdisjoint(roles.values()) or any(map(is_checkpoint, folders))
     state = next(filter(roles.__contains__, STATE_FILES), "")
     in_checkpoint = bool(state) and checkpoint_owner(path) is not None
@@ -82,6 +86,14 @@ def list_folder(store: TimedStore, path: str, in_wandb: bool, loose_logs: bool, 
             files[prefix + state] = saved
             model = {} if weights.whole else _model_file(weights)
     return Listing(children, {**files, **model}, of_run, False)
+
+
+def _surplus_tables(roles: dict[str, str]) -> list[str]:
+    """Those that are not opened, so that a folder of thousands costs no more than its listing."""
+    tables = sorted(filter(has_table_name, roles)) if len(roles) > _MOST_TABLES else []
+    logs = [name for name in tables if roles[name] == "log"]
+    others = [name for name in tables if roles[name] != "log"]
+    return logs[:-_MOST_LOG_TABLES] + (others if len(others) > _MOST_TABLES else [])
 
 
 def console_logs_in(store: TimedStore, path: str) -> dict[str, FileStat]:

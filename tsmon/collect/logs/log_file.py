@@ -14,7 +14,8 @@ from tsmon.collect.saved.params import logged_params
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.log_formats import SNIFF_BYTES, LogFormat, Opened, format_in_disguise
 from tsmon.formats.printed import PrintedLaunch
-from tsmon.formats.rows import BadFile, Database, LogParser, Row
+from tsmon.formats.recording import Recording
+from tsmon.formats.rows import BadFile, Database, LogParser, Row, TakesLastLine
 from tsmon.frameworks.table import framework_of
 from tsmon.sources.base import FileStat, Source, Span, read_one
 from tsmon.sources.thinning import thinned
@@ -148,8 +149,18 @@ class LogFile:
             self.launches, info.launch_count = [], 0
         if self.launches or self._pass.tail:
             info.recordings = []
-        elif found and not (more and info.recordings and info.recordings[0] not in found):
+        elif found and not (info.recordings and info.recordings[0] not in found and self._lags(found, more)):
             info.recordings = found
+
+    def _lags(self, found: list[Recording], more: bool) -> bool:
+        """Whether a new reading has yet to catch up. Lightning writes all its rows again for a new column."""
+        is_fresh = self._rewrite is not None and self.info.entry.mtime <= self._rewrite.at + SAME_TIME
+        if more or not is_fresh or found[0].rows >= self.info.recordings[0].rows:
+            return more
+        known = self.info.recordings[0].metrics
+        return all(
+            name in known and known[name].values[0] == its.values[0] for name, its in found[0].metrics.items()
+        )
 
     def _count_failed_starts(self) -> None:
         """Two jobs that print to one log and both die while loading must count as two deaths."""
@@ -192,6 +203,8 @@ class LogFile:
         self._add(self._without_repeats(parser.feed(data[kept:])))
         is_full = covered > kept if was_thinned else covered == wanted
         more = is_full and reading.offset < entry.size and not info.facts.foreign
+        if not more and info.format.records and isinstance(parser, TakesLastLine):
+            parser.pause()
         reading.mostly_bars = more and may_thin and _is_mostly_bars(data, covered)
         if not more or not self.launches:  # not after every slice, as it may go over all the rows
             self._take_printed()

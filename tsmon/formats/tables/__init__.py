@@ -1,1 +1,1 @@
-"""Tables of any trainer in CSV, TSV and JSON lines: a row for each step or epoch, a column for each metric."""
+"""Tables of any trainer in CSV, TSV and JSON lines, with a column for each metric."""

@@ -47,6 +47,8 @@ class Curves:
         self._outer = self._epoch or next((name for name in self._counters if kind(name) == "round"), "")
         self._kept: list[TableRow] | None = None if trusts_step else []
         self.totals: dict[str, int] = {}  # by counter
+        self.recording: Recording
+        self._count: int
         self._start()
 
     @property
@@ -89,7 +91,9 @@ class Curves:
         self._step, self._first_step, self._lead_step, self._lead_outer = 0.0, -1.0, -1.0, 0.0
         self.recording = Recording(self._writer, _UNITS.get(kind(self.axis), "row"), key=self._key)
         if self._trainings > 1:
-            self.recording.remark = f"The file counts from the start {self._trainings} times; this is the last."
+            self.recording.remark = (
+                f"The file counts from the start {self._trainings} times; this is the last."
+            )
         elif kind(self.axis) == "round":
             self.recording.remark = f"Its rows are numbered by the column {self.axis}."
 

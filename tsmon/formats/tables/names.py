@@ -46,7 +46,10 @@ _PATTERNS: tuple[tuple[Kind, str], ...] = (
         "|y(?:_.*)?|(?:(?:true|pred|predicted)_)?(?:label|class)|target|pred|prediction|predicted|actual"
         "|text|prompt|question|answer|input|output|response|image|file|file_?name|action|price|latency(?:_.*)?",
     ),
-    ("other", f"(?!(?:{_SPLIT})_){_has(f'(?:{_OTHER_LOSSES})_loss(?:es)?|loss_(?:rate|ratio|pct|percent|amount)')}"),
+    (
+        "other",
+        f"(?!(?:{_SPLIT})_){_has(f'(?:{_OTHER_LOSSES})_loss(?:es)?|loss_(?:rate|ratio|pct|percent|amount)')}",
+    ),
     ("loss", _has("[a-z]{0,8}loss(?<!gloss)(?:es)?[dg]?|nll|elbo|cross_entropy|perplexity|ppl")),
     ("reward", _has("rewards?|rew|(?:episode|episodic|ep|mean|avg|eval|train)_returns?")),
     ("rate", _has("lr|learning_rate|grad_norm|epsilon")),
@@ -108,7 +111,11 @@ def objection(names: Collection[str], is_named: bool) -> str:
         return "no column counts steps or epochs"
     if is_plain or (has_loss and ("epoch" in kinds or kinds.count("loss") > 1 or has_reward)):
         return ""
-    if "score" in of_split or "reward" in of_split or (has_reward and not {"round", "rate"}.isdisjoint(kinds)):
+    if (
+        "score" in of_split
+        or "reward" in of_split
+        or (has_reward and not {"round", "rate"}.isdisjoint(kinds))
+    ):
         return ""
     if (has_loss or has_reward) and (is_named or 3 * known > 2 * len(kinds)):
         return ""

@@ -131,7 +131,11 @@ class TableParser:
         facts.ending = self._console.facts.ending if self._console else None
         facts.damage = (self._damage or torn) if facts.recordings and not facts.ending else None
         if not facts.foreign:
-            cause = self._table.refusal or self._damage or ("" if self._syntax.header or not self._lines else _NO_HEADER)
+            cause = (
+                self._table.refusal
+                or self._damage
+                or ("" if self._syntax.header or not self._lines else _NO_HEADER)
+            )
             facts.refusal = "" if facts.recordings or not cause else f"not read as a training: {cause}"
 
 

@@ -18,7 +18,9 @@ _DELIMITERS = ",\t;|"
 _GAPS = frozenset(("", "NA", "N/A", "n/a", "#N/A", "None", "null", "NULL", "-"))
 # A number as scripts print it: `tensor(0.5, device='cuda:0')`, `[0.001]`, `85.2%`, `12.3s`.
 _WRAPPED = re.compile(r"(?:tensor|np\.float[0-9]+)\(([^,()]+)(?:, \w+=.*)?\)|\[([^,]+)\]|(.+?) ?[%s]")
-_DECIMAL_COMMA = re.compile(r"[-+]?(?:[0-9]+|[0-9]{1,3}(?:[. \xa0\u202f][0-9]{3})+),[0-9]+(?:[eE][-+]?[0-9]+)?")
+_DECIMAL_COMMA = re.compile(
+    r"[-+]?(?:[0-9]+|[0-9]{1,3}(?:[. \xa0\u202f][0-9]{3})+),[0-9]+(?:[eE][-+]?[0-9]+)?"
+)
 _COMMA_GROUPS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:[,' \xa0\u202f][0-9]{3})+(?:\.[0-9]+)?")
 _POINT_GROUPS = re.compile(r"[-+]?[1-9][0-9]{0,2}(?:\.[0-9]{3})+")
 _LONGEST_NUMBER = 100

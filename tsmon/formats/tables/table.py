@@ -100,7 +100,9 @@ class Table:
             counts = [value for value in outer if isinstance(value, float)]
             is_in_order = bool(counts) and counts == sorted(counts) and counts[0] < _UNIX_TIMES
             rest = [name for name in self._names if kind(name) not in COUNTERS]
-            if not (is_in_order and (counts[0] <= 1 or counts[0] < counts[-1])) and objection(rest, self._is_named):
+            if not (is_in_order and (counts[0] <= 1 or counts[0] < counts[-1])) and objection(
+                rest, self._is_named
+            ):
                 raise Foreign("its steps or epochs do not count up")
 
     def _group(self, cells: Cells) -> tuple[float | str, ...]:
@@ -126,7 +128,9 @@ class Table:
         if len(self._trainings) >= _MAX_TRAININGS:
             raise BadFile(f"more than {_MAX_TRAININGS} trainings")
         first = next(iter(self._trainings), group)
-        differing = [(name, its) for name, its, other in zip(self._groups, group, first, strict=True) if its != other]
+        differing = [
+            (name, its) for name, its, other in zip(self._groups, group, first, strict=True) if its != other
+        ]
         key = ",".join(f"{name}={its:g}" if isinstance(its, float) else its for name, its in differing)
         curves = Curves(self._writer, key, list(self._names), trusts_step=self._writer == "lightning")
         self._trainings[group] = curves
