@@ -149,7 +149,7 @@ class KnownRuns:
         return found
 
     def _compare(self, path: str, run: Run) -> dict[str, Likeness]:
-        homes = (path, *run.logs)  # a log is a run of its own until its directory is found
+        homes = (path, *run.logs, *run.earlier_paths)  # a log is a run until its directory is found
         started_in = posixpath.basename((run.plan.output_dir or "").rstrip("/"))
         clues = (*homes, started_in, *(file.mtime for file in run.files))
         keys = {*(key for clue in clues for key in self._keys.get(clue, ())), *self._by_last_point(run)}

@@ -92,6 +92,11 @@ class Monitor:
             reader.jobs.counts = True
         self._wake()
 
+    def follow_sweeps(self) -> None:
+        """Have `awaited` filled in. To be called before `start`."""
+        for reader in self._readers:
+            reader.jobs.sweeps.is_wanted = True
+
     def rescan(self) -> None:
         for source, _ in self._routes:
             source.rescan()
@@ -133,6 +138,7 @@ class Monitor:
             jobs_elsewhere=0 if runs else sum(part.jobs_elsewhere for part in parts),
             in_use=frozenset().union(*(part.in_use for part in parts)),
             roots=tuple(self.roots.values()),
+            awaited=frozenset().union(*(part.awaited for part in parts)),
         )
 
     def _wake(self) -> None:

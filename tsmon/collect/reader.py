@@ -181,6 +181,7 @@ class Reader:
         in_use = self.jobs.paths_in_use(shown)
         pending = len(self._runs.unread) if loading else 0
         snapshot = Snapshot(tuple(shown), tuple(notices), loading, pending, jobs, self.jobs.elsewhere, in_use)
+        snapshot = snapshot._replace(awaited=self.jobs.awaited())
         changed = snapshot != self.snapshot
         undecided = self._runs.is_undecided(now) or self.jobs.is_undecided(now)
         self._published = snapshot if changed else self.snapshot, undecided

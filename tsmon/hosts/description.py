@@ -5,11 +5,14 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
+from tsmon.formats.scripts import Script, is_named_for_training, read_script, trains
 from tsmon.frameworks.files import checkpoint_owner
 from tsmon.hosts import proc
 from tsmon.hosts.report import Process
+from tsmon.hosts.terminals import with_terminal
 
 if TYPE_CHECKING:  # Python 3.8 cannot evaluate it
     PipeReaders = Callable[[], Mapping[str, int]]  # gives the process that has each pipe as its input
@@ -18,6 +21,7 @@ _MAX_ARGUMENTS = 1000
 _MAX_CHECKPOINTS = 256  # a script that averages or evaluates them may be given all of a run's
 _MAX_DIRECTORIES = 4
 _LONGEST_PATH = 1024
+_LONGEST_SCRIPT = 1 << 18
 _PIPES = 4  # in a row, as in `python train.py | ts | grep -v Warning | tee log`
 
 _PYTHON = re.compile(r"(python|pypy)[0-9.]*[a-z]?( \(deleted\))?")
@@ -26,6 +30,7 @@ _LAUNCHER = re.compile(r"torchrun|torch\.distributed\.(run|launch)|accelerate([.
 _BYSTANDER = re.compile(
     r"tensorboard(\..*)?|wandb(\..*)?|multiprocessing\.(resource|fork).*|.*compile_worker.*"
 )
+_KERNEL = re.compile(r"ipykernel.*|colab_kernel_launcher|spyder_kernels\..*")
 _OUTPUT_DIR = re.compile(r"[-+]*(\w+\.)*output[_-]dir")
 _MODEL_WORD = re.compile(r"(?i)checkpoint|ckpt|resume|model|adapter|lora|weights")
 _SEPARATORS = re.compile(r"""[\s=,:;'"()\[\]{}]+""")  # around a path in a list, in JSON or in `python -c`
@@ -38,10 +43,10 @@ def bare_process(pid: int, stat: proc.Stat, role: str) -> Process:
 
 def describe(pid: int, earlier: Process | None, pipe_readers: PipeReaders) -> Process | None:
     """None for a process that is of no interest. `earlier` is what was known of this pid."""
-    if pid == os.getpid() or not _is_python(pid):
+    if pid == os.getpid() or not is_python(pid):
         return None
     stat, arguments = proc.stat(pid), _arguments(pid)
-    program = _program(arguments)
+    program, index = _program(arguments)
     if not stat or not arguments[0] or stat.name == "pt_data_worker" or program == "tsmon":
         return None
     if not earlier or earlier.start_ticks != stat.start_ticks:
@@ -82,7 +87,11 @@ def describe(pid: int, earlier: Process | None, pipe_readers: PipeReaders) -> Pr
         directories=directories,
         logs=earlier.logs or _console_logs(pid, earlier.started, pipe_readers),
         paths=paths,
+        open_files=_written_files(pid, mounts) if uses_torch else (),
     )
+    if is_own and not is_launcher and (process.may_train or is_named_for_training(program)):
+        process = _with_purpose(process, program, [] if has_title else arguments[index:], mounts)
+    process = with_terminal(process)
     if not has_title:
         return process
     return process._replace(
@@ -91,6 +100,56 @@ def describe(pid: int, earlier: Process | None, pipe_readers: PipeReaders) -> Pr
         directories=earlier.directories or directories,
         paths=tuple(dict.fromkeys([*paths, *earlier.paths]))[:_MAX_CHECKPOINTS],
     )
+
+
+def runs_python_script(pid: int) -> bool:
+    """False for a prompt and for a notebook, which wait for a person."""
+    program, _ = _program(_arguments(pid))
+    return is_python(pid) and program.endswith(".py") and not _KERNEL.fullmatch(program)
+
+
+def _with_purpose(process: Process, program: str, command: Sequence[str], mounts: proc.Mounts) -> Process:
+    """`command`: its script and that one's arguments."""
+    if _KERNEL.fullmatch(program):
+        return process._replace(is_kernel=True)
+    if not command:
+        return process
+    # Hydra changes the working directory, and PWD still tells where the command was typed.
+    bases = filter(None, (proc.link(process.pid, "cwd"), *proc.variables(process.pid, "PWD")))
+    file = next(filter(os.path.isfile, (mounts.ours(os.path.join(one, command[0])) for one in bases)), "")
+    script = _script(file, process.started) if file else read_script(command[0])
+    named = script.output_dir and mounts.ours(os.path.join(proc.link(process.pid, "cwd"), script.output_dir))
+    # A worker that was forked or spawned, as for `datasets.map`, is no training of its own.
+    is_worker = program.startswith("multiprocessing.") or _arguments(process.pid) == _arguments(
+        process.parent
+    )
+    return process._replace(
+        program=program[:_LONGEST_PATH],
+        trains=None if is_worker else trains(program, command[1:], script),
+        saves=script.saves,
+        output_dir=process.output_dir or (os.path.realpath(named) if named else None),
+    )
+
+
+@lru_cache(maxsize=256)
+def _script(path: str, started: float) -> Script:
+    """Read once for each process, as people edit a script for the next job while this one runs."""
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            script, changed = read_script(file.read(_LONGEST_SCRIPT)), os.fstat(file.fileno()).st_mtime
+    except OSError:
+        return Script()
+    return script if changed <= started + 1 / proc.TICKS else script._replace(output_dir=None)
+
+
+def _written_files(pid: int, mounts: proc.Mounts) -> tuple[str, ...]:
+    files = (
+        mounts.ours(path)
+        for name, path in proc.open_files(pid).items()
+        if path.startswith("/") and not path.startswith(("/dev/", "/proc/", "/memfd:"))
+        if name not in ("fd/1", "fd/2") and len(path) <= _LONGEST_PATH and proc.is_for_writing(pid, name)
+    )
+    return tuple(dict.fromkeys(files))[:_MAX_DIRECTORIES]
 
 
 def _arguments(pid: int) -> list[str]:
@@ -109,18 +168,12 @@ def _number(pid: int, variable: str) -> str | None:
     return value[:18] if value and value.isdecimal() else None
 
 
-def _ancestors(stat: proc.Stat) -> Iterator[tuple[int, proc.Stat]]:
-    while parent := proc.stat(stat.parent):
-        yield stat.parent, parent
-        stat = parent
-
-
 def _batch_script(stat: proc.Stat) -> int | None:
-    return next((pid for pid, ancestor in _ancestors(stat) if ancestor.name == "slurm_script"), None)
+    return next((pid for pid, ancestor in proc.ancestors(stat) if ancestor.name == "slurm_script"), None)
 
 
 def _job_of_ancestors(stat: proc.Stat) -> str | None:
-    for pid, _ in _ancestors(stat):
+    for pid, _ in proc.ancestors(stat):
         if step := _SLURM_STEP.match(proc.read(pid, "cmdline")):
             return step[1]
         if job := _number(pid, "SLURM_JOB_ID"):
@@ -128,7 +181,7 @@ def _job_of_ancestors(stat: proc.Stat) -> str | None:
     return None
 
 
-def _is_python(pid: int) -> bool:
+def is_python(pid: int) -> bool:
     program = proc.link(pid, "exe") or proc.read(pid, "cmdline").partition("\0")[0]  # if it is another user's
     return _PYTHON.fullmatch(os.path.basename(program)) is not None
 
@@ -162,16 +215,16 @@ def _enclosing_checkpoint(path: str) -> str | None:
     return None
 
 
-def _program(arguments: Sequence[str]) -> str:
-    """The script, or the module, that an interpreter was given."""
+def _program(arguments: Sequence[str]) -> tuple[str, int]:
+    """The script, or the module, that an interpreter was given, and where it is among the arguments."""
     for index, argument in enumerate(arguments[1:], 1):
         if arguments[index - 1] == "-c":
             module = re.match(r"from (\S+) import", argument)
-            return module[1] if module else ""
+            return module[1] if module else "", index
         if not argument.startswith("-") and arguments[index - 1] not in ("-W", "-X"):
             folder, name = os.path.split(argument)
-            return os.path.basename(folder) if name == "__main__.py" else name
-    return ""
+            return os.path.basename(folder) if name == "__main__.py" else name, index
+    return "", len(arguments)
 
 
 def _named_directories(

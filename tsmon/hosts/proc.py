@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 import re
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 TICKS = os.sysconf("SC_CLK_TCK")
@@ -24,6 +25,7 @@ class Stat(NamedTuple):
     group: int
     tty: int  # the device number of its controlling terminal
     foreground: int  # the group that has that terminal now
+    session: int
 
 
 class _Mount(NamedTuple):
@@ -93,9 +95,9 @@ def stat(pid: int) -> Stat | None:
     if not fields or fields[0] in (b"Z", b"X"):
         return None
     name, ticks = os.fsdecode(head.partition(b"(")[2]), int(fields[11]) + int(fields[12])
-    parent, group, _, tty, foreground = map(int, fields[1:6])
+    parent, group, session, tty, foreground = map(int, fields[1:6])
     started, memory = int(fields[19]), int(fields[21]) * _PAGE
-    return Stat(name, fields[0].decode(), parent, ticks, started, memory, group, tty, foreground)
+    return Stat(name, fields[0].decode(), parent, ticks, started, memory, group, tty, foreground, session)
 
 
 def pid_space() -> str:
@@ -105,6 +107,29 @@ def pid_space() -> str:
             return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
         return ""
+
+
+def ancestors(child: Stat) -> Iterator[tuple[int, Stat]]:
+    while parent := stat(child.parent):
+        yield child.parent, parent
+        child = parent
+
+
+def last_pid() -> int:
+    """That of the newest process or thread."""
+    with open("/proc/loadavg", "rb") as file:
+        return int(file.read().split()[-1])
+
+
+def written_bytes(pid: int) -> int:
+    """To files, pipes and terminals, since its start."""
+    found = re.search(r"wchar: ([0-9]+)", read(pid, "io"))
+    return int(found[1]) if found else 0
+
+
+def waits_for_events(pid: int) -> bool:
+    """Whether its main thread sleeps in an event loop, as that of a notebook's kernel does between cells."""
+    return re.search("ep_?poll", read(pid, "wchan")) is not None
 
 
 def start_time(start_ticks: int) -> float:
@@ -129,6 +154,13 @@ def link(pid: int, name: str) -> str:
 def open_files(pid: int) -> dict[str, str]:
     """What each descriptor leads to, by its name for `link`."""
     return {f"fd/{name}": link(pid, f"fd/{name}") for name in _names(f"/proc/{pid}/fd")}
+
+
+def is_for_writing(pid: int, descriptor: str) -> bool:
+    try:
+        return bool(os.lstat(f"/proc/{pid}/{descriptor}").st_mode & 0o200)
+    except OSError:
+        return False
 
 
 def variables(pid: int, *names: str) -> list[str | None]:

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import math
+import os
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from tsmon.hosts import proc
-from tsmon.hosts.description import bare_process, describe
-from tsmon.hosts.report import Process, Usage
+from tsmon.hosts.description import bare_process, describe, is_python
+from tsmon.hosts.outputs import OutputFinder
+from tsmon.hosts.report import Process, Usage, is_within
 
 SECOND_READING_SECONDS = 0.5  # so that a single command can tell a working process from an idle one
 
 _EARLY = 0.9  # a reading is due once this share of its interval has passed
 _YOUNG_SECONDS = 600  # a job imports torch, makes its directory and starts W&B some time after its start
 MAX_PROCESSES = 1000  # that are reported; a report must fit in one message
+_STARTING_SECONDS = 30  # in which most jobs have imported torch
+_START_SLACK = 2.0  # the name of an event file has whole seconds
+_NEW_PIDS = 200  # that are looked at one by one; for more, a scan costs less
+_FIRST_PID_SPACE, _FIRST_NAME_SPACE = "pid:[4026531836]", "uts:[4026531838]"  # those of no container
 _IDLE_PERCENT = 0.5  # the helper threads of a deadlocked process still use up to 0.4%
 
 
@@ -34,13 +41,41 @@ class ProcessTable:
         self._new: set[int] = set()  # first seen in the last scan: a fork may yet become Python
         self._readers: dict[str, int] | None = None
         self._readings: dict[tuple[int, int], _CpuReading] = {}
+        self._last_pids = (0, 0)  # at the last two looks for a new process
+        self._near: list[Process] = []
+        self.outputs = OutputFinder()
+
+    @property
+    def awaits_output(self) -> bool:
+        """Whether a young process near the PATHs has yet to show what it does, or where it writes."""
+        return any(map(self._is_starting, self._near))
+
+    def has_new_python(self) -> bool:
+        """Whether a scan is worth its cost. Each pid gets two looks, as a fork may yet become Python."""
+        (first, previous), last = self._last_pids, proc.last_pid()
+        self._last_pids = previous, last
+        return not 0 <= last - first <= _NEW_PIDS or any(map(is_python, range(first + 1, last + 1)))
+
+    def find_outputs(self, roots: Sequence[str], runs: Sequence[str]) -> None:
+        """For the user's processes that work in, below or above one of `roots`."""
+        self._near = [
+            one
+            for one in self._known.values()
+            if one.is_own and one.role == "python" and one.cwd != "/" and one.trains is not False
+            if any(_are_related(root, one.cwd) or is_within(one.output_dir or "", root) for root in roots)
+        ]
+        self._look_at([one.pid for one in self._near if not one.uses_torch and self._is_starting(one)], False)
+        seekers = [one for one in self._known.values() if _seeks(one) and (one in self._near or one.trains)]
+        taken = {one.output_dir for one in self._known.values() if one.trains is not False}
+        self.outputs.search(seekers, taken, runs)
 
     def listing(self, wanted: Collection[int]) -> tuple[Process, ...]:
         """A checkpoint is in the `paths` of only one of them, as hundreds of workers may share it."""
         listed = []
         seen: set[str] = set()
         for process in sorted(self._known.values()):
-            listed.append(process._replace(paths=tuple(path for path in process.paths if path not in seen)))
+            paths = tuple(path for path in process.paths if path not in seen)
+            listed.append(self.outputs.completed(process)._replace(paths=paths))
             seen.update(process.paths)
         listed.sort(key=lambda one: (one.pid not in wanted, not one.paths, not one.may_train))
         return tuple(sorted(listed[:MAX_PROCESSES]))
@@ -74,7 +109,8 @@ class ProcessTable:
 
     def refresh_young(self, among: Collection[int] | None, now: float) -> None:
         young = {pid for pid, one in self._known.items() if now - one.started < _YOUNG_SECONDS}
-        self._look_at(young if among is None else young.intersection(among), afresh=False)
+        near = (one.pid for one in self._near)
+        self._look_at(young if among is None else young & {*among, *near}, afresh=False)
 
     def usage(self, pids: Collection[int], interval: float) -> tuple[Usage, ...]:
         """Each process is read every `interval` seconds, but soon after its first reading."""
@@ -87,7 +123,23 @@ class ProcessTable:
             wait = SECOND_READING_SECONDS if last and last.usage.cpu_percent is None else interval
             is_recent = last and now - last.taken < wait * _EARLY
             self._readings[key] = last if last and is_recent else _next_reading(pid, stat, last, now)
-        return tuple(reading.usage for reading in self._readings.values())
+        return tuple(self._with_prompt(reading.usage) for reading in self._readings.values())
+
+    def _with_prompt(self, usage: Usage) -> Usage:
+        known = self._known.get(usage.pid)
+        return (
+            usage._replace(state="P")
+            if known and known.is_kernel and proc.waits_for_events(usage.pid)
+            else usage
+        )
+
+    def _is_starting(self, process: Process) -> bool:
+        age = time.time() - process.started
+        if not process.uses_torch:
+            return age < _STARTING_SECONDS
+        return (
+            age < _YOUNG_SECONDS and bool(process.trains) and not self.outputs.completed(process).output_dir
+        )
 
     def _look_at(self, pids: Collection[int], afresh: bool) -> None:
         """`afresh`: also find out again which process reads each pipe, which looks at every process."""
@@ -112,6 +164,35 @@ class ProcessTable:
         if self._readers is None:
             self._readers = {proc.link(pid, "fd/0"): pid for pid in sorted(proc.pids(), reverse=True)}
         return self._readers
+
+
+def absent(writers: Collection[tuple[int, float]]) -> tuple[tuple[int, float], ...]:
+    """Those of these pids, each with a time at which it lived, that no process has now, in any container.
+
+    There is no proof in a container that has its host's name, or where other users' processes are hidden.
+    """
+    spaces = [proc.link(os.getpid(), f"ns/{name}") for name in ("pid", "uts")]
+    if (
+        not writers
+        or (spaces[0] != _FIRST_PID_SPACE and spaces[1] == _FIRST_NAME_SPACE)
+        or not proc.read(1, "stat")
+    ):
+        return ()
+    starts: dict[int, float] = {}
+    for pid in proc.pids():
+        if stat := proc.stat(pid):
+            for inner in map(int, proc.status(pid, "NSpid")[0] or [str(pid)]):
+                starts[inner] = min(proc.start_time(stat.start_ticks), starts.get(inner, math.inf))
+    return tuple((pid, lived) for pid, lived in writers if starts.get(pid, math.inf) > lived + _START_SLACK)
+
+
+def _are_related(path: str, other: str) -> bool:
+    return is_within(path, other) or is_within(other, path)
+
+
+def _seeks(process: Process) -> bool:
+    may_train = process.role == "python" and process.may_train and process.trains is not False
+    return may_train and process.is_own and not process.output_dir and not process.rank
 
 
 def _next_reading(pid: int, stat: proc.Stat, last: _CpuReading | None, now: float) -> _CpuReading:

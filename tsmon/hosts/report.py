@@ -5,6 +5,7 @@ Times are Unix times by the sampler's clock. No command line and no environment 
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
 
 MAX_JOBS = 2000  # of the queue; a report must fit in one message
@@ -19,6 +20,9 @@ class Wants(NamedTuple):
     queue: bool = False
     checkpoints: tuple[str, ...] = ()  # the latest of each run that will save again
     discovering: bool = False  # any new job matters, and not only those of known runs
+    roots: tuple[str, ...] = ()  # the PATHs, in which a job may begin to write
+    trainings: tuple[int, ...] = ()  # the pids after which to wait for the next training of a sweep
+    writers: tuple[tuple[int, float], ...] = ()  # pids that may be gone, each with a time at which it lived
 
 
 class Process(NamedTuple):
@@ -43,6 +47,13 @@ class Process(NamedTuple):
     unread_terminal: bool = False  # it goes to a terminal that cannot be read
     paths: tuple[str, ...] = ()  # the checkpoint directories that it names, has open or works in
     has_title: bool = False  # it has overwritten its command line
+    program: str = ""  # the name of its script or module
+    trains: bool | None = None  # as its script and arguments show; None if they do not
+    saves: bool = True  # false if its script turns checkpoints off
+    is_kernel: bool = False  # of a notebook
+    has_saved: bool = False  # it was seen to write a checkpoint in its `output_dir`
+    likely_dirs: tuple[str, ...] = ()  # with no `output_dir`: those that it, or another, has written
+    open_files: tuple[str, ...] = ()  # a few that it has open for writing
 
     @property
     def key(self) -> tuple[int, int]:
@@ -50,12 +61,25 @@ class Process(NamedTuple):
 
     @property
     def may_train(self) -> bool:
-        return self.role == "launcher" or self.uses_torch or self.output_dir is not None
+        return self.role == "launcher" or self.uses_torch or self.output_dir is not None or bool(self.trains)
+
+    @property
+    def stand_in_path(self) -> str:
+        """The path of its run while its output directory is unknown."""
+        return os.path.join(self.cwd, f"{self.program or 'python'}#{self.pid}")
+
+
+class Exit(NamedTuple):
+    pid: int
+    status: int | None  # as `wait` gives it, if the kernel tells
+    left: (
+        str  # in its output directory: files, nothing though it was to save checkpoints, or empty if unknown
+    )
 
 
 class Usage(NamedTuple):
     pid: int
-    state: str  # T when stopped, D when blocked on a device, else empty
+    state: str  # T when stopped, D when blocked on a device, P for a kernel between cells, else empty
     memory: int
     cpu_percent: float | None = None
     idle_since: float | None = None
@@ -117,3 +141,10 @@ class Report(NamedTuple):
     gpus: GpuReading | None = None
     queue: Queue | None = None
     space: tuple[Space, ...] | None = None
+    exits: tuple[Exit, ...] = ()  # the latest ends of the first processes of groups
+    over: tuple[int, ...] = ()  # the wanted trainings that no other will follow
+    absent: tuple[tuple[int, float], ...] = ()  # the wanted writers that are known to be gone
+
+
+def is_within(path: str, directory: str | None) -> bool:
+    return bool(directory) and (path + "/").startswith(f"{directory}".rstrip("/") + "/")

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import select
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -16,15 +15,19 @@ from typing import Any
 
 from tsmon.frameworks.files import is_checkpoint
 from tsmon.hosts import gpus, proc
-from tsmon.hosts.processes import SECOND_READING_SECONDS, ProcessTable
+from tsmon.hosts.exits import Exits
+from tsmon.hosts.processes import SECOND_READING_SECONDS, ProcessTable, absent
 from tsmon.hosts.report import Device, GpuReading, Space, Wants
 from tsmon.hosts.slurm import Slurm
+from tsmon.hosts.sweeps import Sweeps
 from tsmon.sources.disk.store import list_directory
 
 SAMPLE_SECONDS = 5.0  # between readings of CPU and memory, and scans while a new process is expected
 GPU_SECONDS = 5.0
 
 _ALIVE_SECONDS = 0.5  # between polls of a process whose end the kernel does not announce
+_START_SECONDS = 1.0  # between looks for a job that is starting, or for the first job while there is none
+_BYTES_SECONDS = 0.2  # between counts of written bytes, while only they can tell two jobs apart
 _SCAN_SECONDS = 30.0  # between scans while no new process is expected
 _EAGER_SECONDS = 15.0  # a new process is expected for this long after a run begins or its process ends
 _YOUNG_SECONDS = 15.0  # between looks at young processes, which may not have imported torch yet
@@ -32,8 +35,6 @@ _EVERYTHING_SECONDS = 300.0  # between looks at all processes, as a shell can be
 _REMOTE_GPU_SECONDS = 15.0  # on an ssh server, each reading starts two processes
 _SPACE_SECONDS = 15.0
 _SETTLE_SECONDS = 60  # after a save, other ranks may still write to it, and an old one is being deleted
-_MAX_EXIT_THREADS = 32  # stays within a login node's limit on processes
-_REVIEW_MS = 60_000  # how often a thread that waits for a process checks that it is still wanted
 
 
 class Sampler:
@@ -53,10 +54,12 @@ class Sampler:
         self._has_driver = True
         self._sent: dict[str, Any] = {}
         self._table, self._meter = ProcessTable(), _SpaceMeter()
+        self._sweeps = Sweeps()
+        self._absent: tuple[tuple[int, float], ...] = ()
         self._resolved: dict[str, str] = {}
         self._due: dict[str, float] = {}
         self._eager_until = 0.0
-        self._exits = _Exits(lambda: self._wake(self._sample_processes))
+        self._exits = Exits(lambda: self._wake(self._sample_processes))
         self._wakes: dict[Callable[[Wants], float | None], threading.Event] = {}
 
     def want(self, wants: Wants) -> None:
@@ -120,14 +123,28 @@ class Sampler:
             self._eager_until = time.monotonic() + _EAGER_SECONDS
         is_eager = wants.discovering or time.monotonic() < self._eager_until
         on_time, must_scan = self._is_due("sample", SAMPLE_SECONDS), self._is_due("scan", _SCAN_SECONDS)
-        if has_ended or wants is not served or must_scan or (on_time and is_eager):
-            self._scan(wants, pids, afresh=is_eager or wants is not served)
+        is_watchful = bool(wants.roots or wants.discovering)
+        is_starting = (
+            is_watchful
+            and self._is_due("start", _START_SECONDS * 0.9)
+            and (table.has_new_python() or table.awaits_output)
+        )
+        if has_ended or wants is not served or must_scan or is_starting or (on_time and is_eager):
+            self._scan(wants, pids, afresh=is_eager or is_starting or wants is not served)
+        elif on_time and table.outputs.has_seekers:
+            self._report_outputs(wants, pids)
+        else:
+            table.outputs.count_bytes()
         usage = table.usage(pids, SAMPLE_SECONDS)
-        self._report(usage=usage)
-        is_told = self._exits.watch([pid for pid in firsts if table.is_listed(pid)])
-        if any(one.cpu_percent is None for one in usage):
-            return SECOND_READING_SECONDS
-        return SAMPLE_SECONDS if is_told else _ALIVE_SECONDS
+        self._report(usage=usage, exits=self._exits.ended(), over=self._sweeps.over(wants.trainings))
+        is_told = self._exits.watch([one for one in self._sent.get("processes", ()) if one.pid in firsts])
+        pauses = (
+            (_BYTES_SECONDS, table.outputs.is_in_doubt or self._sweeps.is_between),
+            (SECOND_READING_SECONDS, any(one.cpu_percent is None for one in usage)),
+            (_ALIVE_SECONDS, not is_told),
+            (_START_SECONDS, is_watchful and (table.awaits_output or is_eager or not pids)),
+        )
+        return min([SAMPLE_SECONDS, *(seconds for seconds, applies in pauses if applies)])
 
     def _scan(self, wants: Wants, pids: Collection[int], afresh: bool) -> None:
         table, served = self._table, self._served
@@ -137,14 +154,23 @@ class Sampler:
         elif self._is_due("young", _YOUNG_SECONDS):
             table.refresh_young(None if wants.discovering else pids, time.time())
         table.scan(pids, afresh)
-        if wants.paths != served.paths:
-            self._resolved = {one: self._resolved.get(one) or os.path.realpath(one) for one in wants.paths}
+        if (wants.paths, wants.roots) != (served.paths, served.roots):
+            paths = (*wants.paths, *wants.roots)
+            self._resolved = {one: self._resolved.get(one) or os.path.realpath(one) for one in paths}
+        if wants.writers != served.writers:
+            self._absent = absent(wants.writers)
         self._served = wants
+        self._report_outputs(wants, pids)
+
+    def _report_outputs(self, wants: Wants, pids: Collection[int]) -> None:
+        roots = ["/"] if wants.discovering else [self._resolved[root] for root in wants.roots]
+        self._table.find_outputs(roots, [self._resolved[path] for path in wants.paths])
         self._report(
             host=os.uname().nodename,
             pid_space=proc.pid_space(),
-            processes=table.listing(pids),
+            processes=self._table.listing(pids),
             resolved=tuple(pair for pair in self._resolved.items() if pair[0] != pair[1]),
+            absent=self._absent,
             serial=wants.serial,
         )
 
@@ -172,40 +198,6 @@ class Sampler:
         measured = self._meter.measure(wants.checkpoints)
         self._report(space=tuple(one._replace(free=min(one.free, one.size)) for one in measured))
         return _SPACE_SECONDS
-
-
-class _Exits:
-    """Hears of the end of a process from the kernel, with a thread for each."""
-
-    def __init__(self, on_exit: Callable[[], None]) -> None:
-        self._on_exit = on_exit
-        self._wanted: Collection[int] = ()
-        self._awaited: set[int] = set()
-
-    def watch(self, pids: Collection[int]) -> bool:
-        """False if some must be polled instead: a pidfd needs Linux 5.3 and Python 3.9."""
-        self._wanted = pids
-        if len(pids) > _MAX_EXIT_THREADS:
-            return False
-        for pid in set(pids) - self._awaited:
-            try:
-                descriptor = os.pidfd_open(pid)
-            except (AttributeError, OSError):
-                return False
-            self._awaited.add(pid)
-            threading.Thread(
-                target=self._wait, args=(pid, descriptor), name="tsmon-exit", daemon=True
-            ).start()
-        return True
-
-    def _wait(self, pid: int, descriptor: int) -> None:
-        poller = select.poll()
-        poller.register(descriptor, select.POLLIN)
-        while pid in self._wanted and not poller.poll(_REVIEW_MS):
-            pass
-        os.close(descriptor)
-        self._awaited.discard(pid)
-        self._on_exit()
 
 
 class _SpaceMeter:

@@ -151,6 +151,7 @@ class Run:
     log_ending: LogEnding | None = None  # with secrets hidden
     console_log: str | None = None  # the newest of its console logs, also one with no rows
     past_logs: frozenset[str] = frozenset()  # the logs of its earlier launches
+    earlier_paths: tuple[str, ...] = ()  # under which its job was listed before its directory was found
     superseded: bool = False  # a later training now writes to its log
     failure: Failure | None = None  # its state is then stale
     waiting: Literal["queued", "quiet"] | None = None  # its state is then running

@@ -27,3 +27,4 @@ class Snapshot(NamedTuple):
     in_use: frozenset[str] = frozenset()  # the paths that live processes were given or have open
     notes_missing: bool = False  # some of the user's notes could not be read
     roots: tuple[str, ...] = ()  # the PATHs, absolute
+    awaited: frozenset[str] = frozenset()  # runs whose script may start another training, if that is asked

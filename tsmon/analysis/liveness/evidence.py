@@ -64,6 +64,7 @@ class Evidence(NamedTuple):
     scheduled: Scheduled | None = None
     free_bytes: int | None = None
     checkpoint_bytes: int | None = None
+    failure: Failure | None = None  # how a process that is gone ended, if that is known
 
 
 class Liveness(NamedTuple):
@@ -175,7 +176,7 @@ def _failure(signs: _Signs) -> Failure | None:
     if ending is None:
         if by_scheduler or not gone or _may_have_finished(run, evidence.gone_at or now):
             return by_scheduler
-        return Failure("unknown", "process", signs.is_gone_in_words)
+        return evidence.failure or Failure("unknown", "process", signs.is_gone_in_words)
     if by_scheduler and ending.cause in _VAGUE_CAUSES and by_scheduler.cause not in _VAGUE_CAUSES:
         return by_scheduler
     if signs.may_be_requeued(ending) or (signs.may_be_retrying and not signs.process_is_gone):

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tsmon.analysis.changes.events import Event
+from tsmon.analysis.changes.events import Event, end_event
 from tsmon.analysis.changes.watch import WatchState, advance
 from tsmon.analysis.severity import errors
 from tsmon.cli.hooks import Hook
@@ -22,12 +22,14 @@ from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.present.query import Query
 from tsmon.present.records import dumps, timestamp
-from tsmon.text import count
+from tsmon.text import count, duration
 from tsmon.userdata.journal import Journal
 from tsmon.userdata.notebook import Notebook
 
 _GRACE = 30.0  # seconds that a run may be missing: its directory may be replaced, or NFS briefly down
 _LOST_GRACE = 3600.0  # the same for a whole PATH, which is more often unmounted than deleted
+_SWEEP_SECONDS = 300.0  # for which a script may do other work between two trainings
+_NOTED_SECONDS = 3.0  # a wait for a script that lasts longer is explained
 _HOOK_POLL = 0.05  # seconds between checks on running commands
 _IDLE = 1.0  # seconds between checks for runs that have been missing too long
 
@@ -71,6 +73,28 @@ class Scope(NamedTuple):
         return not run.hidden or self.with_hidden or self.query.names_hidden
 
 
+class _SweepWait:
+    """Holds `--until-done` back while the script that started a training may start the next."""
+
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self._since: float | None = None
+        self._was_noted = False
+
+    def is_over(self, state: WatchState, snapshot: Snapshot, now: float) -> bool:
+        if not state.done:
+            self._since = None
+            return False
+        self._since = self._since or now
+        ended = (watched.run for watched in state.trained if watched.run.has_ended or watched.run.failure)
+        if now - self._since > self._limit or snapshot.awaited.isdisjoint(run.path for run in ended):
+            return True
+        if now - self._since > _NOTED_SECONDS and not self._was_noted:
+            self._was_noted = True
+            say(f"the job's script goes on; waiting up to {duration(self._limit)} for another training")
+        return False
+
+
 def run(args: argparse.Namespace) -> int:
     hooks = [_hook(what, command, args.hook_timeout) for what, command in args.on]
     notifier = Notifier(args.notify)
@@ -111,6 +135,9 @@ def _watch(
     args: argparse.Namespace,
 ) -> int:
     changed = threading.Event()
+    sweep = _SweepWait(args.stale_after or _SWEEP_SECONDS)
+    if args.until_done:
+        monitor.follow_sweeps()
     monitor.start(changed.set)
     monitor.start_events()
     notebook.follow(changed.set)
@@ -138,7 +165,7 @@ def _watch(
             hook.poll()
         if lines and not _print(lines, essential=not (hooks or notifier or args.until_done)):
             return 0
-        if args.until_done and scope.narrowed(state).done:
+        if args.until_done and sweep.is_over(scope.narrowed(state), snapshot, now):
             return _conclude(scope.narrowed(state), hooks)
         changed.wait(_HOOK_POLL if any(hook.unfinished for hook in hooks) else _IDLE)
 
@@ -172,6 +199,10 @@ def _greet(snapshot: Snapshot, scope: Scope, now: float, until_done: bool) -> No
         if runs
         else "watching: no runs yet"
     )
+    killed = [one for one in runs if one.failure and one.failure.evidence == "process"]
+    if killed and not running:
+        last = max(killed, key=lambda one: one.updated or 0.0)
+        say(f"{last.name} has {end_event(last, now).message}")
 
 
 def _report_notices(before: Sequence[Notice], after: Sequence[Notice]) -> None:

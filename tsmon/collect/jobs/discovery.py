@@ -19,7 +19,11 @@ _START_UP_SECONDS = 3600  # a job that shows no training for this long does some
 
 def training_processes(host: Host) -> list[Process]:
     """The user's own: the topmost process of each job."""
-    found = {one.pid: one for one in host.report.processes if one.is_own and one.may_train}
+    found = {
+        one.pid: one
+        for one in host.report.processes
+        if one.is_own and one.may_train and one.trains is not False and not one.is_kernel
+    }
     return [process for process in found.values() if process.parent not in found and not process.rank]
 
 
@@ -43,9 +47,10 @@ class Discovery:
         self._stand_ins: dict[str, Run] = {}  # by Slurm's id, or by directory
 
     def follow(self, host: Host, tied: Collection[Process]) -> None:
-        """`tied`: the processes whose runs are known already."""
+        """`tied`: the processes whose directories are known already."""
         for process in host.report.processes:
-            if process.is_own and process.may_train and process.role == "python" and process not in tied:
+            may_train = process.may_train and process.trains is not False
+            if process.is_own and may_train and process.role == "python" and process not in tied:
                 since, output = process.started - host.skew, process.output_dir
                 # A script may set its output_dir in code, most often below its working directory.
                 for directory in [output] if output else [process.cwd, *process.directories]:
@@ -110,8 +115,13 @@ class Discovery:
             yield job.id, run, slurm_sample(job, asked, self._prefix)
 
     def _of_processes(self, host: Host, now: float) -> Iterator[tuple[str, Run, Job]]:
+        """Those that may or may not train. Their end is no death."""
         for process in training_processes(host):
-            if (output := process.output_dir) and now + host.skew - process.started < _START_UP_SECONDS:
+            if (
+                (output := process.output_dir)
+                and not process.trains
+                and now + host.skew - process.started < _START_UP_SECONDS
+            ):
                 logs = tuple(self._prefix + log for log in process.logs)
                 run = Run(os.path.basename(output) or output, self._prefix + output, "running", logs=logs)
                 job = Job(host.report.host, process.pid, id=process.slurm_id, output=next(iter(logs), None))

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from tsmon.collect.jobs.discovery import active_batch_jobs
+from tsmon.collect.jobs.fileless import Fileless
 from tsmon.collect.jobs.run_job import RunJob
 from tsmon.collect.jobs.ties import Host, Traces
 from tsmon.collect.layout import Layout, upwards
@@ -20,7 +21,8 @@ class JobLogs:
     A log that several trainings print to, as in a sweep, is not. Its launches go to runs by their rows.
     """
 
-    def __init__(self, runs: RunSet, layout: Layout) -> None:
+    def __init__(self, runs: RunSet, layout: Layout, fileless: Fileless) -> None:
+        self._fileless = fileless
         self._runs = runs
         self._layout = layout
         self._tied: dict[str, str] = {}
@@ -33,9 +35,11 @@ class JobLogs:
         self, host: Host, jobs: Mapping[str, RunJob], traces: Mapping[str, Traces], discovers: bool
     ) -> None:
         """With `discovers`, as for --jobs, a log may be a run of its own."""
+        self._follow_moves()
         claims: defaultdict[str, set[str]] = defaultdict(set)  # by log: the runs whose jobs print to it
         for log, run in (
             *self._of_runs(jobs, traces),
+            *((log, run) for process, run in self._fileless.relaunches for log in process.logs),
             *_of_slurm(host, jobs, traces, discovers),
             *self._of_other_processes(host, jobs, discovers),
         ):
@@ -54,19 +58,34 @@ class JobLogs:
                 (self._tied[log],) = runs
                 self._runs.follow(log, self._tied[log])
 
+    def _follow_moves(self) -> None:
+        """From a stand-in to the job's directory. Where that is in doubt, the log's rows may settle it."""
+        moved = self._fileless.moved
+        for log in [log for log, owner in self._tied.items() if owner in moved]:
+            if run := moved[self._tied.pop(log)]:
+                self._tied[log] = run
+                self._runs.follow(log, run)
+            else:
+                self._runs.untie(log, keep=False)
+
     def _of_runs(self, jobs: Mapping[str, RunJob], traces: Mapping[str, Traces]) -> _Claims:
         for path, job in jobs.items():
             process = job.live_process
             for log in process.logs if process else job.slurm.logs if job.slurm and job.slurm.started else ():
                 # A log that was assigned by its rows needs no tie, and may yet be assigned to another run.
                 is_new = log not in traces[path].logs or self._tied.get(log) == path
+                # One in a PATH is a better run than a stand-in, which is named after no directory either.
+                if process and traces[path].directory == process.stand_in_path:
+                    is_new = is_new and path not in self._fileless.moved and not self._is_in_path(log)
                 yield log, path if process and job.processes.certain and is_new else None
 
     def _of_other_processes(self, host: Host, jobs: Mapping[str, RunJob], discovers: bool) -> _Claims:
         """Those whose runs have no files yet, such as the next run of a sweep."""
         tied = {one.pid for job in jobs.values() for one in job.processes.alive}
+        tied.update(process.pid for process, _ in self._fileless.relaunches)
         for process in host.report.processes:
-            if process.pid in tied or process.role != "python" or not process.may_train or process.rank:
+            may_train = process.role == "python" and process.may_train and process.trains is not False
+            if process.pid in tied or not may_train or process.rank:
                 continue
             for log in process.logs:
                 owner = self._tied.get(log)
@@ -75,6 +94,9 @@ class JobLogs:
                     yield log, process.output_dir or process.cwd
                 elif discovers and process.is_own:
                     yield log, process.output_dir
+
+    def _is_in_path(self, log: str) -> bool:
+        return log not in self._layout.followed and self._layout.is_given(log)
 
     def _has_one_launch(self, log: str) -> bool:
         """Whether it has been read, and has no more than one launch."""

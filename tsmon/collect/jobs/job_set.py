@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import heapq
+import os
 from collections.abc import Iterable, Mapping
 
 from tsmon.analysis.liveness.evidence import PATIENCE, Evidence
 from tsmon.collect.jobs.discovery import Discovery, active_batch_jobs, count_jobs
+from tsmon.collect.jobs.fileless import Fileless, has_directory, search_roots
 from tsmon.collect.jobs.job_logs import JobLogs
 from tsmon.collect.jobs.run_job import RunJob, job_has_ended
+from tsmon.collect.jobs.succession import Succession
+from tsmon.collect.jobs.sweeps import SweepWait
 from tsmon.collect.jobs.ties import Host, Traces
 from tsmon.collect.layout import Layout
 from tsmon.collect.run_set import Phase, RunSet
@@ -25,6 +29,7 @@ _LOAD_SECONDS = 3.0  # for the first report; squeue takes 9 s to give up on a co
 _LAST_WORD_SECONDS = 120.0  # for this long after a death, the scheduler may still correct its cause
 _REVIEW_SECONDS = 15.0  # between updates while nothing changes
 _FEW_JOBS, _REST_PER_JOB = 50, 0.004  # each job beyond the few adds this many seconds between updates
+_UNSOUGHT_SECONDS = 1.0
 _SEARCH_SECONDS = 5.0  # between full searches of the processes, however many runs begin
 
 
@@ -35,13 +40,19 @@ class JobSet:
         """Without a `feed`, no job is looked at."""
         self.discovers = False  # as with --jobs. Any thread may set it
         self.counts = False  # the user's jobs, while there is no run. Any thread may set it
+        self.sweeps = SweepWait()
         self._source = source
+        self._layout = layout
         self._runs = runs
         self._feed = feed
         self._host = Host()
         self._discovery = Discovery(runs, layout, source.prefix)
         self._jobs: dict[str, RunJob] = {}
-        self._logs = JobLogs(runs, layout)
+        self._fileless = Fileless(source, layout)
+        self._succession = Succession()
+        self._logs = JobLogs(runs, layout, self._fileless)
+        self._was_loaded = False
+        self._unsought: dict[str, float] = {}  # when each console log was first seen as a run of its own
         self._last_runs: dict[tuple[int, int], tuple[float, str]] = {}  # by process: when it wrote, and where
         self._samples: dict[str, Job] = {}
         self._inputs: object = None  # of the last update
@@ -63,7 +74,7 @@ class JobSet:
         """Whether the first report on processes and on the queue is in, or has taken too long."""
         wants, report = self._wants, self._host.report
         if not wants.processes:
-            return not self._feed or not (self._runs.trackers or self.discovers)
+            return not self._feed or not (self._runs.trackers or self._layout.typed or self.discovers)
         answered = report.serial == wants.serial and (report.queue is not None or not wants.queue)
         return answered or now - (self._first_wanted or now) > _LOAD_SECONDS
 
@@ -74,6 +85,7 @@ class JobSet:
         trackers = self._runs.trackers
         runs = (trackers[path].run for path, job in self._jobs.items() if job.awaits_cpu and path in trackers)
         missing = missing or any(run and run.status == "quiet" for run in runs)
+        missing = missing or any(job.awaits_kernel for job in self._jobs.values())
         return bool(missing) and now - (self._first_wanted or now) < _LOAD_SECONDS
 
     def close(self) -> None:
@@ -91,7 +103,7 @@ class JobSet:
         versions = [
             (tracker.unjudged, tracker.run and tracker.run.state) for tracker in self._runs.trackers.values()
         ]
-        inputs = report, is_read, self.discovers, self.counts, versions
+        inputs = report, is_read, self.discovers, self.counts, versions, len(self._layout.roots)
         if inputs == self._inputs and now < self._due and not self.is_settling:
             return
         self._inputs, self._updated_at, self._due = inputs, now, now + _REVIEW_SECONDS
@@ -101,21 +113,56 @@ class JobSet:
         self._note_last_runs(traces)
         self._logs.update(self._host, self._jobs, traces, self.discovers)
         if self.discovers:
-            self._discovery.follow(
-                self._host, {one for job in self._jobs.values() for one in job.processes.alive}
-            )
+            jobs = (self._jobs[path] for path, tracker in trackers.items() if has_directory(tracker))
+            self._discovery.follow(self._host, {one for job in jobs for one in job.processes.alive})
+        self.sweeps.note(self._jobs, self._runs.trackers.keys() | self._fileless.trackers.keys())
         samples = {path: job.sample(self._host, self._source.prefix) for path, job in self._jobs.items()}
         self._samples = {path: sample for path, sample in samples.items() if sample}
         self._ask(self._feed, trackers, now)
 
     def complete(self, runs: Mapping[str, Run], now: float) -> tuple[list[Run], dict[str, Job]]:
         """The runs to show, and their jobs by the path that the user sees."""
+        self._was_loaded = self._was_loaded or (self.is_loaded(now) and self._runs.only_long_logs_left)
+        runs = self._with_fileless(self._without_unsought(runs, now))
         jobs = {runs[path].path: sample for path, sample in self._samples.items() if path in runs}
-        if not self.discovers:
-            return list(runs.values()), jobs
-        runs = self._discovery.shown(runs, self._samples)
-        stand_ins = dict(self._discovery.stand_ins(self._host, runs, jobs, now))
-        return [*runs.values(), *stand_ins], jobs | {run.path: job for run, job in stand_ins.items()}
+        shown = list(runs.values())
+        if self.discovers:
+            runs = self._discovery.shown(runs, self._samples)
+            stand_ins = dict(self._discovery.stand_ins(self._host, runs, jobs, now))
+            shown, jobs = (
+                [*runs.values(), *stand_ins],
+                jobs | {run.path: job for run, job in stand_ins.items()},
+            )
+        unnamed = {
+            self._source.prefix + path
+            for path, job in self._jobs.items()
+            if job.live_process and os.path.basename(path) == os.path.basename(job.live_process.stand_in_path)
+        }
+        return self._succession.named(shown, jobs, unnamed, self._was_loaded, now), jobs
+
+    def awaited(self) -> frozenset[str]:
+        """The runs whose script or batch job may yet start another training."""
+        return frozenset(self._source.prefix + path for path in self.sweeps.awaited(self._host))
+
+    def _without_unsought(self, runs: Mapping[str, Run], now: float) -> Mapping[str, Run]:
+        """A new console log waits for a look at the processes, which may show the run that it belongs to."""
+        if not self._feed:
+            return runs
+        is_answered = self._host.report.serial == self._wants.serial
+        since = now if self._was_loaded else 0.0
+        logs = (path for path, run in runs.items() if run.console_log and not run.files)
+        self._unsought = {path: 0.0 if is_answered else self._unsought.get(path, since) for path in logs}
+        held = {path for path, since in self._unsought.items() if now - since < _UNSOUGHT_SECONDS}
+        return {path: run for path, run in runs.items() if path not in held} if held else runs
+
+    def _with_fileless(self, runs: Mapping[str, Run]) -> Mapping[str, Run]:
+        """But for those whose process prints the rows of a run that is listed."""
+        found = {path: one for path, one in self._fileless.trackers.items() if one.run and path not in runs}
+        for path, job in self._jobs.items() if found else ():
+            process, run = job.processes.first, runs.get(path)
+            if process and run and (run.updated or 0.0) >= process.started - self._host.skew:
+                found = {path: one for path, one in found.items() if one.process.key != process.key}
+        return {**runs, **{path: one.run for path, one in found.items() if one.run}} if found else runs
 
     def paths_in_use(self, runs: Iterable[Run]) -> frozenset[str]:
         """Until the processes have been looked at, any checkpoint may be."""
@@ -128,16 +175,19 @@ class JobSet:
         host = self._host
         for path in (self._jobs.keys() - trackers.keys()) & self._runs.trackers.keys():
             self._runs.trackers[path].evidence = Evidence()
-        self._jobs = {path: self._jobs.get(path) or RunJob() for path in trackers}
-        traces = {path: host.traces(path, tracker) for path, tracker in trackers.items()}
-        usage = {one.pid: one for one in host.report.usage}
+        before = self._jobs
+        self._jobs = {path: before.get(path) or RunJob() for path in trackers}
+        traces = self._update_each(trackers, is_read, now)
+        earlier = self._fileless.trackers
+        self._fileless.update(host, self._runs.trackers, self._jobs, self.discovers)
+        empty = self._fileless.trackers
+        self._jobs |= {
+            path: before[path] if earlier.get(path) is one and path in before else RunJob()
+            for path, one in empty.items()
+        }
+        traces |= self._update_each(empty, is_read, now)
+        trackers = {**trackers, **empty}
         space = {one.checkpoint: one for one in host.report.space or ()}
-        for path, job in self._jobs.items():
-            tracker = trackers[path]
-            job.update(host, traces[path], tracker.unjudged.step if tracker.unjudged else None, usage, now)
-            job.processes.settle(is_read and not self._runs.logs.are_behind(tracker.logs), now)
-            if job.processes.needs_check(now, job.in_batch_job):
-                self._check(path, tracker)
         tied = {job.slurm.id for job in self._jobs.values() if job.slurm}
         untied = {
             job.directory: job.started
@@ -149,6 +199,19 @@ class JobSet:
             if room := space.get(self._last_checkpoint(tracker) or ""):
                 evidence = evidence._replace(free_bytes=room.free, checkpoint_bytes=room.size)
             tracker.evidence = evidence
+        for one in empty.values():
+            one.conclude(host.exit_of(one.process))
+        return traces
+
+    def _update_each(self, trackers: Mapping[str, Tracker], is_read: bool, now: float) -> dict[str, Traces]:
+        traces = {path: self._host.traces(path, tracker) for path, tracker in trackers.items()}
+        usage = {one.pid: one for one in self._host.report.usage}
+        for path, tracker in trackers.items():
+            job = self._jobs[path]
+            job.update(self._host, traces[path], usage, now)
+            job.processes.settle(is_read and not self._runs.logs.are_behind(tracker.logs), now)
+            if job.processes.needs_check(now, job.in_batch_job):
+                self._check(path, tracker)
         return traces
 
     def _may_have_jobs(self, now: float) -> dict[str, Tracker]:
@@ -186,16 +249,23 @@ class JobSet:
         counting = self.counts and not self._runs.trackers and self._runs.phase is Phase.LOADED
         is_first = self._host.report.queue is None and (bool(trackers) or counting)
         groups = (job.processes.pids for job in self._jobs.values())
-        logs = (log.path for one in trackers.values() for log in one.logs if not log.format.training_only)
+        logs = (log.path for one in trackers.values() for log in one.logs if log.format.is_console)
         wants = Wants(
             self._wants.serial,
-            bool(self._runs.trackers) or counting or self.discovers,
+            bool(self._runs.trackers or self._layout.typed) or counting or self.discovers,
             self._wants.search + self._needs_search(running, now),
             (*trackers, *logs)[:_MAX_PATHS],
             tuple(filter(None, groups)),
-            is_first or self.discovers or bool(running) or self._awaits_scheduler(trackers, now),
+            is_first
+            or self.discovers
+            or bool(running)
+            or self._awaits_scheduler(trackers, now)
+            or self.sweeps.needs_queue(self._host),
             tuple(filter(None, map(self._last_checkpoint, running.values()))),
             self.discovers or counting,
+            search_roots(self._layout)[:_MAX_RUNS],
+            self.sweeps.pids,
+            tuple(filter(None, (job.writer for job in self._jobs.values()))),
         )
         if wants != self._wants:
             self._wants = wants._replace(serial=wants.serial + 1)
@@ -222,7 +292,7 @@ class JobSet:
         return any(
             not run.failure or now - (run.updated or 0.0) < _LAST_WORD_SECONDS
             for path, job in self._jobs.items()
-            if job.slurm and not job_has_ended(job.slurm) and (run := trackers[path].run)
+            if job.slurm and not job_has_ended(job.slurm) and path in trackers and (run := trackers[path].run)
         )
 
     def _last_checkpoint(self, tracker: Tracker) -> str | None:

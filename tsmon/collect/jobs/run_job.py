@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 
 from tsmon.analysis.liveness.evidence import Evidence, Scheduled
-from tsmon.collect.jobs.run_processes import RunProcesses
+from tsmon.collect.jobs.run_processes import SHELL_SIGNAL, RunProcesses
 from tsmon.collect.jobs.ties import CLOCK_SLACK, Host, Traces
 from tsmon.collect.layout import upwards
 from tsmon.hosts.report import MAX_JOBS, Device, GpuReading, Process, SlurmJob, Usage
@@ -40,7 +40,6 @@ _ENDINGS: dict[str, tuple[Cause, str]] = {
     "TIMEOUT": ("timeout", "reached its time limit"),
     _FORGOTTEN: ("unknown", "is no longer in the queue"),
 }
-_SHELL_SIGNAL = 128  # a shell exits with this plus the signal that killed its command
 
 
 class RunJob:
@@ -48,6 +47,8 @@ class RunJob:
         self.processes = RunProcesses()
         self.slurm: SlurmJob | None = None
         self._slurm_is_certain = False
+        self.writer: tuple[int, float] | None = None  # as its event file names it, while no job is in sight
+        self._lost_at: float | None = None  # the run's last write when that writer was found to be gone
         self._asked = 0.0
         self._usage: list[Usage] = []
         self._gpus: tuple[Gpu, ...] = ()
@@ -68,20 +69,33 @@ class RunJob:
         is_alive = any(process.role == "python" for process in self.processes.alive)
         return is_alive and all(one.cpu_percent is None for one in self._usage)
 
-    def update(
-        self, host: Host, traces: Traces, step: int | None, usage: Mapping[int, Usage], now: float
-    ) -> None:
-        self.processes.update(host, traces, step, now)
+    @property
+    def awaits_kernel(self) -> bool:
+        """Whether it is yet to be seen if a notebook's cell still runs, or what it has left."""
+        first = self.processes.first
+        is_unread = bool(self.processes.alive) and not self._usage
+        return bool(first and first.is_kernel) and (is_unread or self.processes.is_settling)
+
+    def update(self, host: Host, traces: Traces, usage: Mapping[int, Usage], now: float) -> None:
+        self.processes.update(host, traces, now)
         pids = [process.pid for process in self.processes.alive if process.role == "python"]
         self._usage = [usage[pid] for pid in pids if pid in usage]
         self._update_slurm(host, traces, now)
         if self.slurm and self._is_new_attempt(self.slurm, host.skew):
             self.processes.forget()
         self._update_gpus(host.report.gpus, pids)
+        is_unseen = traces.is_unfinished and not (self.processes.certain or self.slurm)
+        self.writer = (
+            host.writer_here(traces) if is_unseen and not host.processes.may_restart(traces) else None
+        )
+        self._lost_at = (self._lost_at or traces.written) if self.writer in host.report.absent else None
 
     def evidence(self, traces: Traces, skew: float, untied: Mapping[str, float]) -> Evidence:
         """`untied`: the last start of a running job that is no run's, by where it was submitted."""
         evidence = self.processes.evidence(traces, self._usage)
+        # A write after that shows that the pid is of another machine with this one's name.
+        if self.writer and self._lost_at == traces.written and evidence.started is None:
+            evidence = Evidence("gone", True, self.writer[0], traces.written - skew)
         if untied and evidence.process != "alive" and not self.in_batch_job:
             started = max(untied.get(folder, 0.0) for folder in upwards(traces.directory))
             if started > traces.written:
@@ -104,6 +118,7 @@ class RunJob:
             memory=sum(one.memory for one in self._usage) or None,
             output=prefix + process.logs[0] if process.logs else job.output,
             gpus=self._gpus,
+            unread_terminal=process.unread_terminal and bool(self.processes.alive),
         )
 
     def _update_slurm(self, host: Host, traces: Traces, now: float) -> None:
@@ -162,7 +177,7 @@ def _failure(job: SlurmJob) -> Failure:
     cause, words = _ENDINGS[job.state]
     if job.state == "FAILED":
         code, number = divmod(job.status, 256)
-        number = number % _SHELL_SIGNAL or code - _SHELL_SIGNAL
+        number = number % SHELL_SIGNAL or code - SHELL_SIGNAL
         if number in set(signal.Signals):
             cause, words = "killed", f"was killed by {signal.Signals(number).name}"
         elif code:

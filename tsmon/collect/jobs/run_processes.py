@@ -2,15 +2,26 @@
 
 from __future__ import annotations
 
+import signal
 from collections.abc import Sequence
 
 from tsmon.analysis.liveness.evidence import Evidence
-from tsmon.collect.jobs.ties import CLOCK_SLACK, Host, ProcessIndex, ProcessTie, Traces
-from tsmon.hosts.report import Process, Usage
+from tsmon.collect.jobs.ties import (
+    CLOCK_SLACK,
+    Host,
+    ProcessIndex,
+    ProcessTie,
+    Traces,
+    is_its_training,
+    is_output,
+)
+from tsmon.hosts.report import Exit, Process, Usage
+from tsmon.model.job import Failure
 
 _LAST_WORDS_SECONDS = 0.2  # for `tee` to write what is in its pipe, and a shell to say "Killed"
 _RETRY_SECONDS = 60.0  # a batch script that outlives its training may try again, or requeue the job
 _SLEEP_SECONDS = 120.0  # a longer gap between two updates shows that this machine slept
+SHELL_SIGNAL = 128  # a shell exits with this plus the signal that killed its command
 _READ_SECONDS = 10.0  # the longest that a busy reader can delay a death
 
 
@@ -31,7 +42,8 @@ class RunProcesses:
         self._gone_step: int | None = None
         self._checked_at: float | None = None
         self._settled = False
-        self._has_worked = False
+        self._has_worked = self._cell_ended = False
+        self._exit: Exit | None = None
         self._updated_at = self._woke_at = 0.0
 
     @property
@@ -44,12 +56,16 @@ class RunProcesses:
         waited_for = [self.script] if self.script and self.is_settling else []
         return tuple(process.pid for process in self.alive or waited_for)
 
-    def update(self, host: Host, traces: Traces, step: int | None, now: float) -> None:
+    def update(self, host: Host, traces: Traces, now: float) -> None:
         index, space = host.processes, (host.report.host, host.report.pid_space)
         if space != self._pid_space:  # one ssh name can lead to several login nodes
             self.forget()
             self._pid_space = space
-        if self._settled and step != self._gone_step and traces.written - host.skew > (self.gone_at or 0.0):
+        if (
+            self._settled
+            and traces.step != self._gone_step
+            and traces.written - host.skew > (self.gone_at or 0.0)
+        ):
             self.forget()
         if self.alive and now - self._updated_at > _SLEEP_SECONDS:
             self._woke_at = now
@@ -58,6 +74,10 @@ class RunProcesses:
         self.alive = [index.by_pid[process.pid] for process in self.alive if index.is_alive(process)]
         if (tie := index.tie(traces)) and self._accepts(tie, traces):
             self._adopt(tie)
+        # A kernel outlives its training, which ends with its cell.
+        if had_any and any(one.is_kernel and host.is_between_cells(one) for one in self.alive):
+            self.alive, self._cell_ended = [], True
+        self._exit = host.exit_of(self.first) or (self._exit if not self.alive else None)
         if trainer := next((process for process in self.alive if process.role == "python"), None):
             self.first = trainer
             self.script = index.by_pid.get(trainer.script or 0)
@@ -68,7 +88,7 @@ class RunProcesses:
         elif had_any:
             self.gone_at, self._checked_at, self._settled = now, None, False
         if self.is_settling:
-            self._gone_step = step
+            self._gone_step = traces.step
 
     def is_successor(self, process: Process) -> bool:
         """Whether it was first seen after the run's processes had gone."""
@@ -98,14 +118,13 @@ class RunProcesses:
         if not self.first:
             return Evidence()
         pid, is_alive = self.first.pid, any(process.role == "python" for process in self.alive)
-        is_output = self.first.output_dir == traces.directory
-        resumed = is_output and self.first.resumes
+        resumed = is_its_training(self.first, traces)
         # It has written nothing yet. It may be a relaunch whose script resumes by itself, or an evaluation.
         is_unproven = self._started > traces.written + CLOCK_SLACK and not resumed
-        if is_unproven and not (is_output and is_alive):
+        if is_unproven and not (is_output(traces.directory, self.first) and is_alive):
             return Evidence()
         if self._settled:
-            return Evidence("gone", self.certain, pid, self.gone_at)
+            return Evidence("gone", self.certain, pid, self.gone_at, failure=self._failure(self.first))
         if not is_alive:
             return Evidence("pending", self.certain, pid)
         idle = [one.idle_since for one in usage if one.idle_since is not None]
@@ -124,6 +143,20 @@ class RunProcesses:
             blocked="stopped" if stopped else "disk" if blocked else None,
         )
 
+    def _failure(self, process: Process) -> Failure | None:
+        """Among ranks, the status of one may only show how the launcher ended it."""
+        if self._cell_ended:
+            return Failure("unknown", "process", f"its notebook cell has ended (kernel pid {process.pid})")
+        if not self._exit or not self._exit.status or process.rank is not None:
+            return None
+        code, number = divmod(self._exit.status, 256)
+        number, gone = number % SHELL_SIGNAL, f"its process (pid {process.pid}) is gone"
+        if signal.SIGINT in (number, code - SHELL_SIGNAL):
+            return Failure("cancelled", "process", f"{gone}: it was interrupted, as by Ctrl-C")
+        if number in set(signal.Signals):
+            return Failure("killed", "process", f"{gone}: it was killed by {signal.Signals(number).name}")
+        return Failure("unknown", "process", f"{gone}: it exited with code {code}")
+
     def _accepts(self, tie: ProcessTie, traces: Traces) -> bool:
         """Never a weaker tie: the data workers of a dead trainer, or what shares its log, are not the run."""
         if self.gone_at is None and (self.alive or not self.first):
@@ -139,4 +172,4 @@ class RunProcesses:
             self._started = min(process.started for process in tie.processes)
         self.certain = tie.certain or (self.certain and bool(kept))
         self.alive = list({process.pid: process for process in (*tie.processes, *kept)}.values())
-        self._strength, self.gone_at, self._settled = tie.strength, None, False
+        self._strength, self.gone_at, self._settled, self._cell_ended = tie.strength, None, False, False

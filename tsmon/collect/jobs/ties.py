@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.tracker import Tracker
-from tsmon.hosts.report import Process, Report, SlurmJob
+from tsmon.hosts.report import Exit, Process, Report, SlurmJob, is_within
 
 CLOCK_SLACK = 2.0  # between the times of a process or a job and those of its files
+_SAVE_SECONDS = 60.0  # by which a run's other files may be later than its event file
 _RESUBMITTED_SECONDS = 60.0
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.([0-9]{1,12})\.(.+)\.([0-9]{1,9})\.[0-9]+(?:\.v2)?")
 
@@ -23,6 +24,7 @@ class EventWriter(NamedTuple):
     time: float
     host: str
     pid: int
+    written: float  # the file's last write
 
 
 class Traces(NamedTuple):
@@ -33,6 +35,9 @@ class Traces(NamedTuple):
     writer: EventWriter | None
     first_saved: float | None
     written: float
+    step: int | None = None
+    is_unfinished: bool = False  # it is known to have steps left
+    is_recorded: bool = False  # it has only files of rows, and no checkpoint
 
 
 class ProcessTie(NamedTuple):
@@ -48,26 +53,31 @@ class ProcessIndex:
         self._by_inner_pid: defaultdict[int, list[Process]] = defaultdict(list)
         self._by_parent: defaultdict[int, list[Process]] = defaultdict(list)
         self._by_path: defaultdict[str | None, list[Process]] = defaultdict(list)
-        self._titled = [one for one in self.by_pid.values() if one.has_title and not one.output_dir]
+        self._homeless = [one for one in self.by_pid.values() if not (one.output_dir or one.likely_dirs)]
         for process in self.by_pid.values():
             if process.role == "python":
                 self._by_inner_pid[process.inner_pid].append(process)
                 self._by_parent[process.parent].append(process)
-                for path in {process.output_dir, *process.directories, *process.logs}:
+                files = (*process.logs, *process.open_files, *map(os.path.dirname, process.open_files))
+                folders = (
+                    process.output_dir,
+                    process.stand_in_path,
+                    *process.directories,
+                    *process.likely_dirs,
+                )
+                for path in {*folders, *files}:
                     self._by_path[path].append(process)
 
     def is_alive(self, process: Process) -> bool:
         found = self.by_pid.get(process.pid)
         return found is not None and found.key == process.key
 
-    def holders(self, log: str) -> list[Process]:
-        return [process for process in self._by_path.get(log, ()) if log in process.logs]
-
     def tie(self, traces: Traces) -> ProcessTie | None:
         """The processes that show the strongest sign of writing the run. `signs` has the strongest first."""
-        near = self._by_path.get(traces.directory, ())
-        named = [process for process in near if process.output_dir == traces.directory]
-        printing = [one for log in traces.logs for one in self.holders(log) if _may_write(one, traces)]
+        near = [one for one in self._by_path.get(traces.directory, ()) if not _came_to_read(one, traces)]
+        named = [process for process in near if is_output(traces.directory, process)]
+        holders = (one for log in traces.logs for one in self._by_path.get(log, ()) if _holds(one, log))
+        printing = [one for one in holders if _may_write(one, traces) and not _came_to_read(one, traces)]
         signs = (
             (self._writers(traces), True),
             ([process for process in printing if process in named], True),
@@ -75,20 +85,30 @@ class ProcessIndex:
             ([process for process in named if process.uses_torch], False),
             (named, False),
             (printing, True),
-            ([process for process in near if process.uses_torch], False),
+            ([one for one in near if one.uses_torch and not one.likely_dirs], False),
         )
         for weakness, (found, certain) in enumerate(signs):
-            if found:
+            if found := [process for process in found if process.trains] or found:
                 certain = certain or any(_began_it(process, traces) for process in found)
                 return ProcessTie(self._with_ranks(found), len(signs) - weakness, certain)
+        if likely := [process for process in near if traces.directory in process.likely_dirs]:
+            return ProcessTie(likely, 0, False) if len(likely) == len(likely[0].likely_dirs) == 1 else None
         return self._by_working_directory(traces)
 
+    def may_restart(self, traces: Traces) -> bool:
+        """Whether a launcher that may be the run's is alive, as between two of its attempts."""
+        return any(
+            one.role == "launcher" and one.started <= traces.written and _leads_to(one, traces)
+            for one in self.by_pid.values()
+        )
+
     def _by_working_directory(self, traces: Traces) -> ProcessTie | None:
-        """For a process whose title hides its arguments, if no other such process could be meant."""
+        """Where a title hides the arguments, or no checkpoint shows the writer, if only one can be meant."""
         found = [
             process
-            for process in self._titled
-            if process.started <= traces.written
+            for process in self._homeless
+            if (process.has_title or (process.trains and traces.is_recorded))
+            and process.started <= traces.written
             and (process.cwd == os.path.dirname(traces.directory) or _leads_to(process, traces))
         ]
         return ProcessTie(found, 0, False) if len(found) == 1 else None
@@ -121,8 +141,17 @@ class ProcessIndex:
             process = parent
 
 
-def is_within(path: str, directory: str | None) -> bool:
-    return bool(directory) and (path + "/").startswith(f"{directory}".rstrip("/") + "/")
+def is_output(directory: str, process: Process) -> bool:
+    return directory in (process.output_dir, process.stand_in_path)
+
+
+def _holds(process: Process, log: str) -> bool:
+    return log in process.logs or log in process.open_files
+
+
+def _came_to_read(process: Process, traces: Traces) -> bool:
+    """Such as an evaluation, which is given the run's directory as its own."""
+    return process.trains is False and process.started > (traces.first_saved or traces.written)
 
 
 def _leads_to(process: Process, traces: Traces) -> bool:
@@ -136,9 +165,15 @@ def _may_write(process: Process, traces: Traces) -> bool:
     return not (traces.first_saved and process.output_dir) or is_within(traces.directory, process.output_dir)
 
 
+def is_its_training(process: Process, traces: Traces) -> bool:
+    """Whether it trains the run, or is about to, even if it has written nothing yet."""
+    is_training = process.resumes or process.has_saved or (process.trains and process.uses_torch)
+    return bool(is_training or (process.trains and not traces.step)) and is_output(traces.directory, process)
+
+
 def _began_it(process: Process, traces: Traces) -> bool:
     """Whether a process that names the run's directory trains it, and is no upload or evaluation."""
-    if process.resumes and process.output_dir == traces.directory:
+    if is_its_training(process, traces):
         return True
     if traces.logs and not process.uses_torch:  # something else prints the run's rows
         return False
@@ -205,21 +240,45 @@ class Host:
         if report.resolved is not before.resolved:
             self._resolved = dict(report.resolved)
 
+    def exit_of(self, process: Process | None) -> Exit | None:
+        return next((one for one in self.report.exits if process and one.pid == process.pid), None)
+
+    def is_between_cells(self, kernel: Process) -> bool:
+        return any((one.pid, one.state) == (kernel.pid, "P") for one in self.report.usage)
+
+    def writer_here(self, traces: Traces) -> tuple[int, float] | None:
+        """The pid that has written the run's event file on this host, and when it began to."""
+        writer = traces.writer
+        is_last = writer and traces.written - writer.written < _SAVE_SECONDS  # else a later launch has none
+        return (writer.pid, writer.time) if writer and is_last and writer.host == self.report.host else None
+
     def resolved(self, path: str) -> str:
         return self._resolved.get(path, path)
 
     def traces(self, directory: str, tracker: Tracker) -> Traces:
         # Another program's log may lie in a run's directory.
-        own = [log for log in tracker.logs if log.launch_count or log.facts.step or log.path == directory]
+        own = [
+            log
+            for log in tracker.logs
+            if log.launch_count or log.recordings or log.facts.step or log.path == directory
+        ]
+        run = tracker.unjudged
         return Traces(
             self.resolved(directory),
             [self.resolved(log.path) for log in own or (() if tracker.saved.current else tracker.logs)],
             _last_writer(tracker.logs),
             min(tracker.saved.save_times.values(), default=None),
-            ((tracker.unjudged and tracker.unjudged.updated) or 0.0) + self.skew,
+            ((run and run.updated) or 0.0) + self.skew,
+            run.step if run else None,
+            bool(run and run.state == "running" and (run.step or 0) < (run.max_steps or 0)),
+            not tracker.saved.current and any(log.recordings for log in own),
         )
 
 
 def _last_writer(logs: Iterable[LogInfo]) -> EventWriter | None:
-    names = (_EVENT_FILE.fullmatch(os.path.basename(log.path)) for log in logs)
-    return max((EventWriter(float(name[1]), name[2], int(name[3])) for name in names if name), default=None)
+    writers = (
+        EventWriter(float(name[1]), name[2], int(name[3]), log.entry.mtime)
+        for log in logs
+        if (name := _EVENT_FILE.fullmatch(os.path.basename(log.path)))
+    )
+    return max(writers, default=None)
