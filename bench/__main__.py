@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from bench import check, idle, jobs, link, logs, mounts, report, scale, side_by_side
+from bench import check, idle, jobs, link, logs, mounts, panes, report, scale, side_by_side
 from bench.environments import PEERS
 from bench.session import Session
 from bench.terminal import now
@@ -31,6 +31,7 @@ _TSMON_ALONE: dict[str, Part] = {
     "large-log": logs.large_log,
     "soak": logs.soak,
     "jobs": jobs.jobs,
+    "panes": panes.panes,
     "mounts": mounts.mounts,
 }
 _PARTS = _WITH_PEERS | _TSMON_ALONE

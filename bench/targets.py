@@ -75,6 +75,8 @@ def _idle() -> Iterator[Target]:
         yield Target("Idle CPU", "idle cpu", case, "%", 0.01)
     yield Target("Idle CPU", "idle cpu", "S and 100,000 files", "%", 0.02)
     yield Target("Idle CPU added by job watching", "jobs cpu", "1,000 processes", "%", 0.001)
+    for program in ("tmux", "screen"):
+        yield Target("CPU added by reading a terminal", "pane cpu", program, "%", 0.003)
     for case in (*_SIZES, *ended):
         yield Target("Idle output", "idle bytes", case, "B/s", 0 if case in ended else 50)
     for case in (*_SIZES, *ended):

@@ -62,7 +62,7 @@ def test_what_came_before_the_launch_is_left_out(earlier):
 
 
 def test_a_typed_command_owns_all_that_follows_it():
-    own = [*rows(1, 3), SUMMARY, "evaluating"]
+    own = [*rows(1, 3), SUMMARY, "recall@10: 45%", "evaluating"]
     assert followed([TYPED, *own]) == own
 
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import re
 import subprocess
-import tempfile
 import time
 from collections.abc import Sequence
 from typing import Protocol
@@ -82,6 +81,8 @@ class _Screen:
         self._terminal = terminal
 
     def capture(self, whole: bool) -> list[str]:
+        import tempfile  # only here, to keep start-up short
+
         with tempfile.TemporaryDirectory(
             None, ".tsmon", _MEMORY if os.path.isdir(_MEMORY) else "/tmp"
         ) as own:

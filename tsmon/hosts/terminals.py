@@ -22,6 +22,7 @@ _SHARE = 0.002  # of a core, for the captures of one pane
 _SAVED_SECONDS = 10.0  # rest that may be saved up or owed, so that one dear capture delays none
 _SHORTEST_REST, _LONGEST_REST, _FAILED_REST = 0.9, 30.0, 5.0
 _TTY_TIME_SECONDS = 10  # Linux moves a terminal's time only every 8 s, to hide the rhythm of typing
+_SHARED = "\n[tsmon: another training prints to this terminal too, so it is not read]\n"
 _PTY = re.compile(r"/dev/pts/[0-9]+")
 
 _registering = threading.Lock()
@@ -96,7 +97,7 @@ class TerminalLog:
         self._written = proc.start_time(key[1])
         self._captured = 0.0
         self._due = self._paid_until = 0.0  # by the monotonic clock
-        self._has_ended = False
+        self._is_closed = False
 
     def stat(self) -> Metadata:
         with self._capturing:
@@ -115,14 +116,18 @@ class TerminalLog:
             return bytes(max(min(end, 0) - first, 0)) + self._data[max(first, 0) : max(end, 0)]
 
     def stat_of_process(self) -> proc.Stat | None:
-        stat = None if self._has_ended else proc.stat(self.key[0])
+        stat = proc.stat(self.key[0])
         return stat if stat and stat.start_ticks == self.key[1] else None
 
     def _look(self) -> None:
-        if self._has_ended:
+        if self._is_closed:
+            return
+        if self._is_shared():
+            self._is_closed = True
+            self._append(_SHARED)
             return
         if self._has_terminal():
-            if time.monotonic() < self._due or self._is_still() or self._is_shared():
+            if time.monotonic() < self._due or self._is_still():
                 return
             began, cpu = time.time(), _cpu_seconds()
             lines = self._capture()
@@ -131,8 +136,8 @@ class TerminalLog:
                 self._rest(_cpu_seconds() - cpu if self._captured else 0.0)
                 self._captured = began
                 return
-        self._has_ended = not self.stat_of_process()
-        if self._transcript.is_following and not self._is_shared():
+        self._is_closed = not self.stat_of_process()
+        if self._transcript.is_following:
             self._append(self._transcript.finish(self._pane.capture(whole=True)))
 
     def _has_terminal(self) -> bool:
@@ -145,7 +150,7 @@ class TerminalLog:
     def _is_shared(self) -> bool:
         """Whether another training prints there too, so that nothing tells whose a row is."""
         others = (log for log in _logs().values() if log is not self and log.terminal == self.terminal)
-        return any(log._has_terminal() for log in others)
+        return any(log._has_terminal() for log in others) and self._has_terminal()
 
     def _capture(self) -> list[str]:
         if self._transcript.is_following and self._transcript.reaches(

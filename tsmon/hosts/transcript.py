@@ -16,13 +16,15 @@ _REMEMBERED = 300  # lines; more than a screen, all of which may be wiped or dra
 _MAX_ROWS = 100_000  # that are remembered; more than a capture holds
 
 _BAR = re.compile(r"[^|{]*%\|[^|]*\|[^]{]*\]?")
-_ROW = re.compile(r"\{'.*\}")
-_PROMPT = re.compile(r"(\(\S+\) )*(\[?[\w.-]+@[\w.-]+[: ][^$#%]*[$#%]|(ba|z)?sh-[0-9.]+[$#]|[$❯➜])( |$)")
+_PROMPT = re.compile(
+    r"(\(\S+\) )*(\[?[\w.-]+@[\w.-]+[: ][^$#%]*([$#]|(?<![0-9])%)|(ba)?sh-[0-9.]+[$#]|[$❯➜])( |$)"
+)
 _SEVERAL_COMMANDS = re.compile(r";|&&|\|\||^> ")
 # How a training ends: with its summary, with Ctrl-C or Ctrl-Z, or with the shell's word for a signal.
 _END = re.compile(
     r"\{'train_runtime'|\^[CZ\\]|(^|\]|[0-9] ) *(Killed|Terminated|Aborted|Segmentation fault|Bus error)\b"
 )
+_RULE = "=" * 20  # closes torchrun's report
 _TOP_FRAME = re.compile(r'File ".*", line [0-9]+, in <module>')
 _RANK = re.compile(r"^\[rank[0-9]+\]: ")
 
@@ -62,8 +64,8 @@ class Transcript:
         self.is_following = False
         new, has_gap = self._new_in(lines)
         own = list(takewhile(lambda line: not _PROMPT.match(line), new))
-        last = max((index + 1 for index, line in enumerate(own) if _is_output(line)), default=0)
-        own = own[: max(last, _after_ending(own))]
+        ends = (index + 1 for index, line in enumerate(own) if _is_output(line) or line.startswith(_RULE))
+        own = own[: max([*ends, _after_ending(own)])]
         return self._write(own, "", has_gap and bool(own)) + self._end_line()
 
     def _new_in(self, lines: Sequence[str]) -> tuple[list[str], bool]:
@@ -71,9 +73,10 @@ class Transcript:
         places = [index for index, line in enumerate(lines) if line.strip()]
         keys = [_key(lines[index]) for index in places]
         changed: set[str] = set()  # the last known lines may have been wiped or drawn over since
-        while not (end := _end_of(self._keys, keys)) and self._keys:
+        present, end = set(keys), 0
+        while self._keys and not (end := _end_of(self._keys, keys) if self._keys[-1] in present else 0):
             changed.add(self._keys.pop())
-        has_gap = bool(changed) and (not end or any(map(_ROW.search, changed.difference(keys))))
+        has_gap = bool(changed) and (not end or any(map(_is_row, changed - present)))
         if changed or not end:
             end = max((at + 1 for at in range(end, len(keys)) if hash(keys[at]) in self._rows), default=end)
             self._keys = keys[:end][-_REMEMBERED:]
@@ -103,7 +106,7 @@ class Transcript:
         for line in settled:
             parts.append(self._draw(line) + "\n")
             self._unfinished = ""
-            if _ROW.search(line):
+            if _is_row(line):
                 self._rows[hash(_key(line))] = None
                 if len(self._rows) > _MAX_ROWS:
                     del self._rows[next(iter(self._rows))]
@@ -150,9 +153,13 @@ def _end_of(known: Sequence[str], keys: Sequence[str]) -> int:
     return 0
 
 
+def _is_row(line: str) -> bool:
+    return "{'" in line and "}" in line
+
+
 def _is_output(line: str) -> bool:
     """Whether it is plainly a training's."""
-    return bool(_ROW.search(line) or _BAR.match(line))
+    return bool(_is_row(line) or _BAR.match(line))
 
 
 def _after_ending(lines: Sequence[str]) -> int:
