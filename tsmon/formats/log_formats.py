@@ -10,12 +10,12 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from tsmon.formats.rows import Database, LogParser
-    from tsmon.model.framework import Framework
+    from tsmon.model.framework import Dialect, Framework
 
 SNIFF_BYTES = 4096
 
@@ -52,6 +52,7 @@ class Opened(NamedTuple):
     path: str
     framework: Framework  # whose record has a log of this name; else the Trainer
     is_named: bool = False  # it is a PATH or a job's output, and gets the benefit of the doubt
+    dialects: Mapping[str, Dialect] = {}  # of console output, by trainer
 
 
 class LogFormat(NamedTuple):
@@ -110,10 +111,10 @@ def _table_parser(opened: Opened) -> LogParser:
     return TableParser(opened.path, opened.is_named)
 
 
-def _console_parser(_: Opened) -> LogParser:
+def _console_parser(opened: Opened) -> LogParser:
     from tsmon.formats.console.parser import ConsoleParser
 
-    return ConsoleParser()
+    return ConsoleParser(opened.path, opened.is_named, opened.dialects)
 
 
 def _is_binary(head: Head) -> bool:

@@ -10,15 +10,23 @@ from typing import Any
 from tsmon.frameworks import (
     detectron2,
     detr,
+    fairseq,
+    keras,
     lightning,
     llama_factory,
+    megatron,
+    mmengine,
+    nanogpt,
     ray,
     swift,
     timm,
+    torchtitan,
+    torchtune,
     trackers,
     transformers,
     trl,
     ultralytics,
+    verl,
 )
 from tsmon.model.framework import Framework, StepUnit, matcher
 
@@ -37,6 +45,14 @@ _RECORDS = (
     trackers.WANDB,
     trackers.MLFLOW,
     trackers.TRACKIO,
+    fairseq.FRAMEWORK,
+    keras.FRAMEWORK,
+    megatron.FRAMEWORK,
+    mmengine.FRAMEWORK,
+    nanogpt.FRAMEWORK,
+    torchtitan.FRAMEWORK,
+    torchtune.FRAMEWORK,
+    verl.FRAMEWORK,
 )
 
 
@@ -59,6 +75,7 @@ FRAMEWORKS = {one.name: _joined(same for same in _RECORDS if same.name == one.na
 DEFAULT = FRAMEWORKS["transformers"]  # of files whose names do not tell: console logs and event files
 ANY = _joined(FRAMEWORKS.values())  # for a question about a name that comes from no one run
 FILE_NAMES: dict[str, Any] = ANY.files._asdict()  # an ssh host gets this in place of the module
+DIALECTS = {name: one.console for name, one in FRAMEWORKS.items() if name and one.console.marks}
 
 _BY_FILE = {name: one for one in FRAMEWORKS.values() for name in (*one.files.state, *one.files.logs)}
 

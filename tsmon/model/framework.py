@@ -183,6 +183,16 @@ class LogLines(NamedTuple):
     marks: tuple[str, ...] = ()  # keys of lines that are no rows, but show that the log is its own
 
 
+class Dialect(NamedTuple):
+    """Where its console output differs from plain names and numbers. Patterns are searched for in a line."""
+
+    marks: str = ""  # only this trainer prints such a line
+    rewrites: tuple[tuple[str, str], ...] = ()  # patterns and replacements that put its lines in plain words
+    total: str = ""  # its one group is the number of steps
+    ending: str = ""  # training has ended well
+    by_epoch: bool = False  # it has one row an epoch, whatever else its lines count
+
+
 @dataclass(frozen=True, eq=False)
 class Framework:
     """One trainer. All but the name may be left out."""
@@ -192,6 +202,7 @@ class Framework:
     metrics: MetricNames = field(default_factory=MetricNames)
     params: ParamNames = field(default_factory=ParamNames)
     lines: LogLines = field(default_factory=LogLines)
+    console: Dialect = field(default_factory=Dialect)
     step_unit: StepUnit = "step"
     # Two habits of the Trainer: its files show when training has ended, and it logs a NaN loss as 0.
     records_end: bool = False

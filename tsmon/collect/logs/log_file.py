@@ -16,7 +16,7 @@ from tsmon.formats.log_formats import SNIFF_BYTES, LogFormat, Opened, format_in_
 from tsmon.formats.printed import PrintedLaunch
 from tsmon.formats.recording import Recording
 from tsmon.formats.rows import BadFile, Database, LogParser, Row, TakesLastLine
-from tsmon.frameworks.table import framework_of
+from tsmon.frameworks.table import DIALECTS, framework_of
 from tsmon.sources.base import FileStat, Source, Span, read_one
 from tsmon.sources.thinning import thinned
 
@@ -73,7 +73,7 @@ class LogFile:
     def __init__(self, path: str, log_format: LogFormat, entry: FileStat, is_named: bool = False) -> None:
         self.info = LogInfo(path, log_format, entry)
         self.listed_as = log_format  # its content may show another
-        self._opened = Opened(path, framework_of(path), is_named)
+        self._opened = Opened(path, framework_of(path), is_named, DIALECTS)
         self.launches: list[Launch] = []
         self.slices_read = 0  # since it was last up to date
         self._read_as: FileStat | None = None

@@ -10,7 +10,8 @@ import codecs
 import math
 import re
 from collections import deque
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from tsmon.formats.console import ending as console_ending
 from tsmon.formats.console.frames import LONGEST, closed_at
@@ -19,8 +20,12 @@ from tsmon.formats.console.scanner import PrintedDict, Said, Scanner
 from tsmon.formats.jsonl import step_record
 from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, epoch_rounding
 from tsmon.formats.rows import BadFile, LogFacts, Program, Row, numbers
-from tsmon.model.framework import LogLine
+from tsmon.model.framework import Dialect, LogLine
 
+if TYPE_CHECKING:
+    from tsmon.formats.console.prints import Prints
+
+_FIRST_CUES = (b"loss", b"epoch", b"step", b"reward", b" train ", b" val ", "损失".encode())
 _MAX_RECENT = 1000  # rows by which one copy of the output may trail another
 _EPOCH_RANGE = (1e-12, 1e12)  # a nonzero number outside this range is not an epoch
 _TIMINGS = ("_runtime", "_per_second", "_time")  # these differ between ranks
@@ -40,8 +45,10 @@ class _Cancellation(NamedTuple):
 
 
 class ConsoleParser:
-    def __init__(self) -> None:
+    def __init__(self, path: str = "", is_named: bool = False, dialects: Mapping[str, Dialect] = {}) -> None:
         self.facts = LogFacts()
+        self._opened = path, is_named, dialects
+        self._prints: Prints | None = None  # once a line may be another trainer's row
         self._scanner = Scanner(keep=console_ending.WINDOW)
         self._head: bytes | None = b""  # until there is enough of it to show a byte-order mark
         self._decoder: codecs.IncrementalDecoder | None = None
@@ -67,10 +74,28 @@ class ConsoleParser:
                 self._on_said(token, end)
             else:
                 self._on_dict(token, end)
+        self._read_prints(data)
         self._note_silent_end()
         self._update_progress()
         self._update_ending(len(data))
         return []
+
+    def _read_prints(self, data: bytes) -> None:
+        """Until the log proves to be a Trainer's, it may be any other trainer's."""
+        if self.facts.printed:
+            self._prints, self.facts.recordings = None, []
+            return
+        text = self._scanner.text
+        start = len(text) - len(data)
+        if not self._prints:
+            start = max(text.rfind(b"\n", 0, start), text.rfind(b"\r", 0, start)) + 1
+            if not any(map(text[start:].lower().__contains__, _FIRST_CUES)):
+                return
+            from tsmon.formats.console.prints import Prints
+
+            self._prints = Prints(*self._opened)
+        self._prints.feed(text[start:], self._scanner.offset + start)
+        self.facts.recordings = list(filter(None, [self._prints.recording]))
 
     def _as_utf8(self, data: bytes) -> bytes:
         """PowerShell's `>` writes UTF-16."""
@@ -300,7 +325,9 @@ class ConsoleParser:
         text, offset, bar = self._scanner.text, self._scanner.offset, self._launch.bar
         # Beside a bar, a row may be an old one from the buffer.
         alive_at = max(self._alive_at, bar.alive_at if bar else self._row_at)
-        if self._cancelled and self._is_winding_up(self._cancelled):
+        if self._prints and self.facts.recordings:
+            alive_at = self._prints.alive_at
+        elif self._cancelled and self._is_winding_up(self._cancelled):
             line = text.rfind(b"\n", 0, max(self._cancelled.offset - offset, 0)) + 1
             alive_at = min(alive_at, offset + line)
         start = max(alive_at - offset, len(text) - console_ending.WINDOW, 0)

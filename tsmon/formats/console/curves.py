@@ -1,0 +1,235 @@
+"""Puts the printed lines of one training on one axis, whichever counters they have."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable
+
+from tsmon.formats.console.grammar import BAR, BARE, NOT_STEPS, Count, Line, meaning
+from tsmon.formats.recording import Recording
+from tsmon.model.framework import StepUnit
+
+_NEARBY = 4  # lines. Further apart, the same epoch again is another attempt at it
+
+
+class StartedOver(Exception):
+    """The line belongs to a new training."""
+
+
+class Curves:
+    """The axis is epochs until a line has a step, and rows if the counters cannot tell lines apart."""
+
+    def __init__(self, by_epoch: bool = False) -> None:
+        self.recording = Recording("console", "epoch", last_wins=True)
+        self.at = 0  # of the last line that was added
+        self.counts: Counter[str] = Counter()  # of each metric's points
+        self._by_epoch = by_epoch  # steps only show how far an epoch has come
+        self._first: int | None = None  # the first point of training
+        self._epoch: Count | None = None  # the last that any line named
+        self._first_epoch: int | None = None
+        self._step: Count | None = None  # the last of training, and the epoch that it was in
+        self._step_epoch: int | None = None
+        self._offset: int | None = None  # steps before this epoch, once they are seen to restart with it
+        self._starts: dict[int | None, int] = {}  # the same for earlier epochs; or their first rows
+        self._stepped: set[str] = set()  # metrics that come with a step
+        self._latest: dict[str, tuple[int, float]] = {}  # each metric's last point
+        self._last = Line()  # of training, and its number in the file
+        self._last_number = 0
+        self._summed_up = False  # a line with no step has followed it
+
+    @property
+    def unit(self) -> StepUnit:
+        return self.recording.step_unit
+
+    @property
+    def total(self) -> int | None:
+        epoch, step = self._epoch, self._step
+        epochs = epoch.total if epoch else None
+        if self.unit != "step" or not step or not step.total:
+            return epochs if self.unit == "epoch" else None
+        if self._offset is not None:
+            return step.total * epochs if epochs else None
+        # In its first epoch, `step 10/500` may count either the epoch's steps or all.
+        return step.total if not epoch or epochs == 1 or self._step_epoch != self._first_epoch else None
+
+    def anew(self) -> Curves:
+        """For the training that follows, whose heading has been read."""
+        curves = Curves(self._by_epoch)
+        curves._epoch = self._epoch
+        return curves
+
+    def would_repeat(self, line: Line) -> bool:
+        """Whether a line with no step has a metric that training has given already."""
+        if self.unit == "epoch":
+            return self._repeats(line, _at(line.epoch or self._epoch))
+        return not (line.step or line.epoch) and not self._stepped.isdisjoint(line.values)
+
+    def note_heading(self, epoch: Count) -> None:
+        known = self._epoch.total if self._epoch else None
+        self._epoch = epoch if epoch.total or not known else epoch._replace(total=known)
+
+    def add(self, line: Line, number: int, time: float | None) -> bool:
+        """Whether it gave a point. `number` is the line's in the file. Raises StartedOver."""
+        trains = not line.is_validation
+        if line.step and not trains and not self._is_step_of_training(line.step):
+            return False  # one batch of an evaluation
+        if line.epoch:
+            self.note_heading(line.epoch)
+        at = self._place(line, number) if trains else self._place_validation(line)
+        if at is None:
+            return False
+        if trains:
+            if self._first is None:
+                self._first, self._first_epoch = at, self._epoch.at if self._epoch else None
+            self._summed_up = not line.step
+            self._last, self._last_number = line, number
+        self.at = at
+        self.put(line, time)
+        return True
+
+    def put(self, line: Line, time: float | None = None) -> None:
+        """Add its values where the last line was placed."""
+        values = {}
+        for name, value in line.values.items():
+            if line.step:
+                self._stepped.add(name)
+            elif name in self._stepped and not meaning(name).is_validation and not self._by_epoch:
+                name = f"epoch {name}"
+            last = self._latest.get(name)
+            if last and last[1] == value and line.is_drawn and meaning(name).is_validation:
+                continue  # a bar goes on showing the last evaluation
+            self.counts[name] += not last or last[0] != self.at
+            self._latest[name], values[name] = (self.at, value), value
+        epoch = self._epoch.at if self._epoch and self.unit != "epoch" else None
+        self.recording.add(self.at, values, time, epoch)
+
+    def _is_step_of_training(self, step: Count) -> bool:
+        own = self._step
+        if step.word in (BAR, BARE) or (step.total and (not own or step.total != own.total)):
+            return False
+        return step.at >= 0.9 * own.at if own else self._first is None
+
+    def _place_validation(self, line: Line) -> int | None:
+        if line.step and self.unit != "row":
+            self._use("step", lambda _: 0)
+            return (self._offset or 0) + line.step.at
+        at = self._epoch.at if self.unit == "epoch" and self._epoch else self.at
+        return None if self._repeats(line, at) and not line.epoch else at
+
+    def _repeats(self, line: Line, at: int) -> bool:
+        return any(self._latest.get(name, (None,))[0] == at for name in line.values)
+
+    def _place(self, line: Line, number: int) -> int | None:
+        step = line.step
+        if line.rank is not None and self._last.rank not in (None, line.rank) and self._lags(line):
+            return None
+        if self._by_epoch:
+            return self._place_closing(line)
+        if step and self.unit == "epoch" and (self._first is None or self.at <= self._first + 1):
+            self._use("row" if step.word == NOT_STEPS else "step", lambda _: 0)
+        if self.unit == "step":
+            return self._place_step(line, step) if step else self.at
+        if self.unit == "epoch" and self._epoch:
+            at = self._epoch.at
+            if step or self._has_gone_back(at) or not self._repeats(line, at) or line.is_drawn:
+                return None if step else at
+            if line.values.keys() != self._last.values.keys() or number - self._last_number > _NEARBY:
+                return at if line.epoch else None
+        return self._place_row(line)
+
+    def _lags(self, line: Line) -> bool:
+        """Whether another rank has printed this step. Of two at one step, the lower rank is kept."""
+        own, other = ((_at(each.epoch), _at(each.step)) for each in (line, self._last))
+        if own == other:
+            return (line.rank or 0) > (self._last.rank or 0) and self._repeats(line, self.at)
+        return own < other
+
+    def _has_gone_back(self, at: int) -> bool:
+        if self._first is not None and at <= self._first < self.at:
+            raise StartedOver
+        return at < self.at
+
+    def _place_closing(self, line: Line) -> int | None:
+        """A later evaluation prints a line like the one that closes an epoch."""
+        at, last = _at(self._epoch), self._last
+        self._has_gone_back(at)
+        is_other = line.step != last.step or not line.values.keys() >= last.values.keys()
+        return None if not self._epoch or (is_other and self._repeats(line, at)) else at
+
+    def _place_row(self, line: Line) -> int | None:
+        last, epoch = self._last, self._epoch.at if self._epoch else None
+        if self.unit != "row":
+            self._use("row", None)
+            self._starts = {}
+        if line == last:
+            return None  # printed twice
+        if epoch is not None and _at(last.epoch) > epoch and line.epoch and line.step and last.step:
+            self._has_gone_back(self._starts.get(epoch, 0))
+            return self._starts.get(epoch, self.at + 1)
+        is_same = line.step and (line.epoch, line.step) == (last.epoch, last.step)
+        at = self.at if is_same or (self.at and not self._repeats(line, self.at)) else self.at + 1
+        self._starts.setdefault(epoch, at)
+        return at
+
+    def _place_step(self, line: Line, step: Count) -> int | None:
+        last, epoch, before = self._step, self._epoch.at if self._epoch else None, self._step_epoch
+        if last and step.word != last.word:  # a second counter, which may or may not be the same
+            return step.at if self._offset is None and step.at >= last.at else self.at
+        if last and step.word == BAR and step.total != last.total and epoch == before and not self._is_full:
+            return None  # another loop's bar
+        if last and step.word == BAR and not step.at:
+            return None  # a new bar shows the numbers of the one before
+        if last and (step.at < last.at or (epoch != before and (self._offset or step.at == last.at))):
+            if epoch == before:
+                passes = int(self._is_full and (step.word == BAR or self._summed_up) and not line.epoch)
+                if passes and step.total != last.total:
+                    return None
+            else:
+                passes = 1 if epoch is None or before is None else epoch - before
+            if passes > 0 and not last.total:
+                return self._place_row(line)
+            self._restart(passes, last.total or 0, epoch)
+        self._step, self._step_epoch = step, epoch
+        self._starts.setdefault(epoch, self._offset or 0)
+        at = (self._offset or 0) + step.at
+        if last and step.at < last.at:
+            self._has_gone_back(at)
+        return at
+
+    @property
+    def _is_full(self) -> bool:
+        """Whether the counter came near its total, as it does in an epoch."""
+        step = self._step
+        return bool(step and step.total and step.at >= step.total * 0.75)
+
+    def _restart(self, passes: int, steps: int, epoch: int | None) -> None:
+        if passes <= 0:
+            if self._offset is not None:
+                self._offset = self._starts.get(epoch, 0) if epoch != self._step_epoch else self._offset
+            return
+        if self._offset is None:  # a log that begins at a later epoch is of a resumed run
+            earlier = self._offset = max((self._step_epoch or 0) - 1, 0) * steps
+            if earlier:
+                self._rebuild(lambda at: at + earlier)
+                self._starts = {self._step_epoch: earlier}
+        self._offset += passes * steps
+
+    def _use(self, unit: StepUnit, moved: Callable[[int], int] | None) -> None:
+        """Change the axis. With no `moved`, the points so far are numbered."""
+        if unit != self.unit:
+            self.recording.step_unit = unit
+            steps = sorted({int(at) for series in self.recording.metrics.values() for at in series.steps})
+            rows = {at: row for row, at in enumerate(steps, 1)}
+            self._rebuild(moved or (lambda at: rows.get(at, 0)))
+
+    def _rebuild(self, moved: Callable[[int], int]) -> None:
+        old, self.recording = self.recording, Recording("console", self.unit, last_wins=True)
+        for name, series in old.metrics.items():
+            for at, value in zip(series.steps, series.values, strict=True):
+                self.recording.add(moved(int(at)), {name: value}, old.times.at(at), old.epochs.at(at))
+        self.at, self._first = moved(self.at), None if self._first is None else moved(self._first)
+        self._latest = {name: (moved(at), value) for name, (at, value) in self._latest.items()}
+
+
+def _at(count: Count | None) -> int:
+    return count.at if count else 0

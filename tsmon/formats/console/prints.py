@@ -1,0 +1,269 @@
+"""The console output of any trainer but the Trainer: which lines are rows, and whether they make a run."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime
+from typing import NamedTuple
+
+from tsmon.formats.console.curves import Curves, StartedOver
+from tsmon.formats.console.errors import ESCAPE
+from tsmon.formats.console.grammar import BAR, BARE, NOT_STEPS, Line, meaning, read_line
+from tsmon.formats.console.programs import is_named_for_other_work
+from tsmon.formats.recording import Recording
+from tsmon.model.framework import Dialect
+
+_LONGEST = 64 << 10  # bytes of a line; a longer one is data
+_SURE = 6  # the weight of lines with the same names that makes a run; see `_weight`
+_MAX_WAITING = 200  # lines, kept until the log proves to be a training's
+_MAX_FORMS = 1000
+_MARKED_BY = 20  # rows, within which a trainer's mark shows
+_ENOUGH_DIGITS = 8
+
+_CUES = ("loss", "epoch", "step", "iter", "train", "val", "test", "acc", "reward", "score", "early", "损失")
+_CUE = re.compile("|".join((*_CUES, "训练", "验证", "准确率", "hella")))
+_ENDING = re.compile(
+    r"(?i)^(?!.{0,200}(?:epoch|fold|stage|phase) *[0-9]).{0,200}"
+    r"(?:\btraining (?:is |has |was )?(?:complete|finished|done\b)|\b(?:finished|done) training|训练完成)"
+    r"(?!.{0,20}(?:epoch|fold) *[0-9])|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)"
+)
+_TIME = re.compile(
+    r"(20[0-9]{2})[-/]([0-9]{2})[-/]([0-9]{2})[T ]([0-9]{2}):([0-9]{2}):([0-9]{2})([.,][0-9]+)?"
+)
+_PLAIN = (
+    "(?:(?:tr|train(?:ing)?|total|all|avg\\.?|average|mean|batch|step|iter|epoch|running|current)[ _/-]?)"
+)
+_MAIN_LOSS = re.compile(rf"(?i){_PLAIN}{{0,4}}loss(?:[ _/-]{_PLAIN})?|(?:训练|平均){{0,2}}损失")
+
+
+class _Printed(NamedTuple):
+    line: Line
+    number: int  # in the file
+    end: int  # its offset
+    time: float | None
+
+
+class Prints:
+    def __init__(self, path: str, is_named: bool, dialects: Mapping[str, Dialect]) -> None:
+        self.alive_at = 0  # the end of the last line that showed progress
+        self._dialects, self._is_named = dialects, is_named
+        self._is_doubted = is_named_for_other_work(os.path.basename(path))
+        self._name, self._dialect = "console", Dialect()
+        self._rewrites: list[tuple[re.Pattern[str], str]] = []
+        self._number = 0
+        self._rest = b""  # a line that has no end yet
+        self._rest_added = False
+        self._digits: dict[tuple[str, ...], int] = {}  # how many end a line with these names
+        # Until it is a run.
+        self._waiting: deque[_Printed] = deque(maxlen=_MAX_WAITING)
+        self._evidence: dict[tuple[str, ...], tuple[int, Line]] = {}
+        self._has_epochs = self._mentions_training = False
+        # From then on.
+        self._curves: Curves | None = None
+        self._heading = Line()  # the last line with no values, until a row has counters of its own
+        self._trainings = 1
+        self._total: int | None = None
+        self._finished = False
+        self._advanced_at = 0
+
+    def feed(self, data: bytes, offset: int) -> None:
+        """`offset` is that of `data` in the file."""
+        offset -= len(self._rest)
+        *lines, rest = (self._rest + data).replace(b"\r", b"\n").split(b"\n")
+        for raw in lines:
+            offset += len(raw) + 1
+            self._number += bool(raw)
+            if self._rest_added and self._curves:
+                self._rest_added = False
+                self._curves.put(self._read(_text(raw)))
+            elif raw and len(raw) <= _LONGEST:
+                self._on_text(_text(raw), offset - 1)
+        self._rest = rest[: _LONGEST + 1]
+        if self._curves and not self._rest_added and len(rest) <= _LONGEST:
+            self._on_rest(_text(rest), offset + len(rest))
+
+    @property
+    def recording(self) -> Recording | None:
+        if not (curves := self._curves) or not curves.counts:
+            return None
+        recording = curves.recording
+        recording.framework, recording.finished = self._name, self._finished
+        recording.max_steps = (self._total if curves.unit == "step" else None) or curves.total
+        recording.roles = {} if self._dialect.marks else _roles(curves)
+        if self._trainings > 1:
+            recording.remark = f"Training starts {self._trainings} times in this log; this is the last."
+        return recording
+
+    def _on_rest(self, text: str, end: int) -> None:
+        """A last line counts at once if it ends like those before it, since its newline may never come."""
+        line = self._read(text)
+        digits = self._digits.get(tuple(line.values))
+        if digits is not None and _last_digits(text) >= digits and ("%|" not in text or "]" in text[-40:]):
+            self._rest_added = self._add(_Printed(line, self._number + 1, end, _time(text)))
+        elif not line.values:
+            self._note_ending(text)
+
+    def _on_text(self, text: str, end: int) -> None:
+        lower = text.lower()
+        if not _CUE.search(lower) or "wandb: " in lower:  # its summary repeats the last row
+            return
+        if not self._dialect.marks and (not self._curves or self._curves.recording.rows < _MARKED_BY):
+            self._recognise(text)
+        if self._dialect.total and (total := re.search(self._dialect.total, text)):
+            self._total = int(total[1]) or None
+        line = self._read(text)
+        if not self._is_row(line):
+            line.values = {}
+        elif len(self._digits) < _MAX_FORMS:
+            self._digits[tuple(line.values)] = _last_digits(text)
+        printed = _Printed(line, self._number, end, _time(text) if line.values else None)
+        if self._curves:
+            self._add(printed)
+            if not line.values or not (line.step or line.epoch):
+                self._note_ending(text)
+        else:
+            self._mentions_training = self._mentions_training or "train" in lower or "epoch" in lower
+            self._wait(printed)
+
+    def _note_ending(self, text: str) -> None:
+        if re.search(self._dialect.ending or _ENDING, text):
+            self._finished = True
+
+    def _recognise(self, text: str) -> None:
+        for name, dialect in self._dialects.items():
+            if re.search(dialect.marks, text):
+                self._name, self._dialect = name, dialect
+                self._rewrites = [(re.compile(pattern), plain) for pattern, plain in dialect.rewrites]
+                return
+
+    def _read(self, text: str) -> Line:
+        for pattern, plain in self._rewrites:
+            text = pattern.sub(plain, text)
+        return read_line(text)
+
+    def _is_row(self, line: Line) -> bool:
+        """Settings and counts are names and numbers too, but measure no model."""
+        scores = [(its, value) for name, value in line.values.items() if (its := meaning(name)).is_score]
+        if line.step or line.epoch:
+            return bool(scores)
+        if self._dialect.marks and not line.is_validation:
+            return self._dialect.by_epoch and any(its.is_loss for its, _ in scores)
+        return any(its.is_loss or its.split or not value.is_integer() for its, value in scores)
+
+    def _wait(self, printed: _Printed) -> None:
+        line, names = printed.line, tuple(printed.line.values)
+        if not (names or line.epoch or line.step or line.split):
+            return
+        self._waiting.append(printed)
+        self._has_epochs = self._has_epochs or bool(line.epoch)
+        weight, last = self._evidence.get(names, (0, None))
+        if not names or line == last or len(self._evidence) > _MAX_FORMS:
+            return
+        self._evidence[names] = weight + self._weight(line), line
+        if self._evidence[names][0] < _SURE:
+            return
+        self._curves, has_begun = Curves(self._dialect.by_epoch), False
+        for each in self._waiting:
+            has_begun = has_begun or tuple(each.line.values) == names
+            if has_begun or _may_precede(each.line):
+                self._add(each)
+        self._waiting.clear()
+
+    def _weight(self, line: Line) -> int:
+        """How much a row says that this is a training: one clear row is enough, and vague ones add up."""
+        names = [its for its in map(meaning, line.values) if not its.is_validation]
+        says_so = line.split == "train" or any(its.split == "train" for its in names)
+        is_trusted = self._is_named and not self._is_doubted
+        if line.is_validation:
+            return 2 if is_trusted and line.epoch else 0
+        if self._dialect.marks and (line.step or self._has_epochs):
+            return _SURE if self._has_epochs or not self._dialect.by_epoch else 0
+        if self._is_doubted and not says_so and not (line.epoch and line.step):
+            return 0
+        if not any(its.is_loss or its.is_reward for its in names):
+            return 2 if self._has_epochs and (says_so or is_trusted) else 0
+        if line.epoch or (line.step and line.step.word not in (BAR, BARE, NOT_STEPS)):
+            has_total = any(count and count.total for count in (line.epoch, line.step))
+            return _SURE if has_total or is_trusted or (line.epoch and line.step) else 3
+        if self._has_epochs:
+            return 3
+        if not line.step and not any(its.is_loss for its in names):
+            return 0
+        return 2 if is_trusted or self._mentions_training or (line.step and line.step.word != BARE) else 0
+
+    def _add(self, printed: _Printed) -> bool:
+        """Whether the line gave a point."""
+        line, curves = printed.line, self._curves
+        if not curves or not line.values:
+            if curves and line.epoch:
+                curves.note_heading(line.epoch)
+            if line.epoch or line.step or line.split:
+                self._heading = line
+            return False
+        self._apply_heading(line, curves)
+        if self._finished and not (line.step or line.epoch or self._heading.epoch or line.is_validation):
+            return False  # a summary
+        before = curves.unit, curves.at
+        try:
+            added = curves.add(line, printed.number, printed.time)
+        except StartedOver:
+            self._trainings += 1
+            curves = self._curves = curves.anew()
+            added = curves.add(line, printed.number, printed.time)
+        if added and ((curves.unit, curves.at) != before or not self._advanced_at):
+            self._finished = self._finished and line.is_validation
+            # A dying process draws its bar once more, which may be one step further.
+            self.alive_at = self._advanced_at if line.is_drawn else printed.end
+            self._advanced_at = printed.end
+        return added
+
+    def _apply_heading(self, line: Line, curves: Curves) -> None:
+        heading = self._heading
+        if heading.split in ("val", "test") and not line.split and curves.would_repeat(line):
+            line.values = {f"{heading.split} {name}": value for name, value in line.values.items()}
+        if line.step or line.epoch:
+            self._heading = Line()
+        elif heading.step and heading.step.word != BAR:
+            line.step = heading.step
+
+
+def _may_precede(line: Line) -> bool:
+    """Whether a line before the first sure row is a heading or a point, and not a list of settings."""
+    has_loss = any(meaning(name).is_loss for name in line.values)
+    return (
+        not line.values
+        or (has_loss and bool(line.step or line.epoch))
+        or (line.is_validation and (has_loss or bool(line.step)))
+    )
+
+
+def _roles(curves: Curves) -> dict[str, str]:
+    """Of the loss of each step and that of each epoch, the finer one."""
+    losses = filter(_MAIN_LOSS.fullmatch, curves.counts)
+    roles = {"loss": max(losses, key=curves.counts.__getitem__, default=None)}
+    roles["val_loss"] = "验证损失" if "验证损失" in curves.counts else None
+    return {role: name for role, name in roles.items() if name}
+
+
+def _text(raw: bytes) -> str:
+    text = raw.decode("utf-8", "replace")
+    return (ESCAPE.sub("", text) if "\x1b" in text else text).strip("\0\b\ufeff")
+
+
+def _time(text: str) -> float | None:
+    """A log names no time zone, so only the differences are exact."""
+    if found := _TIME.search(text, 0, 100):
+        year, month, day, hour, minute, second = map(int, found.groups()[:6])
+        with suppress(ValueError):
+            return datetime(year, month, day, hour, minute, second).timestamp() + float(
+                f"0.{(found[7] or '.')[1:]}"
+            )
+    return None
+
+
+def _last_digits(text: str) -> int:
+    return min(len(text.rstrip().rpartition(".")[2]), _ENOUGH_DIGITS)

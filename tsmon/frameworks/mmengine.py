@@ -1,0 +1,17 @@
+"""mmengine, which prints `Epoch(train) [EPOCH][STEP/STEPS]`, with steps that restart in each epoch."""
+
+from tsmon.model.framework import Dialect, Framework
+
+FRAMEWORK = Framework(
+    "mmengine",
+    console=Dialect(
+        marks=r"(?:Epoch|Iter)\((?:train|val)\) +\[",
+        rewrites=(
+            (r"(Epoch|Iter)\(train\)", r"\1"),
+            # An evaluation's scores come with its last batch. Its timings have the names of training's.
+            (r"(?:Epoch|Iter)\(val\) +(\[[0-9]+\])?\[ *([0-9]+)/\2\] +(?!eta)", "validation: "),
+            (r"(?:Epoch|Iter)\((?:val|test)\).*", ""),
+            (r"(validation: .*?) +(?:data_)?time: .*", r"\1"),
+        ),
+    ),
+)
