@@ -14,7 +14,14 @@ from tsmon.formats.log_formats import (
     has_table_name,
     neighbour_folders,
 )
-from tsmon.frameworks.files import STATE_FILES, checkpoint_owner, is_checkpoint, log_format, role
+from tsmon.frameworks.files import (
+    STATE_FILES,
+    checkpoint_file_owner,
+    checkpoint_owner,
+    is_checkpoint,
+    log_format,
+    role,
+)
 from tsmon.model.framework import Plan
 from tsmon.sources.base import Changes, FileStat, Root, Source, Span
 
@@ -55,6 +62,9 @@ class Layout:
                 continue
             if isinstance(kind, LogFormat):
                 self.logs[path] = kind, entry
+            elif not kind and not entry.problem and (run := checkpoint_file_owner(path)):
+                self._run_by_file[path], self.others[run][path] = run, entry
+                touched.add(run)
             elif not kind and not is_checkpoint(os.path.basename(path)):
                 if entry.problem:  # else it is a job's output, under a name that is no log's
                     self.unlistable[path] = entry.problem

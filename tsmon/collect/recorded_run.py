@@ -28,6 +28,7 @@ from tsmon.text import listing
 
 _ERROR_LEAD = 10.0  # a dying job's other files may be written this long after its error
 _CLOCKS_DIFFER = 2.0  # seconds, between a job and its file server
+_COPIED = 86400.0  # seconds; a file that is this much newer than its last row is a copy
 _SAME_SCALE = 1.5  # a metric that is further ahead of the leading one counts something else
 _FEWEST_UNCOUNTED = 3  # points at one step, which show that the script gave no steps
 
@@ -89,6 +90,8 @@ def assemble_recorded(
     run = replace(run, best=find_best(run, None, None, -1))
     if run.log_ending and newest and newest.ending:
         written = max(written, newest.entry.mtime)
+    elif times and times.values[-1] < written - _COPIED:
+        written = times.values[-1]  # else a copy would look live, as its files show no end
     return Assembled(run, written, timing.gap, status.stale_after(run, timing.gap))
 
 

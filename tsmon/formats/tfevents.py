@@ -7,7 +7,7 @@ import operator
 import re
 import struct
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from itertools import compress
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from typing import NamedTuple
 import orjson
 
 from tsmon.formats.json_text import loads
+from tsmon.formats.protobuf import as_bytes, as_text, fields, varint
 from tsmon.formats.rows import LFS_POINTER, LFS_START, MAX_METRICS, BadFile, LogFacts, Row
 from tsmon.formats.scalars import Scalars
 
@@ -221,12 +222,12 @@ class EventParser:
 
     def _read_event(self, payload: bytes, checksum: bytes) -> None:
         """Any record at all. Raises ValueError or struct.error if it is damaged."""
-        event = dict(_fields(payload))
-        step, summary = event.get(2, 0), _bytes(event.get(5))
+        event = dict(fields(payload))
+        step, summary = event.get(2, 0), as_bytes(event.get(5))
         if not isinstance(step, int) or step >> 64:
             raise ValueError
-        items = [dict(_fields(_bytes(item))) for number, item in _fields(summary) if number == 1]
-        tagged = [(_bytes(item.get(1)).decode("utf-8", "replace"), item) for item in items]
+        items = [dict(fields(as_bytes(item))) for number, item in fields(summary) if number == 1]
+        tagged = [(as_text(item.get(1)), item) for item in items]
         wanted = not items or any(2 in item or 8 in item for item in items)
         if wanted and len(payload) < 1 << 16 and _checksum(payload) != checksum:
             raise ValueError
@@ -234,14 +235,14 @@ class EventParser:
             if tag in _TEXTS:
                 self._read_text(tag, _inner(item, 8, 8))
             elif tag == _SETTINGS_TABLE and self._scalars:
-                self._scalars.add_table(_inner(item, 8, 8).decode("utf-8", "replace"))
+                self._scalars.add_table(as_text(_inner(item, 8, 8)))
             elif tag.startswith("_hparams_/"):
                 if self._scalars:
                     self._scalars.add_settings(_hparams(_inner(item, 9, 1, 2, 3)))
             # A step is a signed int64. A negative one, as scripts log before training, is on no curve.
             elif step <= _MAX_STEP and (scalar := _scalar(item)):
                 metric = self._metric_of(tag)
-                self._add(metric, step, _double(_bytes(event.get(1)) or bytes(8))[0], *scalar)
+                self._add(metric, step, _double(as_bytes(event.get(1)) or bytes(8))[0], *scalar)
                 simple = list(event) in ([1, 2, 5], [1, 5]) and len(items) == 1 and list(item) == [1, 2]
                 if simple and len(self._layouts) < _MAX_CACHED:
                     field_head = 2 if len(summary) < 0x80 else 3
@@ -328,7 +329,7 @@ def _row_pattern(layouts: list[bytes], step_size: int) -> re.Pattern[bytes]:
 
 @lru_cache(maxsize=4096)  # most runs log at the same steps
 def _step(encoded: bytes) -> int:
-    return _varint(encoded, 0)[0]
+    return varint(encoded, 0)[0]
 
 
 def _wall_time(time: float) -> float | None:
@@ -344,17 +345,17 @@ def _metric(tag: str) -> _Metric:
 def _scalar(item: dict[int, int | bytes]) -> tuple[float, bool] | None:
     """A summary value's number, if it is one, and whether it was stored as a float32."""
     if 2 in item:
-        return _float(_bytes(item[2]))[0], True
-    tensor = dict(_fields(_bytes(item.get(8))))
+        return _float(as_bytes(item[2]))[0], True
+    tensor = dict(fields(as_bytes(item.get(8))))
     dtype = tensor.get(1)
     if not isinstance(dtype, int) or not (kind := _REAL_TENSORS.get(dtype) or _WHOLE_TENSORS.get(dtype)):
         return None
     field, packing = kind
     listed = tensor.get(field, b"")
     if dtype in _WHOLE_TENSORS and listed != b"":
-        whole, end = (listed, 0) if isinstance(listed, int) else _varint(listed, 0)
-        return None if end < len(_bytes(listed)) else (float(whole - (whole >> 63 << 64)), False)
-    content = _bytes(tensor.get(4) or listed)
+        whole, end = (listed, 0) if isinstance(listed, int) else varint(listed, 0)
+        return None if end < len(as_bytes(listed)) else (float(whole - (whole >> 63 << 64)), False)
+    content = as_bytes(tensor.get(4) or listed)
     if len(content) != struct.calcsize(packing):
         return None
     return float(struct.unpack(packing, content)[0]), packing == "<f"
@@ -362,20 +363,20 @@ def _scalar(item: dict[int, int | bytes]) -> tuple[float, bool] | None:
 
 def _inner(item: dict[int, int | bytes], *numbers: int) -> bytes:
     """A field of a field, and so on."""
-    found = _bytes(item.get(numbers[0]))
-    return _inner(dict(_fields(found)), *numbers[1:]) if numbers[1:] else found
+    found = as_bytes(item.get(numbers[0]))
+    return _inner(dict(fields(found)), *numbers[1:]) if numbers[1:] else found
 
 
 def _hparams(session: bytes) -> dict[str, object]:
     """The settings that the hparams plugin has: a map whose values are a number, a text or a truth."""
     settings: dict[str, object] = {}
-    for entry in (dict(_fields(_bytes(pair))) for number, pair in _fields(session) if number == 1):
-        value, name = dict(_fields(_inner(entry, 2))), _inner(entry, 1).decode("utf-8", "replace")
+    for entry in (dict(fields(as_bytes(pair))) for number, pair in fields(session) if number == 1):
+        value, name = dict(fields(_inner(entry, 2))), as_text(_inner(entry, 1))
         if 2 in value:
             real = _double(_inner(value, 2))[0]
             settings[name] = int(real) if real.is_integer() else real
         else:
-            settings[name] = bool(value[4]) if 4 in value else _inner(value, 3).decode("utf-8", "replace")
+            settings[name] = bool(value[4]) if 4 in value else as_text(_inner(value, 3))
     return settings
 
 
@@ -391,35 +392,6 @@ def _shortest(values: Sequence[float]) -> list[float]:
             result[index] = decimal
         left = list(compress(left, map(operator.ne, wanted, array("f", decimals))))
     return result
-
-
-def _fields(message: bytes) -> Iterator[tuple[int, int | bytes]]:
-    """A protobuf message's fields by number. Raises ValueError."""
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        if key & 7 == 0:
-            value, at = _varint(message, at)
-            yield key >> 3, value
-            continue
-        size, at = _varint(message, at) if key & 7 == 2 else ({1: 8, 5: 4}.get(key & 7, -1), at)
-        if size < 0 or at + size > len(message):
-            raise ValueError
-        yield key >> 3, message[at : at + size]
-        at += size
-
-
-def _varint(data: bytes, at: int) -> tuple[int, int]:
-    value = 0
-    for index, byte in enumerate(data[at : at + 10]):
-        value |= (byte & 0x7F) << 7 * index
-        if byte < 0x80:
-            return value, at + index + 1
-    raise ValueError
-
-
-def _bytes(value: int | bytes | None) -> bytes:
-    return value if isinstance(value, bytes) else b""
 
 
 def _length(header: bytes) -> int | None:

@@ -29,6 +29,7 @@ ARGUMENT_FILES: tuple[str, ...] = FILE_NAMES["arguments"]
 NUMBERED_CHECKPOINT = re.compile(f"(?:{'|'.join(map(re.escape, FILE_NAMES['checkpoints']))})[0-9]+")
 _CHECKPOINT = re.compile("|".join((NUMBERED_CHECKPOINT.pattern, *FILE_NAMES["other_checkpoints"])))
 _NESTED_CHECKPOINT = re.compile(f"(?s)(.*)/(?:{'|'.join(FILE_NAMES['nested_checkpoints'])})")
+_CHECKPOINT_FILE = re.compile(f"(?s)(.*)/checkpoints/(?:{'|'.join(FILE_NAMES['checkpoint_files'])})")
 
 
 def log_format(path: str) -> LogFormat | None:
@@ -54,6 +55,12 @@ def checkpoint_owner(folder: str) -> str | None:
         return nested[1]
     parent, name = os.path.split(folder)
     return parent if is_checkpoint(name) else None
+
+
+def checkpoint_file_owner(path: str) -> str | None:
+    """The directory of which this file is a checkpoint, if it is one."""
+    match = _CHECKPOINT_FILE.fullmatch(path)
+    return match[1] if match else None
 
 
 def is_checkpoint_of(step: int, name: str) -> bool:

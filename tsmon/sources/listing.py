@@ -10,10 +10,17 @@ from itertools import islice
 from typing import NamedTuple
 
 from tsmon.formats.log_formats import has_ambiguous_log_name, has_table_name
-from tsmon.frameworks.files import ARGUMENT_FILES, STATE_FILES, checkpoint_owner, is_checkpoint, role
+from tsmon.frameworks.files import (
+    ARGUMENT_FILES,
+    STATE_FILES,
+    checkpoint_file_owner,
+    checkpoint_owner,
+    is_checkpoint,
+    role,
+)
 from tsmon.sources.base import FileStat
 from tsmon.sources.store import Metadata, TimedStore, is_gone
-from tsmon.sources.weights import Weights, checkpoint_weights, model_weights
+from tsmon.sources.weights import Weights, check_file, checkpoint_weights, model_weights
 
 MAX_SIDE_FILE_BYTES = 8 << 20  # a config with every label of a large classifier
 
@@ -67,6 +74,9 @@ def list_folder(store: TimedStore, path: str, in_wandb: bool, loose_logs: bool, 
     # A run that saves no checkpoints and logs elsewhere has only its final model and its arguments here.
     has_model = not in_checkpoint and (of_run or ARGUMENT_FILES[0] in kinds)
     model = _model_file(model_weights(store, path, kinds)) if has_model else {}
+    if path.endswith("/checkpoints"):
+        for file in filter(checkpoint_file_owner, (prefix + name for name in kinds)):
+            model.update(_model_file(check_file(store, file)))
     if not of_run:
         roles = {name: its for name, its in roles.items() if its == "maybe_log"}
         if not loose_logs:
@@ -114,7 +124,9 @@ def _stat_all(store: TimedStore, files: Iterable[str]) -> dict[str, FileStat]:
 
 def _model_file(weights: Weights | None) -> dict[str, FileStat]:
     """The one file to poll for a model. Weights are written in place, so their directory shows no change."""
-    if not weights or not weights.info or not role(os.path.basename(weights.file)):
+    if not weights or not weights.info:
+        return {}
+    if not role(os.path.basename(weights.file)) and not checkpoint_file_owner(weights.file):
         return {}
     entry = file_stat(weights.info)
     return {weights.file: entry._replace(weightless=not weights.whole)} if entry and not entry.problem else {}

@@ -33,13 +33,21 @@ def place(
     for path, run in saved.items():
         if run.saved and path in trainers:
             trainers[path] = trainers[path]._replace(metrics=run.saved.history.metrics)
-    # What else a Trainer's job writes into its directory adds nothing to its run.
-    given = [log for log in given if not log.recordings or layout.home_of(log.path) not in trainers]
-    runs = _without_trainers(_by_location(given, layout), trainers, saved)
-    runs = _joined(runs, trainers, layout)
+    # What else a Trainer's job writes adds no rows to its run, but an event file's name has its pid.
+    homes = {log: layout.home_of(log.path) or "" for log in given if log.recordings}
+    extras = {log: home for log, home in homes.items() if home in trainers}
+    runs = _without_trainers(
+        _by_location([log for log in given if log not in extras], layout), trainers, saved
+    )
+    groups = _groups(runs, trainers, layout)
+    for path in trainers.keys() & groups.keys():
+        extras |= {one.log: path for one in groups.pop(path)}
+    for log, owner in extras.items():
+        if owner in assigned and log.format.name == "events":
+            assigned[owner].logs.append(log)
     placed = {
         path: RunLogs(logs=list(dict.fromkeys(one.log for one in its)), recordings=its)
-        for path, its in runs.items()
+        for path, its in groups.items()
     }
     owned = {log for path, its in assigned.items() if path in trainers for log in its.logs}
     rowless = [log for log in logs if log.format.is_console and not log.recordings and log not in owned]
@@ -88,7 +96,8 @@ def _without_trainers(runs: _Runs, trainers: Mapping[str, Version], saved: Mappi
     return {path: its for path, its in runs.items() if path not in trainers and not is_trainers(path, its)}
 
 
-def _joined(runs: _Runs, trainers: Mapping[str, Version], layout: Layout) -> _Runs:
+def _groups(runs: _Runs, trainers: Mapping[str, Version], layout: Layout) -> _Runs:
+    """The recordings of each training, whatever their formats. Some may be of a Trainer's run."""
     formats = {path: frozenset(one.log.format.name for one in its) for path, its in runs.items()}
     if not trainers and len(set(formats.values())) < 2:
         return runs
@@ -107,9 +116,9 @@ def _joined(runs: _Runs, trainers: Mapping[str, Version], layout: Layout) -> _Ru
         return path not in layout.others, "events" not in formats[path], rank, path
 
     return {
-        min(group, key=preference): [one for path in group for one in runs[path]]
+        next(filter(trainers.__contains__, group), None) or min(group, key=preference): recorded
         for group in same_trainings({**versions, **trainers})
-        if trainers.keys().isdisjoint(group)
+        if (recorded := [one for path in group for one in runs.get(path, ())])
     }
 
 

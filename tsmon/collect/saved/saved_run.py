@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tsmon.collect.saved.params import parse_params
 from tsmon.collect.saved.state_files import FileProblem, SavedState, StateFile, StateFiles, problem_from
 from tsmon.formats.rows import BadFile, number, numbers
-from tsmon.frameworks.files import role
+from tsmon.frameworks.files import checkpoint_file_owner, role
 from tsmon.frameworks.table import ANY
 from tsmon.model.params import Param
 from tsmon.sources.base import Clock, FileStat, Source, Span
@@ -116,6 +116,7 @@ class SideFiles:
             incomplete=frozenset(folder for folder, its in roles.values() if its == "incomplete"),
             model_written=next((model.mtime for model in models if not model.weightless), None),
             broken_model_written=next((model.mtime for model in models if model.weightless), None),
+            checkpoint_files={path: entry for path, entry in files.items() if checkpoint_file_owner(path)},
         )
 
     def _came_with_state(self, results: FileStat, files: Mapping[str, FileStat]) -> bool:
