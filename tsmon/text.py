@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from os.path import commonprefix
 
 # Controls, line separators, the marks that reorder text, and bytes that were not UTF-8.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -41,6 +42,11 @@ def start_of(text: str, cells: int) -> str:
     if text.isascii() or is_narrow(text):
         return text[: max(cells, 0)]
     return text[: bisect_right(range(1, len(text) + 1), cells, key=lambda end: cells_of(text[:end]))]
+
+
+def shared_length(texts: Sequence[str]) -> int:
+    """How many characters all begin with."""
+    return len(commonprefix(texts))  # noqa: RUF071 (by character, as wanted)
 
 
 def natural_key(text: str) -> list[str | int]:

@@ -10,7 +10,7 @@ from rich.color import Color, ColorSystem
 
 from tests.support.charts import area_of, curve_of, falling, odd_curves, plain, series_of
 from tsmon.charts.chart import draw
-from tsmon.charts.cursor import column_of, reading, span_of, x_of
+from tsmon.charts.cursor import column_of, reading, span_of
 from tsmon.charts.curves import curves_for
 from tsmon.charts.legend import legend, legend_lines
 from tsmon.charts.names import shorten
@@ -66,7 +66,7 @@ def test_the_cursor_finds_the_spike_where_it_is_drawn():
         column = column_of(chart, curve.axis.interpolate(place + 1) if curve.axis else place + 1)
         assert next(row for row in area_of(chart) if row.strip())[column] != " "
         assert reading(curve, *span_of(chart, column))[1] == 50
-        assert column_of(chart, x_of(chart, column)) == column
+        assert column_of(chart, sum(span_of(chart, column)) / 2) == column
 
 
 def test_readings_are_logged_points():

@@ -49,7 +49,7 @@ def draw(curves: Sequence[Curve], view: ChartOptions, width: int, height: int, s
     glyphs = palette.glyphs(view.ascii)
     numbers = StyleNumbers()
     strokes, size = _numbered(layout.strokes, numbers), (layout.columns, layout.rows)
-    may_use_plotext = not small and not view.ascii and len(curves) <= PLOTEXT_CURVES
+    may_use_plotext = _has_plotext and not small and not view.ascii and len(curves) <= PLOTEXT_CURVES
     cells = (may_use_plotext and _with_plotext(strokes, *size)) or raster.paint(strokes, *size, view.ascii)
     if layout.behind:
         _put_behind(cells, raster.paint(_numbered(layout.behind, numbers), *size, view.ascii), view.ascii)
@@ -78,13 +78,12 @@ def _numbered(strokes: Sequence[Stroke], numbers: StyleNumbers) -> list[tuple[Tr
 
 
 def _with_plotext(strokes: Sequence[tuple[Trace, int]], columns: int, rows: int) -> Cells | None:
-    """None if plotext is not loaded, or would be too slow."""
-    if not _has_plotext or not 0 < len(strokes) <= PLOTEXT_CURVES:
-        return None
+    """None if there is nothing to draw, or plotext would be too slow."""
     from tsmon.charts import plotext_dots
 
     dots = sum(sum(trace.stops) - sum(trace.starts) for trace, _ in strokes)
-    return plotext_dots.paint(strokes, columns, rows, _PLOTEXT_POINTS) if dots <= _PLOTEXT_DOTS else None
+    is_quick = strokes and dots <= _PLOTEXT_DOTS
+    return plotext_dots.paint(strokes, columns, rows, _PLOTEXT_POINTS) if is_quick else None
 
 
 def _put(cells: Cells, row: int, column: int, text: str, styles: bytes) -> None:
@@ -100,13 +99,8 @@ def _put_behind(cells: Cells, behind: Cells, ascii: bool) -> None:
         faint = behind.glyphs[row].translate(_ASCII_FAINT) if ascii else behind.glyphs[row]
         cells.glyphs[row], cells.styles[row] = faint, behind.styles[row]
         for run in _NOT_BLANK.finditer(text):
-            _put(
-                cells,
-                row,
-                run.start(),
-                run[0].translate(_ASCII_STRONG) if ascii else run[0],
-                styles[run.start() : run.end()],
-            )
+            line = run[0].translate(_ASCII_STRONG) if ascii else run[0]
+            _put(cells, row, run.start(), line, styles[run.start() : run.end()])
 
 
 def _gutter(layout: ChartLayout, row: int, glyphs: palette.Glyphs) -> str:

@@ -34,12 +34,6 @@ def span_of(chart: Chart, column: int) -> tuple[float, float]:
     return grid.edge(column), grid.edge(column + 1)
 
 
-def x_of(chart: Chart, column: int) -> float:
-    """The x in the middle of a column."""
-    left, right = span_of(chart, column)
-    return left / 2 + right / 2
-
-
 def reading(curve: Curve, x_from: float, x_to: float) -> tuple[int, float] | None:
     """The step and value of a logged point, never smoothed or interpolated; None beyond the curve's ends.
 
@@ -90,7 +84,8 @@ def _cursor_at(chart: Chart, x: float) -> Cursor:
 
 
 def clicked(chart: Chart, curves: Sequence[Curve], column: int) -> Cursor:
-    x = x_of(chart, column)
+    left, right = span_of(chart, column)
+    x = left / 2 + right / 2
     return _cursor_at(chart, min(_around(curves, x), key=lambda other: abs(other - x)))
 
 

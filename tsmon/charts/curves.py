@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from tsmon.analysis.best import has_best, invalid_from, own_best, score_goal
 from tsmon.analysis.level import is_batch_metric
@@ -16,6 +16,9 @@ from tsmon.charts.spec import Curve, Mark
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.series import Series
 from tsmon.text import printable
+
+if TYPE_CHECKING:  # not needed for the first frame
+    from tsmon.analysis.comparison.curves import Band
 
 
 def curves_for(
@@ -40,21 +43,23 @@ def curves_for(
 
 
 def run_curve(
-    run: Run,
-    metric: str,
-    axis: str,
-    slot: int,
-    light: bool = False,
-    ascii: bool = False,
-    goal: Goal | None = None,
+    run: Run, metric: str, axis: str, slot: int, light: bool, ascii: bool, goal: Goal | None
 ) -> Curve | None:
     """A run's curve in an overlay, unless it lacks the metric or the axis."""
-    if metric not in run.metrics or not _has_axis(run, axis):
+    if not _can_draw(run, metric, axis):
         return None
     marks = _best(run, metric, goal) if is_evaluation(metric) else ()
     marks += _event_marks(run, [metric, *run.roles.companions(metric)])
-    style = run_colour(slot, light), run_symbol(slot, ascii)
-    return _curve(run, metric, axis, printable(run.name), *style, marks, goal)
+    curve = _curve(run, metric, axis, run.name, run_colour(slot, light), run_symbol(slot, ascii))
+    return curve._replace(marks=marks, goal=goal)
+
+
+def band_curve(
+    band: Band, name: str, metric: str, slot: int, light: bool, ascii: bool, goal: Goal | None
+) -> Curve:
+    """A group's mean with its band."""
+    style, edges = (run_colour(slot, light), run_symbol(slot, ascii)), (band.low, band.high)
+    return Curve(printable(name), band.mean, *style, evaluation=is_evaluation(metric), goal=goal, band=edges)
 
 
 def curves_together(
@@ -63,21 +68,21 @@ def curves_together(
     """Exactly these metrics on one chart. A colour stands for a metric or, of several runs, for a run."""
     curves = []
     for slot, run in enumerate(runs):
-        logged = [name for name in metrics if name in run.metrics and _has_axis(run, axis)]
+        logged = [name for name in metrics if _can_draw(run, name, axis)]
         for name in logged:
             place, goal = metrics.index(name), score_goal(name, [run])
             marks = _best(run, name, goal) if is_evaluation(name) else ()
             marks += _event_marks(run, logged) if name == logged[0] else ()
-            label = printable(name if len(runs) == 1 else f"{run.name} {name}")
+            label = name if len(runs) == 1 else f"{run.name} {name}"
             colour = run_colour(place if len(runs) == 1 else slot, light)
             symbol = run_symbol(slot * len(metrics) + place, ascii)
             # Without a goal, so that a metric is not clipped for being larger than another.
-            curves.append(_curve(run, name, axis, label, colour, symbol, marks, None))
+            curves.append(_curve(run, name, axis, label, colour, symbol)._replace(marks=marks))
     return curves
 
 
 def _of_one(run: Run, metric: str, axis: str, light: bool, ascii: bool, goal: Goal | None) -> list[Curve]:
-    if metric not in run.metrics or not _has_axis(run, axis):
+    if not _can_draw(run, metric, axis):
         return []
     names = ordered([metric, *run.roles.companions(metric)])
     symbols = glyphs(ascii).evaluations
@@ -90,26 +95,17 @@ def _of_one(run: Run, metric: str, axis: str, light: bool, ascii: bool, goal: Go
         evaluations = sum(curve.evaluation for curve in curves)
         symbol = symbols[evaluations % len(symbols)] if is_evaluation(name) else ""
         colour = run_colour(evaluations + 1 if symbol else 0, light)
-        curves.append(_curve(run, name, axis, printable(name), colour, symbol, marks, its_goal))
+        curves.append(_curve(run, name, axis, name, colour, symbol)._replace(marks=marks, goal=its_goal))
     return curves
 
 
-def _has_axis(run: Run, axis: str) -> bool:
-    return axis == "step" or axis in run.axes
+def _can_draw(run: Run, metric: str, axis: str) -> bool:
+    return metric in run.metrics and (axis == "step" or axis in run.axes)
 
 
-def _curve(
-    run: Run,
-    metric: str,
-    axis: str,
-    label: str,
-    colour: int,
-    symbol: str,
-    marks: tuple[Mark, ...],
-    goal: Goal | None,
-) -> Curve:
+def _curve(run: Run, metric: str, axis: str, label: str, colour: int, symbol: str) -> Curve:
     mapping = None if axis == "step" else run.axes[cast(Axis, axis)]
-    return Curve(label, run.metrics[metric], colour, symbol, mapping, is_evaluation(metric), marks, goal)
+    return Curve(printable(label), run.metrics[metric], colour, symbol, mapping, is_evaluation(metric))
 
 
 def _best(run: Run, metric: str, goal: Goal | None) -> tuple[Mark, ...]:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
+from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tsmon.analysis.comparison.sweep.names import without_shared
@@ -170,20 +171,17 @@ def _draw(axes: Axes, panel: Panel, page: _Page, inches: float) -> dict[str, Art
     notes = _notes(shapes, view, (low, high))
     axes.set_xlabel(_AXIS_NAMES.get(view.axis, view.axis_name or view.axis))
     lines = textwrap.wrap("  ·  ".join(note.replace(" ", "\xa0") for note in notes), int(characters * 1.4))
-    below: dict[str, Any] = {
-        "xycoords": axes.xaxis.label,
-        "textcoords": "offset points",
-        "ha": "center",
-        "va": "top",
-    }
     if notes:
         axes.annotate(
             "\n".join(line.strip(" ·") for line in lines),
             (0.5, 0),
             (0, -3),
+            xycoords=axes.xaxis.label,
+            textcoords="offset points",
+            ha="center",
+            va="top",
             size=page.font * 0.8,
             color=_SOFT,
-            **below,
         )
     return entries
 
@@ -233,13 +231,12 @@ def _middle(grid: Grid, column: int) -> float:
 def _path(envelope: Envelope, grid: Grid) -> tuple[list[float], list[float]]:
     """Through each column's lowest and highest value, and broken where a value is not finite."""
     starts = {first for first, _ in envelope.stretches[1:]}
-    points = []
+    xs, ys = [], []
     for column, low, high in zip(envelope.columns, envelope.lows, envelope.highs, strict=True):
-        values = [math.nan] * (column in starts) + ([high, low] if high > low else [low])
-        points += [
-            (_middle(grid, column), value if math.isnan(value) else _bounded(value)) for value in values
-        ]
-    return [x for x, _ in points], [y for _, y in points]
+        values = [math.nan] * (column in starts) + [*map(_bounded, [high, low] if high > low else [low])]
+        xs += [_middle(grid, column)] * len(values)
+        ys += values
+    return xs, ys
 
 
 def _colour(curve: Curve) -> str:
@@ -298,12 +295,9 @@ def _draw_marks(axes: Axes, shape: Shape, grid: Grid, limits: tuple[float, float
 
 def _outside(envelope: Envelope, limits: tuple[float, float]) -> tuple[list[int], list[int]]:
     """The columns with a value above the chart, and those with one below it."""
-    above = [
-        column for column, high in zip(envelope.columns, envelope.highs, strict=True) if high > limits[1]
-    ]
-    return above, [
-        column for column, low in zip(envelope.columns, envelope.lows, strict=True) if low < limits[0]
-    ]
+    above = compress(envelope.columns, (high > limits[1] for high in envelope.highs))
+    below = compress(envelope.columns, (low < limits[0] for low in envelope.lows))
+    return list(above), list(below)
 
 
 def _notes(shapes: Sequence[Shape], view: ChartOptions, limits: tuple[float, float]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from tsmon.charts.names import shorten
@@ -30,21 +31,20 @@ def legend(curves: Sequence[Curve], width: int, ascii: bool = False) -> Line:
     return ()
 
 
-def legend_lines(curves: Sequence[Curve], width: int, ascii: bool = False) -> list[Line]:
-    """Every curve, on as many lines as that takes."""
+def legend_lines(
+    curves: Sequence[Curve], width: int, ascii: bool = False, most: float = math.inf
+) -> list[Line]:
+    """Every curve, on as many lines as that takes; or the one line of `legend` if that is over `most`."""
     labels, shared = _distinct_labels(curves)
-    names = shorten(labels, width - len("── "), ascii)
-    rows: list[tuple[list[Curve], list[str]]] = []
-    used = width
-    for curve, name in zip(curves, names, strict=True):
-        size = len(_GAP + _key(curve, ascii)) + cells_of(name)
-        if used + size > width:
-            rows.append(([], []))
-            used = -len(_GAP)
-        rows[-1][0].append(curve)
-        rows[-1][1].append(name)
-        used += size
-    lines = [_entries(*row, ascii) for row in rows]
+    lines: list[Line] = []
+    for curve, name in zip(curves, shorten(labels, width - len("── "), ascii), strict=True):
+        entry = _key(curve, ascii) + name
+        if lines and _width(lines[-1]) + cells_of(_GAP + entry) <= width:
+            lines[-1] += (Piece(_GAP + entry, curve.colour),)
+        else:
+            lines.append((Piece(entry, curve.colour),))
+        if len(lines) > most:
+            return [legend(curves, width, ascii)]
     return lines[:-1] + [_with_shared(line, shared, width, ascii) for line in lines[-1:]]
 
 

@@ -11,12 +11,11 @@ from __future__ import annotations
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, chain
-from os.path import commonprefix
+from itertools import accumulate, chain, pairwise
 
 from tsmon.charts.palette import glyphs
 from tsmon.frameworks.table import ANY
-from tsmon.text import cells_of, printable, start_of
+from tsmon.text import cells_of, printable, shared_length, start_of
 
 # A number stays whole with its exponent, so that `1e-3` and `1e-4` do not become `3` and `4`.
 _WORD = re.compile(r"[^-_ ,=:]+(?:(?<=[0-9]e)-[0-9][^-_ ,=:]*)*[-_ ,=:]*|[-_ ,=:]+")
@@ -76,7 +75,7 @@ def _without_shared(names: list[str], width: int) -> list[str]:
         if all(name.endswith(extension) and name[: -len(extension)].strip("/") for name in names):
             names = [name.removesuffix(extension) for name in names]
             break
-    shared = first[: min(_shared_start(first, last), min(map(len, names)) - 1)]
+    shared = first[: min(shared_length([first, last]), min(map(len, names)) - 1)]
     over, start = max(map(cells_of, names)) - width, 0
     while cells_of(shared[:start]) < over and (slash := shared.find("/", start + 1)) > 0:
         start = slash + 1
@@ -254,8 +253,7 @@ def _with_gaps(words: Sequence[str], ellipsis: str) -> str:
 
 def _with_ends(text: str, names: list[str], width: int, ellipsis: str) -> dict[str, str]:
     """For names that were all cut to `text` and differ only near their ends: its start, and those ends."""
-    first = min(names)
-    start = len(first[: _shared_start(first, max(names))].rstrip("0123456789"))
+    start = len(names[0][: shared_length(names)].rstrip("0123456789"))
     room = width - max(cells_of(name[start:]) for name in names) - 1
     if room < width // 2 or not text.endswith(ellipsis):
         return {}
@@ -266,7 +264,7 @@ def _with_ends(text: str, names: list[str], width: int, ellipsis: str) -> dict[s
 def _from_difference(names: list[str], width: int, ellipsis: str) -> dict[str, str]:
     """For names that still look the same: show each around the place where it differs from its nearest."""
     ordered = sorted(names)
-    shared = [0, *map(_shared_start, ordered, ordered[1:]), 0]
+    shared = [0, *map(shared_length, pairwise(ordered)), 0]
     short = {}
     for place, name in enumerate(ordered):
         if cells_of(name) <= width:
@@ -286,10 +284,6 @@ def _word_start(name: str, place: int, most: int) -> int:
     """Of the word that holds `place`, unless that is more than `most` cells back."""
     start = max(name.rfind(joint, 0, place) for joint in _JOINTS + "/") + 1
     return start if cells_of(name[start:place]) < most else place
-
-
-def _shared_start(name: str, other: str) -> int:
-    return len(commonprefix([name, other]))  # noqa: RUF071 (by character, as wanted)
 
 
 def _end_of(text: str, width: int) -> str:

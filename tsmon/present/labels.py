@@ -237,7 +237,11 @@ def job_fields(job: Job) -> list[tuple[str, Line]]:
     return [(label, line) for label, line in lines if line]
 
 
-def gpu_line(gpu: Gpu, width: int, ascii: bool) -> Line:
+def gpu_fields(job: Job, width: int, ascii: bool) -> list[tuple[str, Line]]:
+    return [(f"GPU {gpu.index}", _gpu_line(gpu, width, ascii)) for gpu in job.gpus]
+
+
+def _gpu_line(gpu: Gpu, width: int, ascii: bool) -> Line:
     """Utilisation and memory, each with its recent past on a scale from nothing to full."""
     busy = "–" if gpu.utilization is None else f"{gpu.utilization:.0f}%"
     used = "–" if gpu.memory_used is None else f"{gpu.memory_used / 2**30:.0f}"

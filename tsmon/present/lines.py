@@ -176,12 +176,19 @@ def sized(block: Block, height: int) -> Block:
     return Block(lines, [zone for zone in block.zones if zone.y < height])
 
 
-def beside(left: Block, width: int, right: Block) -> Block:
-    """`right` starts `width` cells in."""
-    height = max(len(left.lines), len(right.lines))
-    pairs = zip(sized(left, height).lines, sized(right, height).lines, strict=True)
-    lines = [fit(first, width) + second if second else first for first, second in pairs]
-    return Block(lines, [*left.zones, *(zone._replace(x=zone.x + width) for zone in right.zones)])
+def tiled(blocks: Sequence[Block], across: int, width: int) -> Block:
+    """In rows of `across`, each `width` cells after the one before."""
+    lines: list[Line] = []
+    zones: list[Zone] = []
+    for index, block in enumerate(blocks):
+        x = index % across * width
+        if not index % across:
+            top = len(lines)
+        lines += [()] * (top + len(block.lines) - len(lines))
+        for y, line in enumerate(block.lines, top):
+            lines[y] = fit(lines[y], x) + line if line else lines[y]
+        zones += (zone._replace(x=zone.x + x, y=zone.y + top) for zone in block.zones)
+    return Block(lines, zones)
 
 
 def message(lines: Sequence[Line], width: int, height: int) -> Block:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import takewhile
 from typing import TYPE_CHECKING, NamedTuple
 
 from tsmon.model.run import Run
+from tsmon.text import shared_length
 
 if TYPE_CHECKING:  # not needed for the first frame
     from tsmon.analysis.comparison.result import Comparison, Excluded, Group, RankedRun
@@ -48,11 +48,7 @@ def _tree_rows(
 def _shared_folders(runs: Sequence[Run]) -> int:
     """The length of the leading directories that all their names have in common."""
     names = [run.name for run in runs]
-    first, last = (end(names, default="").split("/")[:-1] for end in (min, max))  # all others lie between
-    return sum(
-        len(part) + 1
-        for part, _ in takewhile(lambda pair: pair[0] == pair[1], zip(first, last, strict=False))
-    )
+    return names[0].rfind("/", 0, shared_length(names)) + 1 if names else 0
 
 
 class RankRow(NamedTuple):

@@ -110,13 +110,13 @@ def _ranked(
     # Always by repeats, so that the advice does not change with how the ranking is shown.
     advise = rules.training and not unlike
     lost = hopeless(runs, setup.grouping(None), rules.metric, rules.goal) if advise else ()
-    entries = [both[index in lost] for index, both in enumerate(_entries_of(runs, of_all, rules))]
+    versions = _entries_of(runs, of_all, rules)
+    entries = [both[index in lost] for index, both in enumerate(versions)]
     ranking = best_first(entries, rules.sign)
     # The present leader is never called behind, even if another run has peaked higher.
     if (first := ranking[0]).outlook and first.outlook.behind:
-        ranking[0] = entries[entries.index(first)] = first._replace(
-            outlook=first.outlook._replace(behind=False)
-        )
+        leader = entries.index(first)
+        ranking[0] = entries[leader] = versions[leader][False]
     groups = make_groups(setup, group_by, entries, rules.sign, rules.by_best)
     result = result._replace(ranking=tuple(ranking), groups=tuple(groups))
     by_path = {run.path: run for run in runs}

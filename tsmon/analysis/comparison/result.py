@@ -18,6 +18,10 @@ class Forecast(NamedTuple):
     steps_left: int | None
     seconds_left: float | None  # the time that stopping it would save
 
+    @property
+    def span(self) -> tuple[float, float] | None:
+        return None if self.low is None or self.high is None else (self.low, self.high)
+
 
 class RankedRun(NamedTuple):
     """One run's place in the ranking."""
@@ -80,4 +84,10 @@ class Comparison(NamedTuple):
     outcome: Outcome
     verdict: str
     warnings: tuple[str, ...]
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """By path: of the ranked runs in their order, then of those set aside."""
+        return {one.path: one.label for one in self.ranking} | {one.path: one.label for one in self.excluded}
+
     axis_name: str = "step"

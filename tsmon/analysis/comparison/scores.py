@@ -54,7 +54,7 @@ def ranked_run(run: Run, label: str, rules: Rules) -> RankedRun:
     invalid = invalid_from(run, rules.metric) if run.findings else math.inf
     valid = series if invalid == math.inf else series.before(invalid)
     best, best_step = extreme(valid, rules.goal) or (None, None)
-    reached = reached_index(run, rules)
+    reached = _reached_index(run, rules, rules.common)
     short = end * SAME_POINT < rules.common and run.state != "running"
     value, step = None, None
     if reached >= 0 and not short:
@@ -84,9 +84,9 @@ def ranked_run(run: Run, label: str, rules: Rules) -> RankedRun:
     )
 
 
-def reached_index(run: Run, rules: Rules, point: float | None = None) -> int:
-    """The index of the run's last value at or before the point, by default the common one, or -1."""
-    steps, limit = run.metrics[rules.metric].steps, (rules.common if point is None else point) * SAME_POINT
+def _reached_index(run: Run, rules: Rules, point: float) -> int:
+    """The index of the run's last value at or before the point, or -1."""
+    steps, limit = run.metrics[rules.metric].steps, point * SAME_POINT
     if rules.axis == "step":
         return bisect_right(steps, limit) - 1
     return bisect_right(steps, limit, key=lambda step: position(run, rules.axis, step)) - 1
@@ -94,7 +94,7 @@ def reached_index(run: Run, rules: Rules, point: float | None = None) -> int:
 
 def value_at(run: Run, rules: Rules, point: float) -> float | None:
     """Where the run stood at a point: its level, or its last evaluation."""
-    series, index = run.metrics[rules.metric], reached_index(run, rules, point)
+    series, index = run.metrics[rules.metric], _reached_index(run, rules, point)
     if index < 0:
         return None
     value = level(series, series.steps[index]) if rules.by_level else series.values[index]
@@ -104,7 +104,7 @@ def value_at(run: Run, rules: Rules, point: float) -> float | None:
 def score_noise(run: Run, score: float, rules: Rules) -> float:
     """The standard error of a single run's score, as far as its own curve tells."""
     series = run.metrics[rules.metric]
-    stop = max(reached_index(run, rules), 0) + 1 if rules.training else len(series)
+    stop = max(_reached_index(run, rules, rules.common), 0) + 1 if rules.training else len(series)
     noise = level_noise(series, stop) if rules.by_level else row_noise(series, stop)
     # A share such as an accuracy varies less as it nears 1.
     size = 2 * math.sqrt(score * (1 - score)) if rules.goal == "max" and 0 < score < 1 else abs(score)
@@ -115,12 +115,8 @@ def score_noise(run: Run, score: float, rules: Rules) -> float:
 @per_series
 def row_noise(series: Series, stop: int) -> float:
     """The standard deviation of a row about the trend, in the later half of the rows before `stop`."""
-    values = series.values[max(stop // 2 - 1, stop - _NOISE_POINTS, 0) : stop]
-    return _noise(finite(values))
-
-
-def _noise(values: list[float]) -> float:
-    """From each value's distance to the middle of its neighbours, which a steady trend leaves alone."""
+    values = finite(series.values[max(stop // 2 - 1, stop - _NOISE_POINTS, 0) : stop])
+    # From each value's distance to the middle of its neighbours, which a steady trend leaves alone.
     changes = [after - before for before, after in pairwise(values)]
     bends = sorted(abs(after - before) / 2 for before, after in pairwise(changes))
     if not bends:

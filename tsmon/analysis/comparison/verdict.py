@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple
 
 from tsmon.analysis.best import has_false_zero, invalid_from
 from tsmon.analysis.comparison.axes import point_label, position, shared_axes
@@ -42,7 +42,6 @@ _CLEARLY = 0.01  # an earlier peak is mentioned if it is better by this share of
 class Entrant(NamedTuple):
     """A group, or a run on its own."""
 
-    name: str
     label: str
     group: Group
 
@@ -60,8 +59,8 @@ def entrants(ranking: Sequence[RankedRun], groups: Sequence[Group], sign: int) -
     if groups:
         worst = max((score * sign for score in groups[0].scores), default=-math.inf)
         far = [one for one in groups[_MOST_TESTED + 1 :] if one.scores and one.scores[0] * sign <= worst]
-        return [Entrant(one.name, one.name, one) for one in (*groups[: _MOST_TESTED + 1], *far)]
-    return [Entrant(one.name, one.label, group_of(one.name, [one])) for one in ranking[: _MOST_TESTED + 1]]
+        return [Entrant(one.name, one) for one in (*groups[: _MOST_TESTED + 1], *far)]
+    return [Entrant(one.label, group_of(one.name, [one])) for one in ranking[: _MOST_TESTED + 1]]
 
 
 def judge(contest: Contest) -> tuple[Outcome, str]:
@@ -76,30 +75,29 @@ def judge(contest: Contest) -> tuple[Outcome, str]:
         repeats = count(len(leader.group.runs), contest.unit)
         return Outcome("too_close"), f"{repeats} of one configuration, {basis}: {_figures(scored)[0]}"
 
-    sample = _sampler(contest)
-    first = sample(leader)
-    unbeaten = [(one, its) for one in scored[1:] if not beats(first, its := sample(one))]
+    seed_noise = _seed_noise(one.group for one in contest.entrants)
+    first, *rivals = (_scores(one.group, contest, seed_noise) for one in scored)
+    unbeaten = [(one, its) for one, its in zip(scored[1:], rivals, strict=True) if not beats(first, its)]
     if not unbeaten:
         pair = scored[:2]
         figures = " against ".join(_figures(pair)) + ", and no other has a usable value" * (len(pair) == 1)
-        verb = "leads" if contest.open else "wins"
+        verb: Literal["leads", "wins"] = "leads" if contest.open else "wins"
         message = f"{leader.label} {verb} {basis}: {figures}, {_evidence(pair, contest.unit)}"
-        message += _in_pairs(first, sample(pair[-1]))
-        return Outcome("leads" if contest.open else "wins", leader.name), message + _budget(pair, contest)
+        message += _in_pairs(first, rivals[0]) if rivals else ""
+        return Outcome(verb, leader.group.name), message + _unequal_budget(pair, contest)
 
     close = [leader, *([one for one, its in unbeaten if is_close(first, its)] or [unbeaten[0][0]])]
     named = close[:_NAMED]
-    names = _series([one.label for one in named] + [f"{len(close) - _NAMED} more"] * (len(close) > _NAMED))
-    if len(close) > _MOST_TESTED:
-        names = _series([*(one.label for one in named), "many more"])
+    more = "many more" if len(close) > _MOST_TESTED else f"{len(close) - _NAMED} more"
+    names = _series([one.label for one in named] + [more] * (len(close) > _NAMED))
     message = f"too close to call between {names} {basis}: {_series(_figures(named))}"
     message += f", {_evidence(named, contest.unit)}"
-    message += _why_close(first, sample(named[-1]))
+    message += _why_close(first, _scores(named[-1].group, contest, seed_noise))
     if erratic := len(unbeaten) + 1 - len(close):
         verbs = "trails but varies" if erratic == 1 else "trail but vary"
         message += f"; {erratic} more {verbs} too much to rule out"
-    outcome = Outcome("too_close", contenders=tuple(one.name for one in close))
-    return outcome, message + _budget(named, contest)
+    outcome = Outcome("too_close", contenders=tuple(one.group.name for one in close))
+    return outcome, message + _unequal_budget(named, contest)
 
 
 def _in_pairs(leader: Scores, rival: Scores) -> str:
@@ -120,20 +118,18 @@ def _why_close(leader: Scores, rival: Scores) -> str:
     return f"; noise or another seed could make a gap of {figure(noise_margin(leader, rival), 2)}"
 
 
-def _sampler(contest: Contest) -> Callable[[Entrant], Scores]:
-    rules, groups = contest.rules, [one.group for one in contest.entrants]
-    # What another seed does to a configuration with repeats, it may do to one without.
+def _seed_noise(groups: Iterable[Group]) -> float:
+    """What another seed does to a configuration with repeats, it may do to one without."""
     scatters = sorted(group.sd for group in groups if group.sd is not None and not group.sick)
-    seed_noise = scatters[(len(scatters) - 1) // 2] if scatters else 0.0
+    return scatters[(len(scatters) - 1) // 2] if scatters else 0.0
 
-    def sample(entrant: Entrant) -> Scores:
-        group = entrant.group
-        paths = [one.path for one in counted(group.runs, rules.by_best) if one.score is not None]
-        noise = max(score_noise(contest.runs[paths[0]], group.scores[0], rules), seed_noise)
-        draws = [contest.draws[path] for path in paths]
-        return Scores([score * rules.sign for score in group.scores], draws, noise, not is_loss(rules.metric))
 
-    return sample
+def _scores(group: Group, contest: Contest, seed_noise: float) -> Scores:
+    rules = contest.rules
+    paths = [one.path for one in counted(group.runs, rules.by_best) if one.score is not None]
+    noise = max(score_noise(contest.runs[paths[0]], group.scores[0], rules), seed_noise)
+    draws = [contest.draws[path] for path in paths]
+    return Scores([score * rules.sign for score in group.scores], draws, noise, not is_loss(rules.metric))
 
 
 def none_is_learning(ranking: Sequence[RankedRun]) -> bool:
@@ -157,12 +153,6 @@ def _evidence(shown: Sequence[Entrant], unit: str) -> str:
     return f"one {'fold' if unit == 'fold' else 'seed'}{each}"
 
 
-def _budget(shown: Sequence[Entrant], contest: Contest) -> str:
-    sides = [(one.label, one.group) for one in shown]
-    found = _unequal_budget(sides, contest.runs, contest.rules)
-    return f"; {found}" if found else ""
-
-
 def _series(items: Sequence[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else items[0]
 
@@ -180,6 +170,12 @@ def _figures(shown: Sequence[Entrant]) -> list[str]:
 def mean_and_sd(group: Group) -> str:
     """`1.051 ± 0.006`; the mean alone for one score, and `-` for none."""
     return "-" if group.mean is None else plus_minus(group.mean, group.sd)
+
+
+def group_size(group: Group) -> str:
+    """`3`, or `2 of 3` if a run died too early to have a score."""
+    scores, runs = len(group.scores), len(group.runs)
+    return str(scores) if scores == runs else f"{scores} of {runs}"
 
 
 def plus_minus(mean: float, sd: float | None) -> str:
@@ -215,9 +211,10 @@ def difference(value: float | None, baseline: float | None) -> str:
     return f"{ratio - 1:+.1%}" if abs(ratio - 1) >= 0.001 else f"{ratio - 1:+.3%}"
 
 
-def _unequal_budget(sides: Sequence[tuple[str, Group]], runs: Mapping[str, Run], rules: Rules) -> str:
+def _unequal_budget(sides: Sequence[Entrant], contest: Contest) -> str:
     """A clause for the verdict, if those that it names were not trained equally long; else empty."""
-    members = [[runs[entry.path] for entry in group.runs] for _, group in sides]
+    rules = contest.rules
+    members = [[contest.runs[entry.path] for entry in side.group.runs] for side in sides]
     flat = [run for its in members for run in its]
     # With other batch sizes, equal epochs take unequal steps, and neither is plainly the larger budget.
     axes: list[Axis] = [rules.axis]
@@ -228,7 +225,7 @@ def _unequal_budget(sides: Sequence[tuple[str, Group]], runs: Mapping[str, Run],
         return ""
     least, most = (spent[0].index(pick(spent[0])) for pick in (min, max))
     short, long = (point_label(rules.axis_name, spent[0][index]) for index in (least, most))
-    return f"unequal budgets: {sides[most][0]} ran to {long}, {sides[least][0]} to {short}"
+    return f"; unequal budgets: {sides[most].label} ran to {long}, {sides[least].label} to {short}"
 
 
 def _spent(run: Run, axis: Axis, rules: Rules) -> float:
@@ -241,10 +238,7 @@ def _spent(run: Run, axis: Axis, rules: Rules) -> float:
 
 
 def warnings_about(
-    ranking: Sequence[RankedRun],
-    leaders: Sequence[RankedRun],
-    runs: Mapping[str, Run],
-    rules: Rules,
+    ranking: Sequence[RankedRun], leaders: Sequence[RankedRun], runs: Mapping[str, Run], rules: Rules
 ) -> tuple[str, ...]:
     """`leaders` are the first run, or the runs of the first group."""
     warnings, ranked = [], list(runs.values())

@@ -70,12 +70,9 @@ def overfit(run: Run, name: str, before: float) -> Finding | None:
 
 
 @per_series
-def _rise_before(series: Series, step: float) -> _Rise | None:
-    return _rise(series.before(step))
-
-
-def _rise(series: Series) -> _Rise | None:
+def _rise_before(whole: Series, before: float) -> _Rise | None:
     """The minimum, if the curve has since risen clearly above both it and its own noise."""
+    series = whole.before(before)
     found = extreme(series, "min")
     if not found or not math.isfinite(series.values[-1]):
         return None

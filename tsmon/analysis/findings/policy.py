@@ -86,12 +86,8 @@ def _clipped(name: str, levels: Levels) -> _Sign | None:
     shift = levels.shift(
         levels.extreme(-1), lambda held, latest: held.level <= before and latest.level >= now
     )
-    if shift is None:
-        return None
-    words = (
-        f"completions that run into the length limit went from {shift.held.level:.0%} to {shift.level:.0%}"
-    )
-    return _Sign(name, shift.onset, words)
+    words = "completions that run into the length limit went"
+    return shift and _Sign(name, shift.onset, f"{words} from {shift.held.level:.0%} to {shift.level:.0%}")
 
 
 def _entropy(name: str, levels: Levels) -> _Sign | None:

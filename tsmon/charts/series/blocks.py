@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, cast
 
+from tsmon.analysis.statistics import mean_within
 from tsmon.model.series import Series, per_series
 
 T = TypeVar("T")
@@ -78,10 +79,7 @@ def mean_of(values: Sequence[float]) -> float:
     total = sum(values)
     if values and math.isfinite(total):
         return total / len(values)
-    finite = list(filter(math.isfinite, values))
-    if not finite:
-        return math.nan
-    return min(max(sum(value / len(finite) for value in finite), min(finite)), max(finite))
+    return math.nan if (mean := mean_within(values)) is None else mean
 
 
 def listed(values: Sequence[float], start: int, stop: int) -> tuple[float, ...]:

@@ -12,7 +12,7 @@ from tsmon.analysis.comparison.sweep.setup import setup_of
 from tsmon.analysis.metrics import by_role, default_metric, near_names
 from tsmon.cli.loading import load_snapshot, one_metric, report_unreadable
 from tsmon.cli.messages import UsageError, emit, say
-from tsmon.cli.report.blocks import as_markdown, as_text, headline, sections
+from tsmon.cli.report.blocks import as_text
 from tsmon.model.run import Run
 from tsmon.model.snapshot import Snapshot
 from tsmon.text import listing
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
     elif args.html:
         emit(_page(result, snapshot))
     else:
-        emit((as_markdown if args.markdown else as_text)(headline(result), sections(result, snapshot)))
+        emit(as_text(result, snapshot, args.markdown))
     return 0
 
 
@@ -53,7 +53,7 @@ def _page(result: Comparison, snapshot: Snapshot) -> bytes:
         say(f"the page has no charts, as {NOT_INSTALLED}")
     charts = pictures(result, snapshot.runs) if is_available() else []
     when = time.strftime("%Y-%m-%d at %H:%M %Z")
-    return as_page(result, snapshot.runs, sections(result, snapshot), charts, when)
+    return as_page(result, snapshot, charts, when)
 
 
 def _key(typed: str, runs: Sequence[Run]) -> str:

@@ -18,7 +18,7 @@ from tsmon.charts import chart
 from tsmon.charts.curves import curves_for, curves_together
 from tsmon.charts.geometry.shapes import shows_trend
 from tsmon.charts.geometry.y_range import would_flatten
-from tsmon.charts.legend import legend, legend_lines
+from tsmon.charts.legend import legend_lines
 from tsmon.charts.names import shorten
 from tsmon.charts.palette import glyphs
 from tsmon.charts.series.averages import is_smoothed
@@ -163,9 +163,7 @@ def _default_size(charts: int, curves: Sequence[Curve]) -> tuple[int, int]:
 def _panel(runs: Sequence[Run], subject: _Subject, width: int, height: int) -> list[Line]:
     """Title, legend, chart and findings, in exactly `height` lines."""
     heading, metrics, curves, view = subject
-    key = legend_lines(curves, width, view.ascii)
-    if len(key) > height // 2:
-        key = [legend(curves, width, view.ascii)]
+    key = legend_lines(curves, width, view.ascii, most=height // 2)
     findings = _first_lines(_findings(runs, metrics, view.ascii), width, height // 6)
     around = min(1 + len(key) + len(findings), height - 1)
     drawn = chart.draw(curves, view, width, height - around)

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.axes import point_label
 from tsmon.analysis.comparison.effects import Effect, confounding, effects
 from tsmon.analysis.comparison.outlook import behind, stop_advice
 from tsmon.analysis.comparison.result import Comparison, Forecast, RankedRun
-from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
+from tsmon.analysis.comparison.verdict import difference, group_size, mean_and_sd, score_title
 from tsmon.cli.table import Cell, fitted, wrapped
 from tsmon.model.job import Job
 from tsmon.model.run import Run
@@ -68,19 +68,17 @@ def _has_content(block: Content) -> bool:
 
 
 def _groups(result: Comparison) -> ReportTable:
-    rows = []
-    for place, group in enumerate(result.groups, 1):
-        counted, size = len(group.scores), len(group.runs)
-        rows.append(
-            (
-                _place(result, place),
-                group.name,
-                mean_and_sd(group),
-                _gap(result, place, group.mean, result.groups[0].mean),
-                str(size) if counted == size else f"{counted} of {size}",
-                Cell(str(group.sick or ""), "error"),
-            )
+    rows = [
+        (
+            _place(result, place),
+            group.name,
+            mean_and_sd(group),
+            _gap(result, place, group.mean, result.groups[0].mean),
+            group_size(group),
+            Cell(str(group.sick or ""), "error"),
         )
+        for place, group in enumerate(result.groups, 1)
+    ]
     head = ("rank", "group", score_title(result), "vs first", "n", "sick")
     return ReportTable(head, rows, right=(0, 2, 3, 4, 5), names=1, drop=(3, 0))
 
@@ -122,10 +120,10 @@ def _figure(value: float | None) -> str:
 
 
 def _expected(outlook: Forecast | None) -> str:
-    if not outlook or outlook.low is None or outlook.high is None:
+    if not (span := outlook and outlook.span):
         return ""
-    digits = next((n for n in (3, 4) if figure(outlook.low, n) != figure(outlook.high, n)), 5)
-    return f"{figure(outlook.low, digits)} to {figure(outlook.high, digits)}"
+    digits = next((n for n in (3, 4) if figure(span[0], n) != figure(span[1], n)), 5)
+    return " to ".join(figure(end, digits) for end in span)
 
 
 def _remarks(entry: RankedRun, run: Run) -> Cell:
@@ -182,8 +180,7 @@ def _parameters(result: Comparison, runs: Mapping[str, Run]) -> list[Content]:
     equal = count(result.equal_params, "equal parameter")
     if not result.params:
         return [[f"{equal}, and none that differs"]] if result.equal_params else []
-    labels = {one.path: one.label for one in result.ranking}
-    labels |= {one.path: one.label for one in result.excluded}
+    labels = result.labels
     listed = [runs[path] for path in labels if path in next(iter(result.params.values()))]
     by_key = [["parameter", *(labels[one.path] for one in listed)]] + [
         [key, *(one.setting(key) if key in one.params else _UNKNOWN for one in listed)]
@@ -207,17 +204,10 @@ def text_of(cell: str | Cell) -> str:
     return cell if isinstance(cell, str) else cell.text
 
 
-def as_text(headline: str, sections: Sequence[Section]) -> str:
-    return _joined(headline, sections, _text)
-
-
-def as_markdown(headline: str, sections: Sequence[Section]) -> str:
-    return _joined(headline, sections, _markdown)
-
-
-def _joined(headline: str, sections: Sequence[Section], lines: Callable[[Content], list[str]]) -> str:
-    blocks = [[headline], *(block for section in sections for block in section.blocks)]
-    return "\n\n".join("\n".join(lines(block)) for block in blocks) + "\n"
+def as_text(result: Comparison, snapshot: Snapshot, markdown: bool = False) -> str:
+    blocks: list[Content] = [[headline(result)]]
+    blocks += (block for section in sections(result, snapshot) for block in section.blocks)
+    return "\n\n".join("\n".join(_markdown(block) if markdown else _text(block)) for block in blocks) + "\n"
 
 
 def _text(block: Content) -> list[str]:

@@ -7,10 +7,11 @@ import re
 from collections.abc import Sequence
 
 from tsmon.analysis.comparison.result import Comparison
-from tsmon.cli.report.blocks import Content, ReportTable, Section, headline, text_of, used_columns
+from tsmon.cli.report.blocks import Content, ReportTable, headline, sections, text_of, used_columns
 from tsmon.cli.report.pictures import Picture
 from tsmon.cli.table import Cell
 from tsmon.model.run import Run
+from tsmon.model.snapshot import Snapshot
 from tsmon.text import count, printable
 
 _TITLES = {"too_close": "No clear winner", "incomparable": "Nothing to rank"}
@@ -49,18 +50,13 @@ td.long, small { white-space: normal; overflow-wrap: normal; } small { display: 
 """
 
 
-def as_page(
-    result: Comparison,
-    runs: Sequence[Run],
-    sections: Sequence[Section],
-    pictures: Sequence[Picture],
-    when: str,
-) -> bytes:
+def as_page(result: Comparison, snapshot: Snapshot, pictures: Sequence[Picture], when: str) -> bytes:
+    runs, found = snapshot.runs, sections(result, snapshot)
     title = _text(_title(result))
     figures = (
         f"<figure>{svg}<figcaption>{_text(caption)}</figcaption></figure>" for svg, caption in pictures
     )
-    warnings = [section for section in sections if section.title == "Warnings"]
+    warnings = [section for section in found if section.title == "Warnings"]
     parts = [
         '<!doctype html>\n<html lang="en">\n<meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -71,12 +67,10 @@ def as_page(
         *(_block(block, "warning") for section in warnings for block in section.blocks),
         f'<div class="charts">{"".join(figures)}</div>',
     ]
-    for section in sections:
+    for section in found:
         if section not in warnings:
-            parts += [
-                f"<h2>{_text(section.title)}</h2>",
-                *(_block(block, "soft") for block in section.blocks),
-            ]
+            parts.append(f"<h2>{_text(section.title)}</h2>")
+            parts += (_block(block, "soft") for block in section.blocks)
         if section.title == "Ranking":
             parts += _findings_and_notes(result, runs)
     return ("\n".join(parts) + "\n</body>\n</html>\n").encode()
@@ -91,11 +85,8 @@ def _title(result: Comparison) -> str:
 
 def _findings_and_notes(result: Comparison, runs: Sequence[Run]) -> list[str]:
     by_path = {run.path: run for run in runs}
-    labels = {one.path: one.label for one in result.ranking} | {
-        one.path: one.label for one in result.excluded
-    }
     parts = []
-    for path, label in labels.items():
+    for path, label in result.labels.items():
         run = by_path[path]
         lines = [
             f'<p><span class="{finding.severity}">{finding.kind}</span> {_text(finding.message)}</p>'
@@ -123,11 +114,9 @@ def _block(block: Content, style: str) -> str:
             text = text_of(cells[index])
             long = len(text) > _LONG and index not in block.right and len(used) - len(spare) <= _FEW_COLUMNS
             content = "<wbr>".join(map(_text, _BREAKS.split(text))) if long else _text(text)
-            if tag == "td" and index == block.names and block.remarks is not None:
-                remark = cells[block.remarks]
-                content += f"<small{_classes(remark)}>{_text(text_of(remark))}</small>" * bool(
-                    text_of(remark)
-                )
+            remark = cells[block.remarks] if tag == "td" and block.remarks is not None else ""
+            if index == block.names and text_of(remark):
+                content += f"<small{_classes(remark)}>{_text(text_of(remark))}</small>"
             classes = _classes(cells[index], right=index in block.right, spare=index in spare, long=long)
             made.append(f"<{tag}{classes}>{content}</{tag}>")
         return f"<tr>{''.join(made)}</tr>"

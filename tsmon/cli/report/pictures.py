@@ -10,10 +10,10 @@ from tsmon.analysis.best import score_goal
 from tsmon.analysis.comparison.curves import group_curve
 from tsmon.analysis.comparison.ranking import compare
 from tsmon.analysis.comparison.result import Comparison, Group, RankedRun
-from tsmon.analysis.metrics import default_chart_metrics, is_evaluation
-from tsmon.charts.curves import run_curve
+from tsmon.analysis.metrics import default_chart_metrics
+from tsmon.charts.curves import band_curve, run_curve
 from tsmon.charts.figure import Panel, has_closer_range, inline_svg
-from tsmon.charts.palette import COLOURS, run_colour, run_symbol
+from tsmon.charts.palette import COLOURS
 from tsmon.charts.spec import ChartOptions, Curve, ExpectedRange
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.text import count, printable
@@ -60,22 +60,13 @@ def ranked_curves(
 
     def of_group(slot: int, group: Group) -> Curve | None:
         band = group_curve([runs[entry.path] for entry in group.runs], metric, result.axis)
-        return band and Curve(
-            printable(group.name),
-            band.mean,
-            run_colour(slot, light=True),
-            run_symbol(slot),
-            evaluation=is_evaluation(metric),
-            goal=goal,
-            layer=int(slot < _LEADERS),
-            band=(band.low, band.high),
-        )
+        curve = band and band_curve(band, group.name, metric, slot, light=True, ascii=False, goal=goal)
+        return curve and curve._replace(layer=int(slot < _LEADERS))
 
     def of_run(slot: int, entry: RankedRun) -> Curve | None:
-        run, expected, outlook = runs[entry.path], entry.outlook, None
-        if metric == result.metric and expected and expected.low is not None and expected.high is not None:
-            outlook = ExpectedRange(run.max_steps or 0, expected.low, expected.high)
-        curve = run_curve(run, metric, result.axis, slot, light=True, goal=goal)
+        run, span = runs[entry.path], entry.outlook and entry.outlook.span
+        outlook = ExpectedRange(run.max_steps or 0, *span) if span and metric == result.metric else None
+        curve = run_curve(run, metric, result.axis, slot, light=True, ascii=False, goal=goal)
         return curve and curve._replace(label=printable(entry.label), outlook=outlook)
 
     slots = range(most)

@@ -10,7 +10,7 @@ from tsmon.analysis.metrics import is_evaluation
 from tsmon.charts.chart import draw
 from tsmon.charts.cursor import Cursor, column_of, reading, x_extent
 from tsmon.charts.geometry.y_range import would_flatten
-from tsmon.charts.legend import legend, legend_lines
+from tsmon.charts.legend import legend_lines
 from tsmon.charts.names import shorten
 from tsmon.charts.series.reduce import x_at
 from tsmon.charts.spec import Chart, ChartOptions, Curve, Line
@@ -90,28 +90,21 @@ def _selected_first(selection: Selection, curves: Sequence[Curve]) -> Sequence[C
 
 def options(selection: Selection) -> Line:
     """The chart options that are on, such as `log`, and the count of values that cannot be drawn."""
-    choices, metric = selection.choices, selection.metric
+    choices, runs, on_leaders = selection.choices, selection.charted, _is_on_leaders(selection)
+    metric = None if choices.view == "grid" else selection.metric
+    clipped = not on_leaders and (is_clipping(selection, metric) if metric else choices.clip)
     chosen = [
         (selection.axis != "step", f"by {selection.axis}"),
         (choices.log_y, "log"),
         (choices.smoothing, f"smooth {choices.smoothing}"),
-        (_is_on_leaders(selection), "leaders' range"),
-        (
-            not _is_on_leaders(selection)
-            and (choices.clip if choices.view == "grid" or not metric else is_clipping(selection, metric)),
-            "clipped",
-        ),
+        (on_leaders, "leaders' range"),
+        (clipped, "clipped"),
         (choices.window, "zoomed"),
         (limit := curve_limit(selection), f"first {limit}"),
-        (metric in choices.flipped and choices.view != "comparison", "flipped"),
+        (selection.metric in choices.flipped and choices.view != "comparison", "flipped"),
     ]
     parts = [text(words, ACCENT) for on, words in chosen if on]
-    if (
-        metric
-        and choices.view != "grid"
-        and len(runs := selection.charted) == 1
-        and metric in runs[0].metrics
-    ):
+    if metric and len(runs) == 1 and metric in runs[0].metrics:
         parts.insert(0, text(labels.not_finite(runs[0].metrics[metric]), RED))
     return join(parts, dim(" · "))
 
@@ -195,10 +188,7 @@ def visible_cursor(selection: Selection) -> Cursor | None:
 
 def _legend(selection: Selection, curves: Sequence[Curve], title: Line, width: int, most: int) -> list[Line]:
     def lines() -> list[Line]:
-        room = width - width_of(title)
-        rows = legend_lines(curves, room, selection.capabilities.ascii)
-        if len(rows) > most:
-            rows = [legend(curves, room, selection.capabilities.ascii)]
+        rows = legend_lines(curves, width - width_of(title), selection.capabilities.ascii, most)
         return [(gap(width_of(title)) if index else title) + row for index, row in enumerate(rows)]
 
     curves = _selected_first(selection, curves)

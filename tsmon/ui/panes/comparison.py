@@ -119,12 +119,10 @@ def _draw_differences(selection: Selection, viewport: Viewport) -> Block:
     comparison, keys = selection.comparison, _differing_keys(selection)
     if differing := len(comparison.params):
         words = f"{count(differing, 'parameter')} differ{'s' * (differing == 1)}"
+    elif comparison.equal_params:
+        words = "no parameter differs"
     else:
-        words = (
-            "no parameter differs"
-            if comparison.equal_params
-            else "no file tells their parameters; w reads those in the names"
-        )
+        words = "no file tells their parameters; w reads those in the names"
     if query := selection.choices.filter_of("params"):
         words += f", {len(keys)} with /{query}"
     visible = _differences_extent(selection, viewport).in_view(viewport.top)

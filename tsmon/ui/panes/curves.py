@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tsmon.analysis.metrics import by_role, is_evaluation
-from tsmon.charts.curves import curves_for, curves_together, run_curve
-from tsmon.charts.palette import run_colour, run_symbol
+from tsmon.analysis.metrics import by_role
+from tsmon.charts.curves import band_curve, curves_for, curves_together, run_curve
 from tsmon.charts.spec import Curve, ExpectedRange
 from tsmon.text import printable
 from tsmon.ui.rows import RankRow
@@ -82,18 +81,10 @@ def curve_of_row(selection: Selection, row: RankRow, metric: str | None = None) 
         band = selection.memo(
             ("band", row.key, metric), (row.runs, axis), lambda: group_curve(row.runs, metric, axis)
         )
-        style = run_colour(place, light), run_symbol(place, ascii)
-        return band and Curve(
-            printable(row.label),
-            band.mean,
-            *style,
-            evaluation=is_evaluation(metric),
-            goal=goal,
-            band=(band.low, band.high),
-        )
+        return band and band_curve(band, row.label, metric, place, light, ascii, goal)
     curve = run_curve(row.run, metric, axis, place, light, ascii, goal)
     entry = row.item.runs[0] if isinstance(row.item, Group) else row.item
     outlook = entry.outlook if isinstance(entry, RankedRun) and metric == comparison.metric else None
-    if curve and outlook and outlook.low is not None and outlook.high is not None and row.run.max_steps:
-        curve = curve._replace(outlook=ExpectedRange(row.run.max_steps, outlook.low, outlook.high))
+    if curve and outlook and outlook.span and row.run.max_steps:
+        curve = curve._replace(outlook=ExpectedRange(row.run.max_steps, *outlook.span))
     return curve and curve._replace(label=printable(row.label))

@@ -106,10 +106,7 @@ def _summary(selection: Selection, run: Run, width: int) -> list[Line]:
         fields.append(("disk", _disk(use)))
     if job := selection.job:
         fields += labels.job_fields(job)
-        fields += [
-            (f"GPU {gpu.index}", labels.gpu_line(gpu, width - _LABEL, selection.capabilities.ascii))
-            for gpu in job.gpus
-        ]
+        fields += labels.gpu_fields(job, width - _LABEL, selection.capabilities.ascii)
     lines = _fields(fields, width)
     lines += [line for note in labels.notes(run, selection.advises) for line in wrap(note, width, indent=2)]
 
@@ -153,18 +150,15 @@ def _params(run: Run, query: str, width: int) -> tuple[list[Line], int]:
         shown = format_param(run.params[key])
         return dim(f"unused: {unused[key]} overrides {shown}") if key in unused else text(shown)
 
-    lines = _fields([(key, value(key)) for key in keys], width)
-    return lines or [dim("none match" if run.params else "no file of this run tells its parameters")], len(
-        keys
-    )
+    why_none = dim("none match" if run.params else "no file of this run tells its parameters")
+    return _fields([(key, value(key)) for key in keys], width) or [why_none], len(keys)
 
 
 def _fields(fields: Sequence[tuple[str, Line]], width: int) -> list[Line]:
     """Labels and values in two columns; nothing is cut."""
     shown = [(printable(label), value) for label, value in fields if value]
-    column = max(
-        min(max((cells_of(label) for label, _ in shown), default=0), _KEY_WIDTH, width * 6 // 10) + 2, _LABEL
-    )
+    longest = max((cells_of(label) for label, _ in shown), default=0)
+    column = max(min(longest, _KEY_WIDTH, width * 6 // 10) + 2, _LABEL)
     return [
         line
         for label, value in shown

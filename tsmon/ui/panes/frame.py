@@ -132,11 +132,7 @@ def _why_empty(selection: Selection) -> list[Line]:
     if selection.comparing and selection.is_ranked_on_thread:
         return [text(f"Ranking {count(len(selection.ranking_inputs[0]), 'run')}…")]
     if query := selection.snapshot.runs and selection.choices.filter_of("runs"):
-        why = (
-            text(selection.problem, YELLOW)
-            if selection.problem
-            else text(f"No run matches /{query}", bold=True)
-        )
+        why = text(selection.problem or "", YELLOW) or text(f"No run matches /{query}", bold=True)
         return [why, dim("Esc clears the filter")]
     if selection.unfiltered.hidden:
         return [text("Every run is hidden", bold=True), dim("/hidden lists them, and H shows one again")]

@@ -7,13 +7,11 @@ from typing import NamedTuple
 from tsmon.charts.legend import legend
 from tsmon.charts.names import shorten
 from tsmon.charts.spec import Line
-from tsmon.model.run import Run
 from tsmon.present import labels
 from tsmon.present.lines import (
     ACCENT,
     Block,
     Zone,
-    beside,
     dim,
     gap,
     message,
@@ -21,9 +19,10 @@ from tsmon.present.lines import (
     rule,
     spread,
     text,
+    tiled,
     width_of,
 )
-from tsmon.text import count, printable
+from tsmon.text import count
 from tsmon.ui.panes.chart import draw_metric, no_chart, options
 from tsmon.ui.panes.curves import curves_of
 from tsmon.ui.panes.pane import Extent, Pane, View, Viewport, stacked
@@ -63,21 +62,10 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
     if len(selection.charted) > 1:
         lines.append(gap(1) + legend(curves_of(selection, metric), width - 2, selection.capabilities.ascii))
     label_width = max(tile_width - 4 - _VALUE_WIDTH, 1)
-    titles = selection.memo(
-        "labels", (names, label_width), lambda: shorten(list(map(printable, names)), label_width)
-    )
-    zones: list[Zone] = []
-    for first in shown[:: extent.across]:
-        row = Block()
-        for column, index in enumerate(range(first, min(first + extent.across, shown.stop))):
-            name = names[index]
-            tile = _tile(
-                selection, selection.run, name, titles[index], name == metric, tile_width, tile_height
-            )
-            row = beside(row, column * tile_width, tile)
-        zones += (zone._replace(y=len(lines)) for zone in row.zones)
-        lines += row.lines
-    return Block(lines, zones)
+    titles = selection.memo("labels", (names, label_width), lambda: shorten(names, label_width))
+    tiles = [_tile(selection, names[index], titles[index], tile_width, tile_height) for index in shown]
+    body = tiled(tiles, extent.across, tile_width)
+    return Block([*lines, *body.lines], [zone._replace(y=zone.y + len(lines)) for zone in body.zones])
 
 
 def _heading(selection: Selection, shown: range, width: int) -> Line:
@@ -88,10 +76,8 @@ def _heading(selection: Selection, shown: range, width: int) -> Line:
     return rule(dim(f"{words} · ") + text(selection.run.name, bold=True), options(selection), width)
 
 
-def _tile(
-    selection: Selection, run: Run, name: str, label: str, chosen: bool, width: int, height: int
-) -> Block:
-    value = labels.recent(run, name)
+def _tile(selection: Selection, name: str, label: str, width: int, height: int) -> Block:
+    value, chosen = labels.recent(selection.run, name), name == selection.metric
     title = labels.pointer(chosen, True) + gap(1) + text(label, ACCENT if chosen else None, bold=True)
     if selection.is_constant(name):
         only = next(other.metrics[name] for other in selection.charted if name in other.metrics)

@@ -26,11 +26,8 @@ def _job_lines(selection: Selection, viewport: Viewport) -> list[Line]:
     job, width = selection.job, viewport.width - 2
     if job is None or selection.run.state != "running":
         return []
-    rows = [
-        (f"GPU {gpu.index}", labels.gpu_line(gpu, width - _LABEL, selection.capabilities.ascii))
-        for gpu in job.gpus
-    ]
-    lines = [gap(2) + fit(dim(label), _LABEL) + value for label, value in (*rows, *labels.job_fields(job))]
+    rows = labels.gpu_fields(job, width - _LABEL, selection.capabilities.ascii) + labels.job_fields(job)
+    lines = [gap(2) + fit(dim(label), _LABEL) + value for label, value in rows]
     return lines[: viewport.height * 2 // 5]
 
 
@@ -50,9 +47,7 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
     room = width - 2 - _VALUE_WIDTH - 2
     longest = max((cells_of(printable(name)) for name in names), default=0)
     name_width = max(min(longest, room - _LEAST_TREND), 1)
-    titles = selection.memo(
-        "labels", (names, name_width), lambda: shorten(list(map(printable, names)), name_width)
-    )
+    titles = selection.memo("labels", (names, name_width), lambda: shorten(names, name_width))
 
     lines: list[Line] = []
     if titled:
@@ -66,12 +61,8 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
         label = text(titles[index], ACCENT if chosen else None, bold=chosen)
         figures = _figures(selection, run, names[index], min(room - name_width, WIDEST_TREND), chosen)
         pointer = labels.pointer(chosen, selection.choices.focus == "metrics")
-        lines.append(
-            pointer
-            + (text("*", ACCENT) if names[index] in selection.choices.pinned else gap(1))
-            + fit(label, name_width)
-            + figures
-        )
+        pin = text("*", ACCENT) if names[index] in selection.choices.pinned else gap(1)
+        lines.append(pointer + pin + fit(label, name_width) + figures)
 
     if not query:
         params = [

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tsmon.analysis.comparison.result import Comparison, Excluded, Group, RankedRun
-from tsmon.analysis.comparison.verdict import difference, mean_and_sd, score_title
+from tsmon.analysis.comparison.verdict import difference, group_size, mean_and_sd, score_title
 from tsmon.charts.spec import Line
 from tsmon.present import labels
 from tsmon.present.columns import Column
@@ -50,14 +50,11 @@ class _Column(NamedTuple):
 
 
 def baseline_of(selection: Selection) -> RankedRun | None:
-    ranking = selection.comparison.ranking
-    chosen = (
-        (entry for entry in ranking if entry.path == selection.choices.baseline)
-        if selection.choices.baseline
-        else iter(())
-    )
-    groups = selection.comparison.groups
-    return next(chosen, groups[0].runs[0] if groups else ranking[0] if ranking else None)
+    """The run that the user chose, or else the leader."""
+    ranking, groups = selection.comparison.ranking, selection.comparison.groups
+    chosen = selection.choices.baseline
+    leader = groups[0].runs[0] if groups else ranking[0] if ranking else None
+    return next((entry for entry in ranking if entry.path == chosen), leader) if chosen else leader
 
 
 def _extent(selection: Selection, viewport: Viewport) -> Extent:
@@ -135,15 +132,12 @@ def _columns(selection: Selection, rows: Sequence[RankRow]) -> list[_Column]:
         of_group: Callable[[RankRow, Group], Line] = lambda *_: (),
         right: bool = False,
     ) -> _Column:
-        cells = [
-            of_group(row, row.item)
-            if isinstance(row.item, Group)
-            else of_run(row, row.item)
-            if isinstance(row.item, RankedRun)
-            else ()
-            for row in rows
-        ]
-        return _Column(title, cells, right)
+        def cell(row: RankRow) -> Line:
+            if isinstance(row.item, Group):
+                return of_group(row, row.item)
+            return of_run(row, row.item) if isinstance(row.item, RankedRun) else ()
+
+        return _Column(title, list(map(cell, rows)), right)
 
     columns = [
         *_readings(selection, rows),
@@ -153,17 +147,9 @@ def _columns(selection: Selection, rows: Sequence[RankRow]) -> list[_Column]:
             lambda _, group: text(mean_and_sd(group), bold=True),
             right=not comparison.groups,
         ),
-        column("n", lambda *_: (), lambda _, group: text(_counted(group)), right=True),
+        column("n", lambda *_: (), lambda _, group: text(group_size(group)), right=True),
         _Column("", [_difference(selection, row) for row in rows], right=True),
-        column(
-            "",
-            lambda row, _: labels.flag(row.run),
-            lambda row, group: (
-                labels.flag(row.run)
-                if len(row.runs) == 1
-                else text(f"{group.sick} sick" * bool(group.sick), RED)
-            ),
-        ),
+        _Column("", list(map(_health, rows))),
         column(
             "outlook",
             lambda row, entry: _outlook(selection, entry),
@@ -183,10 +169,10 @@ def _columns(selection: Selection, rows: Sequence[RankRow]) -> list[_Column]:
     return columns
 
 
-def _counted(group: Group) -> str:
-    """The size of a group, as `2 of 3` if a run died too early to have a score."""
-    scores, runs = len(group.scores), len(group.runs)
-    return str(scores) if scores == runs else f"{scores} of {runs}"
+def _health(row: RankRow) -> Line:
+    if isinstance(row.item, Group) and len(row.runs) > 1:
+        return text(f"{row.item.sick} sick", RED) if row.item.sick else ()
+    return () if row.is_excluded else labels.flag(row.run)
 
 
 def _param(selection: Selection, column: Column, rows: Sequence[RankRow]) -> _Column:
@@ -239,9 +225,7 @@ def _outlook(selection: Selection, entry: RankedRun) -> Line:
     if outlook.behind:
         saves = f"saves {duration(outlook.seconds_left)}" if outlook.seconds_left else ""
         return text(" · ".join(filter(None, ("stop?", job and labels.job_handle(job), saves))), YELLOW)
-    if outlook.low is None or outlook.high is None:
-        return ()
-    return dim(f"may end {figure(outlook.low, 3)}–{figure(outlook.high, 3)}")
+    return dim(f"may end {'–'.join(figure(end, 3) for end in outlook.span)}") if outlook.span else ()
 
 
 def _group_outlook(selection: Selection, group: Group) -> Line:

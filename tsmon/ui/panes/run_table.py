@@ -13,7 +13,6 @@ from tsmon.present import labels
 from tsmon.present.columns import COLUMNS, NAME, STATE, TREND, VALUE, Column
 from tsmon.present.lines import ACCENT, GAP, Block, Zone, dim, fit, gap, join, part_of, text, width_of
 from tsmon.present.table import fit_columns
-from tsmon.text import printable
 from tsmon.ui.panes.pane import Extent, Pane, Viewport
 from tsmon.ui.selection import Selection
 
@@ -27,9 +26,7 @@ def short_label(selection: Selection, names: Sequence[str], index: int, width: i
     size = _ALL_TOGETHER if len(names) <= _ALL_TOGETHER else _BLOCK
     start = index - index % size
     block = names[start : start + size]
-    short = selection.memo(
-        ("names", width, start, block[0]), block, lambda: shorten(list(map(printable, block)), width)
-    )
+    short = selection.memo(("names", width, start, block[0]), block, lambda: shorten(block, width))
     return short[index - start]
 
 
@@ -59,12 +56,8 @@ def _draw(selection: Selection, viewport: Viewport, titled: bool) -> Block:
     lines, zones = [*titles.lines], [*titles.zones]
     for run in runs[visible.start : visible.stop]:
         selected = run is selection.selected
-        name = fit(
-            text(
-                short_name(selection, run, widths[NAME]), ACCENT if selected else None, run.hidden, selected
-            ),
-            widths[NAME] + GAP,
-        )
+        label = short_name(selection, run, widths[NAME])
+        name = fit(text(label, ACCENT if selected else None, run.hidden, selected), widths[NAME] + GAP)
         zones += [
             Zone(0, len(lines), GUTTER, 1, "mark", run.path),
             Zone(0, len(lines), viewport.width, 1, "run", run.path),

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from tsmon.analysis.comparison.effects import Effect, Setting
 from tsmon.charts.scatter import ScatterPoint, scatter
-from tsmon.charts.spec import Line
-from tsmon.present.lines import YELLOW, Block, Zone, beside, dim, gap, message, spread, text, wrap
+from tsmon.present.lines import YELLOW, Block, Zone, dim, gap, message, spread, text, tiled, wrap
 from tsmon.text import listing
 from tsmon.ui.panes.comparison import VERDICT, verdict_height
 from tsmon.ui.panes.pane import Extent, Pane, Placement, View, Viewport, stacked
@@ -36,14 +35,11 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
         return message([dim(why)], width, height)
     extent = _extent(selection, viewport)
     rows = extent.in_view(top)
-    more = len(found) - len(found[rows.start * extent.across : rows.stop * extent.across])
+    shown = found[rows.start * extent.across : rows.stop * extent.across]
+    more = len(found) - len(shown)
     tile_width, tile_height = width // extent.across, min((height - bool(more)) // extent.room, _TALLEST)
-    lines: list[Line] = []
-    for row in rows:
-        tiles = Block()
-        for column, effect in enumerate(found[row * extent.across : (row + 1) * extent.across]):
-            tiles = beside(tiles, column * tile_width, _tile(selection, effect, tile_width - 2, tile_height))
-        lines += tiles.lines
+    tiles = [_tile(selection, effect, tile_width - 2, tile_height) for effect in shown]
+    lines = [*tiled(tiles, extent.across, tile_width).lines]
     if more:
         lines.append(dim(f" {more} more: ↑ ↓ scroll"))
     return Block(lines, [Zone(0, 0, width, height, "list", "effects")])

@@ -15,7 +15,7 @@ from textual.scroll_view import ScrollView
 from textual.strip import Strip
 
 from tsmon.charts.spec import Line
-from tsmon.present.lines import ACCENT, Block, beside, fit, gap, text
+from tsmon.present.lines import ACCENT, Block, fit, gap, text, tiled
 from tsmon.ui import keys
 from tsmon.ui.keys import KeyTable
 from tsmon.ui.widgets import strip_of
@@ -109,10 +109,7 @@ def _help_lines(table: KeyTable, width: int) -> Sequence[Line]:
     columns: list[list[Line]] = [[] for _ in range(min(max(width // _COLUMN_WIDTH, 1), len(sections)))]
     for section in sections:
         min(columns, key=len).extend(section)
-    page = Block()
-    for index, column in enumerate(columns):
-        page = beside(page, index * (width // len(columns)), Block(column[:-1]))
-    return page.lines
+    return tiled([Block(column[:-1]) for column in columns], len(columns), width // len(columns)).lines
 
 
 def _section(title: str, rows: Iterable[tuple[str, str]]) -> list[Line]:

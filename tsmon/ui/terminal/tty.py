@@ -62,9 +62,8 @@ class Terminal:
 
     def enter(self) -> None:
         with contextlib.suppress(termios.error):  # hung up while we were suspended
-            termios.tcdrain(
-                INPUT
-            )  # a background job waits here for `fg`, so as not to read the shell's modes
+            # A background job waits here for `fg`, so as not to read the shell's modes.
+            termios.tcdrain(INPUT)
             self._modes = termios.tcgetattr(INPUT)
             raw = termios.tcgetattr(INPUT)
             raw[0] &= ~(termios.IXON | termios.IXOFF | termios.ICRNL | termios.INLCR | termios.IGNCR)

@@ -128,7 +128,7 @@ def _with_words_apart(stems: Sequence[Stem]) -> list[Stem]:
     def parts(token: Token) -> Stem:
         if token.key not in words:
             return (token,)
-        return Token(token.key), Token(token.text[len(token.key) :].lstrip("-_=: "), "", token.value)
+        return Token(token.key), Token(token.value_text, "", token.value)
 
     return [tuple(part for token in stem for part in parts(token)) for stem in stems]
 
@@ -140,7 +140,7 @@ def _recurs(factor: Factor) -> bool:
 
 def _named_value(token: Token) -> Value:
     number = token.value if isinstance(token.value, float) else None
-    return Value(token.text[len(token.key) :].lstrip("-_=: "), number, token.text)
+    return Value(token.value_text, number, token.text)
 
 
 def distinct(recorded: Iterable[Factor], named: Iterable[Factor]) -> list[Factor]:

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from tsmon.text import shared_length
+
 _NAMES_CACHED = 16384
 _SHORTEST_SHARED = 4  # characters; a shorter shared part stays in the names
 
@@ -45,6 +47,10 @@ class Token(NamedTuple):
     key: str = ""
     value: float | str | None = None  # None for a plain word
 
+    @property
+    def value_text(self) -> str:
+        return self.text[len(self.key) :].lstrip("-_=: ")
+
 
 class Name(NamedTuple):
     tokens: tuple[Token, ...]  # without the seed, the fold and identifiers
@@ -72,7 +78,7 @@ def parse(name: str) -> Name:
 
 def is_whole(token: Token) -> bool:
     """Whether its number is written as plain digits."""
-    return isinstance(token.value, float) and token.text[len(token.key) :].lstrip("-_=: ").isdigit()
+    return isinstance(token.value, float) and token.value_text.isdigit()
 
 
 def _token(match: re.Match[str]) -> Token:
@@ -91,21 +97,16 @@ def without_shared(names: Sequence[str]) -> tuple[list[str], str]:
     if len(set(names)) < 2:
         return list(names), ""
     shortest = min(map(len, names))
-    start = min(_shared_length(names), shortest - 1)
+    start = min(shared_length(names), shortest - 1)
     while start and not all(_begins_word(name, start) for name in names):
         start -= 1
     start = start if start >= _SHORTEST_SHARED else 0
-    end = min(_shared_length([name[::-1] for name in names]), shortest - start - 1)
+    end = min(shared_length([name[::-1] for name in names]), shortest - start - 1)
     while end > 0 and not _ends_word(names[0], len(names[0]) - end):
         end -= 1
     end = end if end >= _SHORTEST_SHARED else 0
     shared = f"{names[0][:start]}*{names[0][len(names[0]) - end :]}" if start or end else ""
     return [name[start : len(name) - end] for name in names], shared
-
-
-def _shared_length(names: Sequence[str]) -> int:
-    first, last = min(names), max(names)
-    return next((place for place, char in enumerate(first) if char != last[place]), len(first))
 
 
 def _begins_word(name: str, place: int) -> bool:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from tsmon.analysis.comparison.params import has_no_adapter, split_params
+from tsmon.analysis.comparison.params import Member, has_no_adapter, split_params
 from tsmon.analysis.comparison.sweep.factors import (
     Factor,
     Value,
@@ -31,14 +31,6 @@ _SETUPS_KEPT = 3
 Grouping = Mapping[str, Sequence[int]]  # the runs' indices, by the name of their group
 
 
-class Member(NamedTuple):
-    name: str
-    path: str
-    params: Mapping[str, Param]
-    overridden: Mapping[str, str]
-    max_steps: int | None
-
-
 class Setup:
     """The labels, parameters and groups of some runs. Indices refer to their order in `members`."""
 
@@ -60,7 +52,7 @@ class Setup:
     @cached_property
     def factors(self) -> list[Factor]:
         """What the sweep varies, the seed apart."""
-        recorded = [self._recorded(key) for key in self._setting_keys]
+        recorded = [recorded_factor(key, self._params) for key in self._setting_keys]
         return distinct(recorded, self._named)
 
     @cached_property
@@ -99,15 +91,12 @@ class Setup:
         if not found and any(named) and key not in self.params[0]:
             values = [Value(f"{one[0]:.0f}", one[0], f"{key}={one[0]:.0f}") if one else None for one in named]
             return Factor(key, values, recorded=False)
-        return found or self._recorded(key)
+        return found or recorded_factor(key, self._params)
 
     def _in_names(self, key: str) -> list[tuple[float, ...]]:
         """The seeds or the folds that each name gives."""
         names = [parse(member.name) for member in self.members]
         return [name.seeds if key == "seed" else name.folds for name in names]
-
-    def _recorded(self, key: str) -> Factor:
-        return recorded_factor(key, self._params)
 
     @cached_property
     def _params(self) -> list[Mapping[str, Param]]:
