@@ -94,7 +94,7 @@ def options(selection: Selection) -> Line:
     metric = None if choices.view == "grid" else selection.metric
     clipped = not on_leaders and (is_clipping(selection, metric) if metric else choices.clip)
     chosen = [
-        (selection.axis != "step", f"by {selection.axis}"),
+        (selection.axis_name != "step", f"by {selection.axis_name}"),
         (choices.log_y, "log"),
         (choices.smoothing, f"smooth {choices.smoothing}"),
         (on_leaders, "leaders' range"),
@@ -205,7 +205,7 @@ def read_at_cursor(selection: Selection, cursor: Cursor, curves: Sequence[Curve]
         labels.value(found and found[1]) + dim(f" @{found[0]}" if found and x != where else "")
         for found, x in zip(readings, places, strict=True)
     ]
-    return point_label(selection.axis, where), values
+    return point_label(selection.axis_name, where), values
 
 
 def _readout_rows(curves: Sequence[Curve], title: Line, width: int) -> int:
