@@ -1,24 +1,39 @@
 """What one tsmon saw of a real process, and what the next ones then say."""
 
+import contextlib
 import os
 import shutil
 import signal
 import stat
+import sys
 from pathlib import Path
 
 import psutil
 import pytest
 
 import tsmon as api
-from tests.support.cli import wait_for
+from tests.support.cli import run_tsmon, wait_for
 from tests.support.files import history, write_checkpoint
 from tests.support.jobs import TRAIN, job_of, needs_proc, saved
 from tests.support.jobs import shell as shell
 from tests.support.live import watching
+from tests.support.panes import Tmux, needs_tmux
 from tests.support.sshd import needs_sshd, serving
 from tsmon.userdata.journal import Journal
 
 pytestmark = needs_proc
+# For each number that is typed, it prints as many rows. It saves nothing.
+ON_DEMAND = """
+import sys
+print("some private words; waiting")
+step = 0
+for line in sys.stdin:
+    for _ in range(int(line)):
+        step += 1
+        bar = f"\\r  1%|#  | {step}/900 [00:{step:02}<05:00,  1.00it/s]"
+        print(bar + "\\r" + " " * 60, {"loss": 1 / step, "epoch": step / 100}, sep="\\r")
+        print(bar, end="", flush=True)
+"""
 
 
 def listed(tsmon, *paths):
@@ -116,3 +131,49 @@ def test_a_bad_journal_costs_only_what_it_remembered(tsmon, shell, tmp_path, fau
         assert [path.suffix for path in directory.iterdir()] == [".json"]
     elif fault == "hanging":
         (directory / "1.json").write_text("")  # lets its thread end
+
+
+@pytest.fixture
+def pane(tmp_path):
+    (tmp_path / "train.py").write_text(ON_DEMAND)
+    with contextlib.closing(Tmux(tmp_path)) as pane:
+        pane.send(f"stty -echo; {sys.executable} train.py --output_dir out\n")
+        pane.shows("waiting")
+        pane.send("5\n")
+        pane.shows("5/900")
+        yield pane
+
+
+def losses():
+    """By another process, as this one would still have the pane's text."""
+    return [row.split(",")[2] for row in run_tsmon("export", "-m", "loss").stdout.decode().split()[1:]]
+
+
+@needs_tmux
+def test_a_run_known_only_from_its_pane_is_listed_until_it_is_started_again(tsmon, pane, tmp_path):
+    with watching(tmp_path, journal=Journal()) as live:
+        live.until_run(lambda run: run.step == 5)
+        pane.send("token=hunter2hunter2\n")
+        failure = live.until_run(lambda run: run.failure).failure
+    run = listed(tsmon)["out"]
+    assert (run["status"], run["step"], run["failure"]["message"]) == ("failed", 5, failure.message)
+    assert losses() == list("12345") and "ValueError" in failure.message
+    stored = "".join(path.read_text() for path in Path(Journal().directory).iterdir())
+    assert not any(words in stored for words in ("hunter2", "private", "--output_dir"))
+    (tmp_path / "other").mkdir()
+    assert tsmon("ls", "other").code == 2
+    pane.send(f"{sys.executable} train.py --output_dir out\n2\n")
+    wait_for(lambda: losses() == list("12"))
+    assert status(tsmon, ".") == "running"
+
+
+@needs_tmux
+def test_rows_outlast_a_cleared_pane_and_an_end_that_nobody_saw(tsmon, pane):
+    pid = listed(tsmon)["out"]["job"]["pid"]
+    pane.command("send-keys", "-R", ";", "clear-history")
+    pane.send("3\n")
+    pane.shows("8/900")
+    assert losses() == list("12345678")
+    kill(pid)
+    assert status(tsmon, ".") in ("quiet", "failed")  # without a speed, it may have finished meanwhile
+    assert losses() == list("12345678")

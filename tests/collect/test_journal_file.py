@@ -23,6 +23,19 @@ def seen(time, points=0, **fields):
     return Observation(time, Place("/a", RunIdentity()), time, rows=rows if points else None, **fields)
 
 
+def test_format_1_opens_whole():
+    """Recorded by a monitor that saw the real Trainer killed in tmux, before and after its first save."""
+    reading = journal_file.read(str(RECORDED))
+    unsaved, saved = reading.entries.values()
+    assert not reading.problems and (unsaved.place.path, saved.place.identity.saved) == (
+        "/runs/unsaved/out",
+        [20, 40],
+    )
+    assert saved.end.failure == Failure("killed", "process", "Killed") and saved.process[1:] == (4137, 643186)
+    assert saved.rows.metrics["loss"] == Series.of([45, 50, 55], [2.423, 2.278, 2.165])
+    assert (unsaved.rows.step, unsaved.rows.max_steps, len(unsaved.rows.metrics)) == (17, 600, 7)
+
+
 def test_writers_without_a_lock_lose_nothing(tmp_path):
     def write(writer):
         for number in range(10):

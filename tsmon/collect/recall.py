@@ -55,6 +55,7 @@ class Recall:
         self._feed, self._runs = feed, runs
         self._opened = clock.time()
         self._first_report = Report()
+        self._by_pid: tuple[Report | None, dict[int, Process]] = None, {}  # of that report
         self._entries: Observations = {}
         self._keys: dict[object, list[str]] = {}  # by path, state file and process
         self._found: dict[str, tuple[object, str | None]] = {}  # by path: what it was sought by, and its key
@@ -74,7 +75,7 @@ class Recall:
         for path, tracker in self._runs.trackers.items():
             if not (own := tracker.own):
                 continue
-            process = self._processes.get(own.run.path, (None,))[0]
+            process = self._process_of(own.run.path, tracker)
             sought, key = before.get(path, (None, None))
             if sought != (own.run, process):
                 key = self._find(own.run, process)
@@ -108,7 +109,7 @@ class Recall:
                 continue
             run_id = RunId(seen.rows.name, path, prefix)
             tracker = before.get(key) or Tracker(self._source, run_id, self._stale_after, self._clock)
-            if seen.rows.steps_per_second and (end := self._missed_end(seen, None, now)):
+            if end := self._missed_end(seen, None, now):
                 seen = seen._replace(end=end)
                 self._journal.record({key: seen}, urgent=True)
             if seen != tracker.recalled:
@@ -119,15 +120,13 @@ class Recall:
 
     def record(self, jobs: Mapping[str, Job], now: float) -> None:
         """`jobs` is by the path that the user sees. Nothing is added while nothing changes."""
-        report, trackers = self._feed.report, self._runs.trackers
-        processes = {process.pid: process for process in report.processes} if jobs else {}
         news: dict[bool, dict[str, Observation]] = defaultdict(dict)  # by whether it is urgent
         for path, job in jobs.items():
-            tracker = trackers.get(path.removeprefix(self._source.prefix))
+            tracker = self._runs.trackers.get(path.removeprefix(self._source.prefix))
             if not tracker or not (run := tracker.run) or not tracker.own or run.partial or not run.reachable:
                 continue
             end = _watched_end(tracker, run, job, now)
-            if not end and not self._note_process(path, tracker, processes.get(job.pid or 0), report):
+            if not end and not self._note_process(path, tracker, job.pid):
                 continue
             key, facts = f"{path} {job.pid or job.id}", (end and end._replace(time=0.0), len(run.resumes))
             known_facts, known_run = self._recorded.get(key, (None, None))
@@ -199,15 +198,21 @@ class Recall:
             for run in shown
         )
 
-    def _note_process(self, path: str, tracker: Tracker, process: Process | None, report: Report) -> bool:
+    def _process_of(self, path: str, tracker: Tracker) -> SeenProcess | None:
+        if path not in self._processes and not self._note_process(path, tracker, tracker.evidence.pid):
+            return None
+        return self._processes[path][0]
+
+    def _note_process(self, path: str, tracker: Tracker, pid: int | None) -> bool:
         """Whether the run's own process is alive."""
-        if not process or tracker.evidence.process != "alive" or not tracker.evidence.certain:
+        if tracker.evidence.process != "alive" or not tracker.evidence.certain:
             return False
-        self._processes[path] = (
-            SeenProcess(report.pid_space, *process.key),
-            process.started - self._source.skew,
-        )
-        return True
+        if (report := self._feed.report) is not self._by_pid[0]:
+            self._by_pid = report, {process.pid: process for process in report.processes}
+        if process := self._by_pid[1].get(pid or 0):
+            started = process.started - self._source.skew
+            self._processes[path] = SeenProcess(report.pid_space, *process.key), started
+        return process is not None
 
     def _observation(self, tracker: Tracker, own: Assembled, end: JobEnd | None, now: float) -> Observation:
         run, earlier = tracker.unjudged or own.run, tracker.recalled

@@ -86,7 +86,11 @@ def liveness(run: Run, now: float, rhythm: Rhythm, evidence: Evidence, end: JobE
     signs = _Signs(run, now, rhythm, evidence)
     if end is None or signs.overrules(end):
         return _judge(signs)
-    gone = evidence._replace(process="gone", certain=end.certain, pid=end.pid, gone_at=end.time)
+    # A run that saves nothing may have finished while nobody looked, unless it was too slow for that.
+    is_timed = end.watched or run.files or run.steps_per_second
+    gone = evidence._replace(
+        process="gone", certain=end.certain, pid=end.pid, gone_at=end.time if is_timed else math.inf
+    )
     found = _judge(signs._replace(evidence=gone))
     if not end.failure or (run.has_final_model and not signs.stop_is_unexplained):
         return found
@@ -364,6 +368,6 @@ def _may_have_finished(run: Run, ended: float) -> bool:
         return True
     if run.logs or run.console_log or run.step is None:  # a log would show the end
         return False
-    if run.plan.keeps_only_best:
+    if run.plan.keeps_only_best or ended == math.inf:
         return True
     return (ended - (run.updated or ended)) * (run.steps_per_second or 0.0) >= left * _NEARLY
