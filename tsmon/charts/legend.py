@@ -37,12 +37,15 @@ def legend_lines(
     """Every curve, on as many lines as that takes; or the one line of `legend` if that is over `most`."""
     labels, shared = _distinct_labels(curves)
     lines: list[Line] = []
+    spare = 0
     for curve, name in zip(curves, shorten(labels, width - len("── "), ascii), strict=True):
         entry = _key(curve, ascii) + name
-        if lines and _width(lines[-1]) + cells_of(_GAP + entry) <= width:
+        spare -= cells_of(_GAP + entry)
+        if spare >= 0:
             lines[-1] += (Piece(_GAP + entry, curve.colour),)
         else:
             lines.append((Piece(entry, curve.colour),))
+            spare = width - cells_of(entry)
         if len(lines) > most:
             return [legend(curves, width, ascii)]
     return lines[:-1] + [_with_shared(line, shared, width, ascii) for line in lines[-1:]]
