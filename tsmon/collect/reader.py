@@ -225,6 +225,8 @@ def _path_notices(layout: Layout, logs: Mapping[str, LogFile], prefix: str) -> I
             yield Notice(typed, "missing", f"{typed}: no such file or directory")
         elif layout.fails(root):
             yield Notice(typed, "unreachable", f"{typed}: {root.problem or layout.unlistable[path]}")
+        elif log and log.complete and log.is_other_work and not log.recordings:
+            yield Notice(typed, "problem", f"{typed}: it has a progress bar, but no sign of training")
         elif (
             log and log.complete and not (log.launch_count or log.recordings or log.problem or log.shows_job)
         ):
@@ -239,7 +241,7 @@ def _path_notices(layout: Layout, logs: Mapping[str, LogFile], prefix: str) -> I
 
 def _skipped_log_notices(layout: Layout, logs: Mapping[str, LogFile]) -> Iterator[Notice]:
     """For where no run was found: the logs that would each be one, if they were PATHs."""
-    skipped = sorted(path for path, log in logs.items() if log.info.shows_job)
+    skipped = sorted(path for path, log in logs.items() if log.info.shows_job and not log.info.is_other_work)
     for name, typed in layout.typed.items() if skipped else ():
         folder = os.path.join(layout.roots[name].path, "")
         if names := [path.removeprefix(folder) for path in skipped if path.startswith(folder)]:

@@ -11,8 +11,8 @@ COUNT_BYTES = 8
 _PIECE = 1 << 18
 _MOST_READ = 16 << 20  # for one answer, so that the other logs get their turn
 _KEPT_FIRST, _KEPT_LAST = 2, 6  # as many as the parser looks at
-# A drawing that has a rate, so that it is not its bar's first, and no row, wipe or message in it.
-_DRAWING = rb"\d+%%\|[^|\r\n'T]*\| ?\d+/%s \[[^]\r\n'T?]*\] {0,29}(?=\r)"
+# A drawing that has a rate, so that it is not its bar's first, and no row, postfix, wipe or message in it.
+_DRAWING = rb"\d+%%\|[^|\r\n'T]*\| ?\d+/%s \[[^]\r\n'T?=]*\] {0,29}(?=\r)"
 # Drawings with one label and one total. The bound limits the memory that matching takes.
 _ONE_BAR = re.compile(
     rb"\r((?:[A-Za-z ]{1,40}:)?) {0,3}%s(?:\r\1 {0,3}%s){%d,2000}"

@@ -20,6 +20,7 @@ from tsmon.sources.base import FileStat
 _STREAM = re.compile(
     r"(?<![a-z])(?:(?:std)?(?:out(?:put)?|err(?:or)?)s?|log|txt)(?![a-z])|(?<=\.)[oe](?=[0-9]+$)"
 )
+_ERROR_STREAM = re.compile(r"(?<![a-z])(?:std)?err|\.e[0-9]+$")  # a Trainer's has only its bar
 _SCHEDULERS_NAME = re.compile(r"(?s)slurm[-_.].*|.*\.[oe][0-9]+")
 _LOG_FOLDER = re.compile(r"(?i)/(?:[^/]*[-_])?(?:logs?|slurm)(?:[-_](?:out|output|logs?)s?)?(?:/[^/]+)?$")
 
@@ -82,6 +83,15 @@ class LogInfo:
     def shows_job(self) -> bool:
         """Whether it has been read, and has a bar or an error to show."""
         return self.complete and bool(self.facts.max_steps or self.facts.ending or self.facts.of_training)
+
+    @property
+    def is_other_work(self) -> bool:
+        """Whether all it shows is the bar of some loop, such as an evaluation or a download."""
+        facts, name = self.facts, os.path.basename(self.path)
+        if not facts.max_steps or facts.of_training or facts.ending or _ERROR_STREAM.search(name):
+            return False
+        is_over = facts.step == facts.max_steps and not is_named_for_training(name)
+        return is_over or is_named_for_other_work(name)
 
     @property
     def suggests_training(self) -> bool:

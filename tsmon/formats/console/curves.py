@@ -10,6 +10,7 @@ from tsmon.formats.recording import Recording
 from tsmon.model.framework import StepUnit
 
 _NEARBY = 4  # lines. Further apart, the same epoch again is another attempt at it
+_MOST_EPOCHS = 1000
 
 
 class StartedOver(Exception):
@@ -35,6 +36,7 @@ class Curves:
         self._latest: dict[str, tuple[int, float]] = {}  # each metric's last point
         self._last = Line()  # of training, and its number in the file
         self._last_number = 0
+        self._doubles = False  # it prints every line twice, as a logger with two handlers does
         self._summed_up = False  # a line with no step has followed it
 
     @property
@@ -78,16 +80,19 @@ class Curves:
         at = self._place(line, number) if trains else self._place_validation(line)
         if at is None:
             return False
+        # Two lines for one step are both points, as with gradient accumulation, unless one is drawn over.
+        is_next = bool(line.step) and number - self._last_number <= _NEARBY and line.rank is None
+        is_further = is_next and trains and self.unit == "step" and not (line.is_drawn or self._last.is_drawn)
         if trains:
             if self._first is None:
                 self._first, self._first_epoch = at, self._epoch.at if self._epoch else None
             self._summed_up = not line.step
             self._last, self._last_number = line, number
         self.at = at
-        self.put(line, time)
+        self.put(line, time, replaces=not is_further)
         return True
 
-    def put(self, line: Line, time: float | None = None) -> None:
+    def put(self, line: Line, time: float | None = None, replaces: bool = True) -> None:
         """Add its values where the last line was placed."""
         values = {}
         for name, value in line.values.items():
@@ -101,6 +106,7 @@ class Curves:
             self.counts[name] += not last or last[0] != self.at
             self._latest[name], values[name] = (self.at, value), value
         epoch = self._epoch.at if self._epoch and self.unit != "epoch" else None
+        self.recording.last_wins = replaces
         self.recording.add(self.at, values, time, epoch)
 
     def _is_step_of_training(self, step: Count) -> bool:
@@ -112,7 +118,7 @@ class Curves:
     def _place_validation(self, line: Line) -> int | None:
         if line.step and self.unit != "row":
             self._use("step", lambda _: 0)
-            return (self._offset or 0) + line.step.at
+            return line.step.at if self._offset is None else self.at
         at = self._epoch.at if self.unit == "epoch" and self._epoch else self.at
         return None if self._repeats(line, at) and not line.epoch else at
 
@@ -125,8 +131,10 @@ class Curves:
             return None
         if self._by_epoch:
             return self._place_closing(line)
+        if line == self._last and self._is_doubled(line):
+            return None
         if step and self.unit == "epoch" and (self._first is None or self.at <= self._first + 1):
-            self._use("row" if step.word == NOT_STEPS else "step", lambda _: 0)
+            self._use("step" if self._counts_steps(step) else "row", lambda _: 0)
         if self.unit == "step":
             return self._place_step(line, step) if step else self.at
         if self.unit == "epoch" and self._epoch:
@@ -136,6 +144,16 @@ class Curves:
             if line.values.keys() != self._last.values.keys() or number - self._last_number > _NEARBY:
                 return at if line.epoch else None
         return self._place_row(line)
+
+    def _counts_steps(self, first: Count) -> bool:
+        """With no word and no epoch beside it, `[1/100]` may as well count epochs."""
+        is_unclear = first.word == BARE and not self._epoch and first.at <= 1
+        return not ((is_unclear and (first.total or 0) <= _MOST_EPOCHS) or first.word.startswith(NOT_STEPS))
+
+    def _is_doubled(self, line: Line) -> bool:
+        """Whether a line that equals the one before is a copy, and not a loss that stayed the same."""
+        self._doubles = self._doubles or self.at == self._first
+        return self._doubles or bool(line.step)
 
     def _lags(self, line: Line) -> bool:
         """Whether another rank has printed this step. Of two at one step, the lower rank is kept."""
@@ -161,8 +179,6 @@ class Curves:
         if self.unit != "row":
             self._use("row", None)
             self._starts = {}
-        if line == last:
-            return None  # printed twice
         if epoch is not None and _at(last.epoch) > epoch and line.epoch and line.step and last.step:
             self._has_gone_back(self._starts.get(epoch, 0))
             return self._starts.get(epoch, self.at + 1)

@@ -15,35 +15,44 @@ BARE = "bare"
 NOT_STEPS = "episode"  # it counts episodes, rounds or samples
 
 _RANK = re.compile(r"(?i)\[(?:rank|default)[ _:-]?([0-9]{1,6})\]|^ {0,4}([0-9]{1,5}): (?=[ \[]|[0-9]{4}-)")
-_LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING|CRITICAL)\b")
+# A logger's level, and the place in the code that may follow it.
+_LEVEL = re.compile(r"\b(?:INFO|DEBUG|WARNING|CRITICAL)\b(?: *\| (?:[\w.<>]{1,80}:){1,2} ?[0-9]+ [-|])?")
 # Dates, clock times, source files, Ray's workers and the wrappers of numbers.
 _NOISE = re.compile(
     r"(?<![0-9])(?:[0-9]{2,4}([-/])[0-9]{2}\1[0-9]{2,4}T?|[0-9]{1,4}:[0-9]{2}:[0-9]{2}(?:[.,][0-9]{1,9})?)"
-    r"|(?<![\w.])\w{1,60}\.py\b(?:[: \[(-]{1,3}(?:line:? ?)?[0-9]{1,6}\b)?|\bpid=[0-9]+(?:, ip=[0-9.]+)?"
+    r"|(?<![\w.])\w{1,60}\.(?:py|cpp|cc)\b(?:[: \[(-]{1,3}(?:line:? ?)?[0-9]{1,6}\b)?"
+    r"|\bpid=[0-9]+(?:, ip=[0-9.]+)?|cuda:[0-9]+"
 )
 _WRAPPER = re.compile(r"\b(?:tensor|Tensor|array|np\.float[0-9]{2})\(\[{0,2}")
+_SHARE = re.compile(r"(?i)(acc\w{0,6}:? )[0-9]{1,15}/[0-9]{1,15} ?\(([0-9.]{1,20})%\)")
+_COUNT_FIRST = re.compile(
+    r"(?i)(?:after |第 ?)([0-9]{1,15}) ?个?(epoch|step|iteration|batch|轮|步)(?:e?s|次)?"
+)
 _TQDM = re.compile(
     r"[0-9]{1,3}%\|[^|]{0,1500}\| ?([0-9]{1,15})/([0-9]{1,15})(?: \[[0-9:<?]{1,30}(?:, +[^,\]]{1,30})?)?"
     r"|(?<![\w.])([0-9]{1,15})(?:it|batch|step) \[[0-9:]{1,15}, +[^,\]]{1,30}"
 )
 _WHOLE = r"[0-9]{1,3}(?:,[0-9]{3}){1,4}(?![0-9.])|[0-9]{1,15}"
 _COUNTER = re.compile(
-    r"(?i)(?<![a-z0-9_/])(?=[egsiubmrtc轮批])(?<!per )(?:(?:train|cur|current)[_/])?"
-    r"(?P<word>epoch|ep|轮次|global[ _]?step|step|iteration|iter|itr|it|update|(?:mini)?batch|批次"
+    r"(?i)(?<![a-z0-9_/])(?=[egsiubmrtcéэ轮批步])(?<!per )(?:(?:train|cur|current)[_/])?"
+    r"(?P<word>epoche?|[eé]poca|эпоха|ep|轮次?|步"
+    r"|global[ _]?step|step|iteration|iter|itr|it|update|(?:mini)?batch|批次"
     r"|episode|round)"
     r"(?P<plural>s?)(?:[ _](?:idx|id|num|number|no\.?))?[\s:：=#\[(\"']{0,16}"
-    rf"(?P<count>{_WHOLE})(?P<part>\.[0-9]+)?(?![0-9]|e-)"
+    rf"(?P<count>{_WHOLE})(?P<part>\.[0-9]+)?(?![0-9]|e-)(?P<thousands>k\b)?"
     rf"(?:\]? {{0,12}}(?:/|of|out of) {{0,12}}\[?(?P<total>{_WHOLE}))?"
 )
 # Where a line has several counters, the earliest here is its step.
-_STEP_WORDS = ("global", "step", "it", "update", "batch", "minibatch", "批次", "episode", "round")
+_STEP_WORDS = ("global", "step", "步", "it", "update", "batch", "minibatch", "批次", "episode", "round")
 _LIMIT = re.compile(r"(?i)total|max|num|warm|skipped|accum|save|eval|log")  # before `steps`: a setting
+_VALUE = re.compile(r"\)? {0,4}(?:[:：=]|is) {0,4}-?[0-9]{1,30}\.[0-9]")
+_PREPOSITION = re.compile(r"(?: (?:at|after|for|in|on|of|@))?[ (]{0,4}$")
 _FRACTION = re.compile(
     r"(?<![\w./])([0-9]{1,15}) {0,12}/ {0,12}([0-9]{1,15})(?![\w./])( \( *[0-9.]{1,6}%| samples)?"
 )
 _BRACKETED = re.compile(r"\[ {0,12}(?:([0-9]{1,9}), {0,12})?([0-9]{1,15})\]")
 _NUMBER = re.compile(
-    r"(?i)(?<=[\s:：=\"'\[])([-+]?(?:(?:[0-9]{1,3}(?:,[0-9]{3}){1,4}(?![0-9])|[0-9]{1,30})(?:\.[0-9]{1,40})?"
+    r"(?i)(?<=[\s:：=>\"'\[])([-+]?(?:(?:[0-9]{1,3}(?:,[0-9]{3}){1,4}(?![0-9])|[0-9]{1,30})(?:\.[0-9]{1,40})?"
     r"|\.[0-9]{1,40})(?:e[-+]?[0-9]{1,3})?|nan\b|[-+]?inf\b)(?![0-9]|\.[0-9]|:(?! ?[a-z]))[a-z%]{0,8}"
 )
 _BREAK = re.compile(r"[|│,，;:：=\t\[\]{}\"'>*!]|\s-+\s|\s\s|\.\s|--")
@@ -121,7 +130,8 @@ class _Gap(NamedTuple):
 
 @lru_cache(4096)
 def meaning(name: str) -> Meaning:
-    loss, reward, split = bool(_LOSS.search(name)), bool(_REWARD.search(name)), _SPLIT.search(name)
+    words = re.sub("(?<=[a-z])(?=[A-Z][a-z])", " ", name)
+    loss, reward, split = bool(_LOSS.search(words)), bool(_REWARD.search(words)), _SPLIT.search(words)
     is_score = loss or reward or bool(_SCORE.search(name) or _SPLIT.fullmatch(name))
     return Meaning(split.lastgroup if split else None, loss, reward, is_score)
 
@@ -142,6 +152,10 @@ def read_line(text: str) -> Line:
     label = text[: bar.start()].rstrip(": ") if bar else ""
     if bar:
         text = f"{label}|{text[bar.end() :]}"
+    if "%)" in text:
+        text = _SHARE.sub(r"\1\2", text)
+    if "fter " in text or "第" in text:
+        text = _COUNT_FIRST.sub(r" \2 \1", text)
     text = _without_counters(_WRAPPER.sub(" ", _NOISE.sub("|", text)), line)
     head = _read_values(text, line)
     if not line.values and (_RECALLS.search(text) or _BEST.search(text)):
@@ -161,31 +175,31 @@ def _whole(digits: str) -> int:
 
 
 def _without_counters(text: str, line: Line) -> str:
-    steps: list[tuple[int, Count]] = []
-
-    def take(found: re.Match[str]) -> str:
-        word = found["word"].lower()
-        count = Count(
-            word + found["plural"].lower(),
-            _whole(found["count"]),
-            _whole(found["total"]) if found["total"] else None,
-        )
-        rank = next((rank for rank, start in enumerate(_STEP_WORDS) if word.startswith(start)), None)
-        if rank is None and not (line.epoch or found["plural"]):
+    kept, end, step_rank = [], 0, len(_STEP_WORDS)
+    for found in _COUNTER.finditer(text):
+        word, plural, at, part, thousands, total = found.groups()
+        word, before = word.lower(), text[end : found.start()]
+        rank = _step_rank(word)
+        if rank is None and (line.epoch or plural):
+            continue
+        if rank is not None and (part or (plural and (line.step or _LIMIT.search(before[-20:])))):
+            continue
+        word = NOT_STEPS if word == "round" else word + plural.lower()
+        count = Count(word, _whole(at) * (1000 if thousands else 1), _whole(total) if total else None)
+        if rank is None:
             line.epoch = count
-        elif (
-            rank is None
-            or found["part"]
-            or (found["plural"] and (steps or _LIMIT.search(text, max(found.start() - 20, 0), found.start())))
-        ):
-            return found[0]
-        else:
-            steps.append((rank, count._replace(word=NOT_STEPS) if word in ("episode", "round") else count))
-        return "|"
+        elif rank < step_rank:
+            line.step, step_rank = count, rank
+        end = found.end()
+        # In `loss at step 5: 0.3`, the counter stands between a name and its number.
+        kept.append(_PREPOSITION.sub("", before) if _VALUE.match(text, end) else before + "|")
+    return "".join(kept) + text[end:]
 
-    text = _COUNTER.sub(take, text)
-    line.step = min(steps, key=lambda step: step[0])[1] if steps else None
-    return text
+
+@lru_cache(64)
+def _step_rank(word: str) -> int | None:
+    """None for an epoch."""
+    return next((rank for rank, start in enumerate(_STEP_WORDS) if word.startswith(start)), None)
 
 
 def _read_values(text: str, line: Line) -> int:
@@ -217,7 +231,7 @@ def _gap(text: str) -> _Gap:
     if name.count("(") != name.count(")"):
         name = re.split("[()]", name)[-1].strip()
     context = "|".join(before)
-    recalls = bool(_RECALLS.search(text) and (before or " " in name)) or bool(_BEST.search(context))
+    recalls = bool(_RECALLS.search(text) and (before or " " in text.strip())) or bool(_BEST.search(context))
     # `val_loss` speaks for itself alone, and `Val Loss` also for the `Acc` that follows it.
     splits = [*_SPLIT.finditer(context), *filter(None, map(_SPLIT.fullmatch, name.split()))]
     if _BEST.search(name) or len(name) > _LONGEST_NAME:
@@ -226,7 +240,7 @@ def _gap(text: str) -> _Gap:
 
 
 def _link_at_end(text: str) -> str:
-    name = text.rstrip(" \t\"'[:：=")
+    name = text.rstrip(" \t\"'[:：=>-")
     return text[len(re.sub(" (?:is|was|of)$", "", name)) :]
 
 
