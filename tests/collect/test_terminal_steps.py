@@ -3,22 +3,23 @@
 import pytest
 
 from tsmon.collect.logs.row_spacing import RowSpacing
-from tsmon.collect.logs.step_estimates import steps_in_terminal
+from tsmon.collect.logs.step_estimates import Steps, steps_in_terminal
 from tsmon.formats.console.parser import ConsoleParser
 
 
 def placed(*printed, digits=None):
     """Each item is a row's step, or in a list the step that the bar showed."""
-    text = ""
+    parser, steps = ConsoleParser(), Steps([])
     for item in printed:
         if isinstance(item, list):
-            text += f"\r  1%|#  | {item[0]}/9000 [00:09<05:00,  6.00it/s]"
+            text = f"\r  1%|#  | {item[0]}/9000 [00:09<05:00,  6.00it/s]"
         else:
             epoch = round(item / 1779, digits) if digits else f"{item / 1779:.4g}"
-            text += f"\r{ {'loss': 1 + 1 / item, 'epoch': epoch} }\n"
-    parser = ConsoleParser()
-    parser.feed(text.encode())
-    return steps_in_terminal(parser.facts.printed[0], RowSpacing()).of_rows
+            text = f"\r{ {'loss': 1 + 1 / item, 'epoch': epoch} }\n"
+        parser.feed(text.encode())
+        if parser.facts.printed:
+            steps = steps_in_terminal(parser.facts.printed[0], RowSpacing(), steps)
+    return steps.of_rows
 
 
 @pytest.mark.parametrize("digits", [None, 2])
@@ -29,6 +30,7 @@ def placed(*printed, digits=None):
         ([7], 10, [13], [19], 20, [25], 30, [31]),
         (10, 20, 30, 40, 50, [53]),  # one capture
         ([3], 5, 10, [11], 15, [17], 135, 140, [142]),  # a gap
+        ([7], 10, [13], [19], 20, [25], 30, [31], 40, [44], 90, 100, [101], 110, [115]),
         ([2003], 2025, [2031], 2050, [2052], [2070], 2075, [2088]),  # a resume
         ([33], 37, [40], [71], 74, [75], [109], 111, [112]),
         ([497], 500, [503], [999], 1000, [1006], 1500, [1502], 2000),

@@ -21,6 +21,7 @@ class ConsoleLaunch(Launch):
         self.other_bar: Bar | None = None  # the job's bar, if that went to another file
         self._spacing = RowSpacing()
         self._steps: list[RowStep] = []
+        self._interval: int | None = None  # as in `Steps`
         self._all_shown = True
         self._revision = printed.revision
         self._evidence: object = None
@@ -118,7 +119,8 @@ class ConsoleLaunch(Launch):
         if shown is not None:
             steps = Steps(self._steps + shown)
         elif is_stream(self.log.path):
-            steps = steps_in_terminal(printed, self._spacing)
+            steps = steps_in_terminal(printed, self._spacing, Steps(self._steps, interval=self._interval))
+            self._interval = steps.interval
         else:
             steps = steps_of(printed, self._spacing, self.other_bar)
         self._all_shown = shown is not None or shown_steps(printed, 0) is not None

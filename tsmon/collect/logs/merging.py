@@ -11,6 +11,7 @@ from tsmon.collect.logs.launches import Launch
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.row_spacing import RowSpacing
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
+from tsmon.sources.disk.streams import is_stream
 
 _NOT_IN_A_TAG = re.compile(r"[^-/\w.]")
 _SAME_JOB = 120.0  # seconds within which the logs of one job fall silent, buffers and shutdown included
@@ -115,6 +116,8 @@ def _log_time(launch: Launch) -> float:
 
 def _is_lagging_copy(launch: Launch, launches: list[Launch]) -> bool:
     """One job can write several logs, as with `tee` or one for each rank. Only the longest is used."""
+    if is_stream(launch.log.path):  # ranks share a terminal's log, so another is that of another start
+        launches = [other for other in launches if not is_stream(other.log.path)]
     return not launch.times and any(
         other.log is not launch.log
         and other.first_step == launch.first_step

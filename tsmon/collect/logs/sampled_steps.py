@@ -21,7 +21,7 @@ _DRIFT = 0.01  # with gradient accumulation, an epoch's last step is a short one
 class SampledSteps(NamedTuple):
     by_row: dict[int, int]
     interval: int
-    certain: bool  # no other interval fits
+    certain: bool  # no other interval fits as well
 
 
 class _Seen(NamedTuple):
@@ -46,14 +46,30 @@ def sampled_steps(launch: PrintedLaunch, regular: Sequence[int], guess: int | No
     if not fitting:
         return None
 
-    def likelihood(interval: int) -> tuple[int, bool, bool, bool, int]:
-        steps = fitting[interval]
-        missing = (steps[-1] - steps[0]) // interval + 1 - len(steps)
-        return -missing, interval in ROUND_INTERVALS, steps[0] == interval, interval == guess, interval
-
-    interval = max(fitting, key=likelihood)
+    missing = {each: (steps[-1] - steps[0]) // each + 1 - len(steps) for each, steps in fitting.items()}
+    best = [each for each in fitting if missing[each] == min(missing.values())]
+    interval = max(
+        best, key=lambda each: (each in ROUND_INTERVALS, fitting[each][0] == each, each == guess, each)
+    )
     by_row = {index: max(step, 1) for index, step in zip(regular, _steps(every, interval), strict=True)}
-    return SampledSteps(by_row, interval, len(fitting) == 1 and len(seen) > 2)
+    return SampledSteps(by_row, interval, len(best) == 1 and len(seen) > 2)
+
+
+def next_steps(launch: PrintedLaunch, known: int, last: int, interval: int) -> list[int] | None:
+    """The steps of the rows from `known` on, if they simply go on from the step `last` of the row before.
+
+    That is nearly always so, and takes no pass over the earlier rows.
+    """
+    rows, bar, steps = launch.rows, launch.bar, [last]
+    for index in range(known, len(rows)):
+        row, step = rows[index], steps[-1]
+        if row.has_loss:
+            step = (step // interval + 1) * interval
+        elif not row.is_evaluation or row.epoch != rows[index - 1].epoch:
+            return None
+        steps.append(step)
+    drawn = bar.first_in.get(len(rows)) if bar else None
+    return steps[1:] if drawn is None or 0 <= drawn.step - steps[-1] < interval else None
 
 
 def _with_drawings(launch: PrintedLaunch, bar: Bar, regular: Sequence[int]) -> list[_Seen]:

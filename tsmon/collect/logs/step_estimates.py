@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tsmon.collect.logs.row_spacing import LAG, RowSpacing, infer_spacing, logs_first_step
-from tsmon.collect.logs.sampled_steps import sampled_steps
+from tsmon.collect.logs.sampled_steps import next_steps, sampled_steps
 from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, total_by_speed
 
 _MOST = 0.8
@@ -33,6 +33,7 @@ class RowStep(NamedTuple):
 class Steps(NamedTuple):
     of_rows: list[RowStep]
     numbered: bool = False  # nothing told the steps, so they only count the rows
+    interval: int | None = None  # between a terminal's rows, once that is certain
 
 
 def epoch_tolerance(epoch: float) -> float:
@@ -75,8 +76,12 @@ def steps_of(launch: PrintedLaunch, saved: RowSpacing, other_bar: Bar | None = N
     return Steps(placed, numbered=not anchors and spacing.interval is None)
 
 
-def steps_in_terminal(launch: PrintedLaunch, saved: RowSpacing) -> Steps:
-    """For a log whose bar was only looked at now and then."""
+def steps_in_terminal(launch: PrintedLaunch, saved: RowSpacing, earlier: Steps) -> Steps:
+    """For a log whose bar was only looked at now and then. `earlier`: the last result for this launch."""
+    if earlier.interval and (known := earlier.of_rows):
+        more = next_steps(launch, len(known), known[-1].step, earlier.interval)
+        if more is not None:
+            return earlier._replace(of_rows=known + list(map(RowStep, more)))
     regular, bar = _regular_rows(launch.rows), launch.bar
     if not bar or launch.rows[-1].told or launch.rows[0].is_summary:
         return steps_of(launch, saved)
@@ -86,7 +91,7 @@ def steps_in_terminal(launch: PrintedLaunch, saved: RowSpacing) -> Steps:
     anchors = {index: Frame(step, 0, None) for index, step in found.by_row.items()}
     spacing = _spacing_of_anchors(launch.rows, regular, anchors, RowSpacing(interval=found.interval))
     placed = _Estimator(launch, Bar(bar.latest), spacing, anchors).place(regular)
-    return Steps(placed) if found.certain else _as_estimates(placed)
+    return Steps(placed, interval=found.interval) if found.certain else _as_estimates(placed)
 
 
 def _as_estimates(steps: Sequence[RowStep]) -> Steps:
