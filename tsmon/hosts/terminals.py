@@ -18,7 +18,7 @@ from tsmon.sources.store import Metadata
 
 _KEPT_BYTES = 4 << 20  # of each log. What came before has been parsed, and reads as zeros
 _KEPT_ENDED = 16  # logs of launches that have ended
-_SHARE = 0.002  # of a core, for the captures of one pane
+_SHARE, _EARLY_SHARE = 0.0015, 0.0025  # of a core, for one pane's captures; more until its first row
 _SAVED_SECONDS = 10.0  # rest that may be saved up or owed, so that one dear capture delays none
 _SHORTEST_REST, _LONGEST_REST, _FAILED_REST = 0.9, 30.0, 5.0
 _TTY_TIME_SECONDS = 10  # Linux moves a terminal's time only every 8 s, to hide the rhythm of typing
@@ -160,8 +160,8 @@ class TerminalLog:
         return self._pane.capture(whole=True)
 
     def _rest(self, cost: float) -> None:
-        now = time.monotonic()
-        self._paid_until = max(self._paid_until, now - _SAVED_SECONDS) + min(cost / _SHARE, _LONGEST_REST)
+        now, share = time.monotonic(), _SHARE if self._transcript.has_rows else _EARLY_SHARE
+        self._paid_until = max(self._paid_until, now - _SAVED_SECONDS) + min(cost / share, _LONGEST_REST)
         self._due = max(now + _SHORTEST_REST, self._paid_until - _SAVED_SECONDS)
 
     def _append(self, text: str) -> None:

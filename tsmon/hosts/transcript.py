@@ -43,6 +43,10 @@ class Transcript:
         self._rows: dict[int, None] = {}  # the hashes of the rows that were taken, oldest first
         self._unfinished = ""  # the last line of the log, which has no line end yet
 
+    @property
+    def has_rows(self) -> bool:
+        return bool(self._rows)
+
     def reaches(self, lines: Sequence[str]) -> bool:
         """Whether a capture of only the last lines leaves none out."""
         keys = list(filter(None, map(_key, lines[1:])))  # the first may be the end of a wrapped line
