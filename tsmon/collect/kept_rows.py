@@ -54,13 +54,13 @@ def with_kept_rows(run_id: RunId, own: Assembled | None, seen: Observation | Non
             epoch=rows.epochs.values[-1] if rows.epochs else run.epoch,
             steps_per_second=run.steps_per_second or rows.steps_per_second,
         )
-    filled = {name: _filled(run, run.curve(name), kept) for name, kept in rows.metrics.items()}
+    filled = {name: _filled(run, run.curve(name), kept, rows) for name, kept in rows.metrics.items()}
     if added := {name: series for name, series in filled.items() if series is not run.curve(name)}:
         estimated = [step for step in (run.estimated_from, rows.estimated_from) if step is not None]
         run = replace(
             run,
             metrics={**run.metrics, **added},
-            epochs=_filled(run, run.epochs, rows.epochs),
+            epochs=_filled(run, run.epochs, rows.epochs, rows),
             estimated_from=max(min(estimated), _saved_step(run) + 1) if estimated else None,
         )
         if not run.source:
@@ -72,13 +72,18 @@ def _saved_step(run: Run) -> int:
     return max((file.step for file in run.files if file.step is not None), default=-1)
 
 
-def _filled(run: Run, own: Series, kept: Series) -> Series:
+def _filled(run: Run, own: Series, kept: Series, rows: TerminalRows) -> Series:
     """With the kept points that it lacks, between the run's last save and its present step."""
     saved = _saved_step(run)
     kept, unsaved = kept.after(saved).before((run.step or 0) + 1), own.after(saved)
     if unsaved.shared(kept) == len(kept):
         return own
-    present = set(unsaved.steps)
-    missing = [point for point in zip(kept.steps, kept.values, strict=True) if point[0] not in present]
+    steps, estimated = set(unsaved.steps), rows.estimated_from
+    missing = [point for point in zip(kept.steps, kept.values, strict=True) if point[0] not in steps]
+    if estimated is not None:  # its step may have been corrected since, so a row goes by its value as printed
+        values = {f"{value:.4g}" for value in own.values[-len(unsaved) - 1 :]}
+        missing = [
+            (step, value) for step, value in missing if step < estimated or f"{value:.4g}" not in values
+        ]
     points = sorted([*zip(unsaved.steps, unsaved.values, strict=True), *missing], key=lambda point: point[0])
     return own.before(saved + 1) + Series.of(*zip(*points, strict=True)) if missing else own
