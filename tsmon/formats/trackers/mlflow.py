@@ -178,6 +178,7 @@ class MlflowTables:
 def _describe(recording: Recording, run: Mapping[str, object]) -> None:
     recording.name = str(run.get("name") or "") or recording.name
     recording.finished = run.get("status") == "FINISHED"
+    recording.finishes_on_crash = True  # outside `with start_run()`
     recording.failure = _FAILURES.get(str(run.get("status")))
     recording.is_deleted = run.get("lifecycle_stage") == "deleted"
     if recording.key:
