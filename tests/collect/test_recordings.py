@@ -1,3 +1,5 @@
+import pytest
+
 from tsmon.formats.recording import Recording
 from tsmon.frameworks.table import framework_for
 
@@ -21,3 +23,19 @@ def test_roles_go_by_their_usual_names():
     names = ("train_loss_epoch", "train_loss_step", "Loss/val", "lr-Adam", "grad norm", "box_loss")
     roles = framework_for("csv", "epoch", names).roles(names)
     assert roles[:5] == ("train_loss_step", "Loss/val", None, "lr-Adam", "grad norm")
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (("epoch_loss/train_total", "loss/box", "loss/total", "epoch_loss/val_total"), (2, 3)),
+        (("train/val_loss", "train/train_loss", "test_loss"), (1, 0)),
+        (("Training vs. Validation Loss/Training", "Training vs. Validation Loss/Validation"), (0, 1)),
+        (("train_mse_loss", "val_mse_loss"), (0, 1)),
+        (("train/box_loss", "train/cls_loss", "val/box_loss", "val/cls_loss"), (None, None)),
+        (("losses/value_loss", "recon_loss", "best val loss"), (None, None)),
+    ],
+)
+def test_which_of_several_losses_is_the_loss(names, expected):
+    roles = framework_for("csv", "step", names).roles(names)
+    assert roles[:2] == tuple(None if index is None else names[index] for index in expected)

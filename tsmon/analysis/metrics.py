@@ -14,10 +14,12 @@ from tsmon.frameworks.table import ANY, DEFAULT
 from tsmon.model.framework import MAIN_ROLES
 from tsmon.model.run import Goal, Run, per_run
 from tsmon.model.series import Series, per_series
+from tsmon.text import natural_key
 
 _NAMES_CACHED = 4096  # real runs log up to 186 metrics, and the runs of one tree share most names
 _FIRST_POINTS = 64  # nearly every curve shows within this many points that it varies
 _FAMILY = 6  # more scores than this under one `prefix/` are details, such as F1 by class
+_MANY = 20  # metrics, which is more than a small screen lists
 _ALIKE = 0.6  # difflib's own cut-off for a close match
 
 
@@ -140,7 +142,8 @@ def ordered(names: Iterable[str], runs: Iterable[Run] = ()) -> list[str]:
     """
     unique = dict.fromkeys(names)
     roles = ANY.roles(unique)
-    others = list({run.framework: run.roles for run in runs if run.framework is not DEFAULT}.values())
+    examples = {run.framework: run for run in runs if run.framework is not DEFAULT and run.metrics}.values()
+    others = [run.roles for run in examples]
 
     def playing(*parts: str) -> list[str]:
         return [name for part in parts for name in (*ANY.metrics.candidates(part), *named(part))]
@@ -149,7 +152,15 @@ def ordered(names: Iterable[str], runs: Iterable[Run] = ()) -> list[str]:
         return [name for its in others if (name := getattr(its, part))]
 
     signs = playing("entropy", "kl", "completion_kl", "length", "clipped") if roles.reward else []
-    leaders = [roles.reward, *named("reward"), roles.val_reward, *signs, *playing("loss", "val_loss")]
+    guesses = [likeliest_score(run) for run in examples if not (run.roles.lead or run.roles.val_loss)]
+    leaders = [
+        *guesses,
+        roles.reward,
+        *named("reward"),
+        roles.val_reward,
+        *signs,
+        *playing("loss", "val_loss"),
+    ]
     after_scores = playing("grad_norm", "lr", "reward_spread", "same_reward")
 
     def rank(name: str) -> tuple[int, int]:
@@ -166,7 +177,20 @@ def ordered(names: Iterable[str], runs: Iterable[Run] = ()) -> list[str]:
         return (7 if is_timing(name) else 6 if "clip" in name else 5), is_evaluation(name)
 
     families = Counter(name.rpartition("/")[0] for name in unique if is_score(name))
-    return sorted(unique, key=rank)
+    ranked = sorted(unique, key=rank)
+    if not others or len(ranked) <= _MANY:
+        return ranked
+    # Among so many, people look for a metric in its group. The best of each group gives its place.
+    groups: dict[str, list[str]] = {"": [name for name in ranked if name in leaders or name in after_scores]}
+    for name in filter(lambda name: name not in groups[""], ranked):
+        groups.setdefault(f"{group_of(name)}/", []).append(name)
+    first, *rest = groups.values()
+    return [*first, *chain.from_iterable(sorted(names, key=natural_key) for names in rest)]
+
+
+def group_of(name: str) -> str:
+    """The first part of `a/b/c`; empty for a name of one part."""
+    return name.partition("/")[0] if "/" in name else ""
 
 
 def ordered_in(runs: Sequence[Run]) -> list[str]:

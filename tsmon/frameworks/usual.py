@@ -3,35 +3,23 @@
 from __future__ import annotations
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
 
 from tsmon.model.framework import StepUnit, matcher
 
-# Patterns for a name's words, in lower case and joined by `_`. The first that a metric matches decides.
+# These are patterns for a name's words, in lower case and joined by `_`.
 _TRAIN = "(?:train(?:ing)?|trn?)"
 _VAL = "(?:val|valid(?:ation|ate)?|eval(?:uation)?|dev)"
-_FILLER = "(?:(?:total|all|avg|average|mean|global|lm|metrics|losses|running|current)_)*"
-_OFTEN = "(?:step|batch|iter(?:ation)?)"
-_LOSS = "loss(?:es)?(?:_(?:total|avg|mean))?"
-
-
-def _losses(split: str, grain: str) -> str:
-    """A loss, with the words for its split and for how often it is logged in any place."""
-    extra = f"(?:(?:per_)?{grain}_)?{_FILLER}"
-    ending = f"(?:_(?:per_)?{grain})?"
-    return f"{extra}(?:{split}_{extra}{_LOSS}|{_LOSS}_{extra}{split}(?:_(?:total|loss))?){ending}"
-
-
+_LOSS = "loss(?:es)?"
+_OFTEN = "step|batch|iter(?:ation)?|per"
+_WHOLE = "total|all|overall|sum|lm"
+_FILLER = "avg|average|mean|global|running|current|vs|data|scalars?|metrics?|stats|logs?|charts|summary|info"
+_OF_A_PART = "policy|pg|actor|critic|value|q|td|entropy|d|g|dis\\w*|gen\\w*|scale|weight|best|std|min|max"
+_NAMED = 99  # the rank of a loss with a word of its own
+# The first that a metric matches decides.
 _PATTERNS = {
-    "loss": (
-        _losses(_TRAIN, _OFTEN),
-        f"(?:{_OFTEN}_)?{_FILLER}{_LOSS}(?:_{_OFTEN})?",
-        "loss_metrics_global_avg_loss",
-        _losses(_TRAIN, "epoch"),
-        f"(?:epoch_)?{_FILLER}{_LOSS}(?:_epoch)?",
-    ),
-    "val_loss": tuple(_losses(split, grain) for split in (_VAL, "test") for grain in ("epoch", _OFTEN)),
     "reward": (
         "rollout_ep_rew_mean|charts_episodic_return|critic_rewards_mean",
         "critic_score_mean",
@@ -54,21 +42,45 @@ VALIDATION = f"(?i:(?:.*[^a-z])?(?:{_VAL}|test)(?:[^a-z].*)?)"  # a whole name, 
 
 def usual_roles(names: Iterable[str]) -> dict[str, str]:
     """The metric that plays each part. Of two that fit equally well, the first that was logged."""
-    found: dict[str, tuple[int, str]] = {}
+    fitting: defaultdict[str, list[tuple[tuple[int, ...], str]]] = defaultdict(list)
     for name in names:
         for role, rank in _fits(name):
-            if role not in found or rank < found[role][0]:
-                found[role] = rank, name
-    return {role: name for role, (_, name) in found.items()}
+            fitting[role].append((rank, name))
+    best = {role: min(found, key=lambda one: one[0]) for role, found in fitting.items()}
+    # A loss with a name of its own, such as `mse_loss`, is the loss only if there is no other.
+    return {
+        role: name
+        for role, (rank, name) in best.items()
+        if rank[0] != _NAMED or (len(fitting[role]) == 1 and not {"reward", "part"} & fitting.keys())
+        if role != "part"
+    }
 
 
 @lru_cache(4096)
-def _fits(name: str) -> list[tuple[str, int]]:
-    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", name[:100])
-    words = "_".join(re.findall("[a-z0-9]+", spaced.lower()))
+def _fits(name: str) -> list[tuple[str, tuple[int, ...]]]:
+    words = re.findall(r"[^\W_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name[:100]).lower())
+    if any(map(matcher((_LOSS,)), words)):
+        return [_as_loss(words)]
     return [
-        (role, rank)
+        (role, (rank,))
         for role, patterns in _PATTERNS.items()
         for rank, pattern in enumerate(patterns)
-        if matcher((pattern,))(words)
+        if matcher((pattern,))("_".join(words))
     ]
+
+
+def _as_loss(words: list[str]) -> tuple[str, tuple[int, ...]]:
+    """Its role, and its rank there: training losses by step come first, and validation before tests."""
+
+    def has(pattern: str) -> bool:
+        return any(map(matcher((pattern,)), words))
+
+    if has(_OF_A_PART):
+        return "part", (0,)
+    is_split = matcher((_TRAIN, _VAL, "test(?:ing)?"))
+    split = next(filter(is_split, reversed(words)), "")  # the last, as in `train/val_loss`
+    is_plain = matcher((_LOSS, _OFTEN, _WHOLE, _FILLER, "epoch"))
+    named = 0 if all(is_plain(word) or is_split(word) for word in words) else _NAMED
+    if split and not matcher((_TRAIN,))(split):
+        return "val_loss", (named, split.startswith("test"), has(_OFTEN), not has(_WHOLE))
+    return "loss", (named, has("epoch"), not split, not has(_WHOLE))

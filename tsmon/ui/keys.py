@@ -60,6 +60,12 @@ VIEW_KEYS: KeyTable = {
             ("previous_metric", "[", "Previous metric"),
             ("next_metric", "]", "Next metric", "metric"),
         ),
+        _row(
+            "{ }",
+            "previous, next group",
+            ("previous_group", "{", "Previous group of metrics"),
+            ("next_group", "}", "Next group of metrics"),
+        ),
         _row(": Ctrl-P", "find anything by name", ("palette", ":,ctrl+p", "Command palette", "find")),
     ),
     "Runs": (

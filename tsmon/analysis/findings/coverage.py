@@ -28,6 +28,7 @@ def coverage(run: Run) -> Coverage:
     roles = run.roles
     if (lead := roles.lead) is None:
         why = "it logs no training loss or reward" if run.metrics else "it has logged no rows"
+        why = "no one metric is its loss or reward" if run.metrics and not run.framework.records_end else why
         return Coverage(False, f"not judged: {why}")
     rows = len(run.metrics[lead])
     if rows < ENOUGH_ROWS:
@@ -39,9 +40,12 @@ def coverage(run: Run) -> Coverage:
         checked = ["NaN", "reward collapse"]
         signs = roles.length or roles.clipped, roles.entropy, roles.kl or roles.completion_kl
         checked += compress(("length", "entropy", "KL"), signs)
+    soon = "short" if run.status == "ended" else "early"
     if can_tell_flat(run, lead):
         return Coverage(True, f"checked {', '.join(checked)} and progress")
-    return Coverage(True, f"checked {', '.join(checked[:-1])} and {checked[-1]}; too early to judge progress")
+    return Coverage(
+        True, f"checked {', '.join(checked[:-1])} and {checked[-1]}; too {soon} to judge progress"
+    )
 
 
 def steps_covered(series: Series) -> float:
@@ -55,7 +59,7 @@ def can_tell_flat(run: Run, lead: str | None) -> bool:
     series = run.curve(lead)
     if len(series) < ENOUGH_ROWS or steps_covered(series) < ENOUGH_STEPS:
         return False
-    if run.state == "finished":
+    if run.state == "finished" or (run.step_unit == "epoch" and not run.max_steps):
         return True
     share = ENOUGH_PROGRESS if lead == run.roles.loss else ENOUGH_POLICY_PROGRESS
     due = share * run.max_steps if run.max_steps else ENOUGH_STEPS_UNPLANNED

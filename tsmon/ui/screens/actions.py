@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, ClassVar, TypeVar
 
 from textual.binding import Binding, BindingType
@@ -11,7 +12,7 @@ from textual.message import Message
 from textual.widgets import Input
 
 from tsmon.analysis.best import best_model, wrong_direction
-from tsmon.analysis.metrics import is_score
+from tsmon.analysis.metrics import group_of, is_score
 from tsmon.charts import cursor
 from tsmon.charts.cursor import Cursor
 from tsmon.model.notes import Edit
@@ -119,6 +120,20 @@ class ViewScreen(PaneScreen):
     def action_next_metric(self) -> None:
         if names := self.selection.metrics:
             self.choose_metric(following(self.selection.metric or "", names))
+
+    def move_group(self, by: int) -> None:
+        """To the first of another stretch of metrics that begin alike, such as `val/`."""
+        stretches = [list(names) for _, names in groupby(self.selection.metrics, group_of)]
+        for index, names in enumerate(stretches):
+            if self.selection.metric in names:
+                self.choose_metric(stretches[(index + by) % len(stretches)][0])
+                return
+
+    def action_previous_group(self) -> None:
+        self.move_group(-1)
+
+    def action_next_group(self) -> None:
+        self.move_group(1)
 
     # Opening and closing views
 
