@@ -81,6 +81,13 @@ def test_a_death_follows_a_rename_but_no_copy_and_no_new_training(tsmon, killed)
     assert statuses == {"moved": "failed", "copy": "running", "out": "running"}
 
 
+def test_a_death_follows_a_move_to_another_disk(tsmon, killed, tmp_path):
+    shutil.copytree(killed, tmp_path / "archive")
+    assert status(tsmon, "archive") == "running"
+    shutil.rmtree(killed)
+    assert status(tsmon, "archive") == "failed"
+
+
 @needs_sshd
 def test_a_death_is_known_over_ssh_too(tsmon, killed, tmp_path):
     with serving(tmp_path / "ssh") as server:

@@ -27,7 +27,7 @@ _KNOWN_FILES = 8  # of a run's state files, the latest that its entry names
 
 
 class Memory(Protocol):
-    """What `userdata/journal.py` offers. No call but `close` waits for the disk."""
+    """What `userdata/journal.py` offers. No call waits for a disk for long."""
 
     entries: Observations  # only ever replaced
 
@@ -35,6 +35,7 @@ class Memory(Protocol):
     def is_loading(self) -> bool: ...
     def start(self, on_change: Callable[[], None]) -> None: ...
     def record(self, news: Observations, urgent: bool) -> None: ...
+    def is_vacant(self, path: str) -> bool: ...
     def close(self) -> None: ...
 
 
@@ -57,7 +58,7 @@ class Recall:
         self._first_report = Report()
         self._by_pid: tuple[Report | None, dict[int, Process]] = None, {}  # of that report
         self._entries: Observations = {}
-        self._keys: dict[object, list[str]] = {}  # by path, state file and process
+        self._keys: dict[object, list[str]] = {}  # by path, process and file time
         self._found: dict[str, tuple[object, str | None]] = {}  # by path: what it was sought by, and its key
         self._processes: dict[str, tuple[SeenProcess, float]] = {}  # by path, with when each started
         self._recorded: dict[str, tuple[object, object]] = {}  # by key: the facts, and the run with its rows
@@ -142,11 +143,11 @@ class Recall:
     def _index(self, entries: Observations) -> None:
         self._entries, self._keys, self._found = entries, defaultdict(list), {}
         for key, seen in entries.items():
-            for clue in (seen.place.path, seen.process, *seen.place.identity.files):
+            for clue in (seen.place.path, seen.process, *(file.mtime for file in seen.place.identity.files)):
                 self._keys[clue].append(key)
 
     def _find(self, run: Run, process: SeenProcess | None) -> str | None:
-        """The run's latest entry. At another path it must have the very files, which a copy has not."""
+        """The run's latest entry. A copy counts only if the original has gone, as in a move."""
 
         def is_of_run(key: str) -> bool:
             seen = self._entries[key]
@@ -156,9 +157,12 @@ class Recall:
             least = Likeness.RELATED if is_its_process else Likeness.SEQUEL
             if in_place or (is_its_process and not seen.place.identity.files):
                 return likeness(seen.place.identity, run, True) >= least
-            return likeness(seen.place.identity, run, False) == Likeness.SAME
+            like = likeness(seen.place.identity, run, False)
+            return like == Likeness.SAME or (
+                like == Likeness.COPY and self._journal.is_vacant(seen.place.path)
+            )
 
-        clues = (run.path, process, *run.logs, *(file._replace(inode=0) for file in run.files))
+        clues = (run.path, process, *run.logs, *(file.mtime for file in run.files))
         keys = {key for clue in clues if clue for key in self._keys.get(clue, ())}
         return max(filter(is_of_run, keys), key=lambda key: (self._entries[key].time, key), default=None)
 

@@ -14,8 +14,10 @@ from collections.abc import Callable
 from tsmon.model.journal import Observation, Observations
 from tsmon.userdata import journal_file
 from tsmon.userdata.merged_files import list_files, user_directory
+from tsmon.userdata.owners import RealPaths
 
 _WAIT_SECONDS = 1.5  # for the first reading, and for the last save
+_LOOK_SECONDS = 0.1  # for a look at an old path
 _SMALL_BYTES = 100_000  # are parsed in about 3 ms
 _POLL_SECONDS = 5.0  # between listings, to see what others have saved
 _PROGRESS_SECONDS = 30.0  # between saves of what can wait, and between tries after a failure
@@ -34,6 +36,7 @@ class Journal:
         self._lock = threading.Lock()
         self._urgent = threading.Event()
         self._closed = threading.Event()
+        self._paths, self._asked = RealPaths(), set[str]()
         self._names: list[str] = []
         self._loading_until = float("inf")
         self._on_change: Callable[[], None] = lambda: None
@@ -54,6 +57,15 @@ class Journal:
         if urgent:
             self._take(news)
             self._urgent.set()
+
+    def is_vacant(self, path: str) -> bool:
+        """Whether nothing is left at a run's old path. False on another host, or if its disk hangs."""
+        if path.startswith("/") and path not in self._asked:
+            self._asked.add(path)
+            look = threading.Thread(target=self._paths.resolve, args=(path,), name="journal", daemon=True)
+            look.start()
+            look.join(_LOOK_SECONDS)
+        return self._paths.known.get(path) in self._paths.vacant
 
     def close(self) -> None:
         self._closed.set()
