@@ -132,7 +132,7 @@ def _owners_by_stem(
         info = log.info
         may_resume = only and not log.of_job and _may_continue(info, runs[only], its_logs)
         is_news = info.entry.mtime > starts.get(info.project, 0.0) or _ARRAY_TASK.search(info.path)
-        if (log.is_path and not info.is_other_work) or info.facts.of_training:
+        if log.is_path or info.facts.of_training:
             owner = only if may_resume else log.default_run
         elif is_news and (info.died_starting or (info.facts.max_steps in plans and not info.facts.step)):
             # The job may be a new one, unless the run is known to be waiting for a resume.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,7 +16,7 @@ from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.formats.log_formats import SNIFF_BYTES, LogFormat, Opened, format_in_disguise
 from tsmon.formats.printed import PrintedLaunch
 from tsmon.formats.recording import Recording
-from tsmon.formats.rows import BadFile, Database, LogParser, Row, TakesLastLine
+from tsmon.formats.rows import BadFile, Database, LogParser, Program, Row, TakesLastLine
 from tsmon.frameworks.table import DIALECTS, framework_of
 from tsmon.sources.base import FileStat, Source, Span, read_one
 from tsmon.sources.thinning import thinned
@@ -25,6 +26,7 @@ _FIRST_TAIL = 256 << 10  # of a long console log, whose earlier rows a state fil
 _WIDENING = 8  # each further tail is this many times as long
 _SAMPLE_BYTES = 128 << 10
 _HEAD_BYTES = 64 << 10  # by which a parser must tell whether a file is a training's
+_TRAINING_WORDS = re.compile(rb"(?i)\b(?:train|epoch|loss\b|torch|transformers)|_loss|%\|")
 _TRUNCATED = "was truncated or replaced; the rows read before that are kept"
 _WANDB_LOG = "output.log"  # W&B writes it anew every few seconds
 
@@ -76,6 +78,7 @@ class LogFile:
         self._opened = Opened(path, framework_of(path), is_named, DIALECTS)
         self.launches: list[Launch] = []
         self.slices_read = 0  # since it was last up to date
+        self._has_barren_head = False
         self._read_as: FileStat | None = None
         self._rewrite: _Rewrite | None = None
         self._last_error: tuple[_Pass, str] | None = None  # the last error seen, until training goes on
@@ -102,6 +105,17 @@ class LogFile:
     def awaits_first_turn(self) -> bool:
         return not self.is_long if self.behind else self.info.stage is LogStage.TAIL
 
+    @property
+    def is_barren(self) -> bool:
+        """Whether neither end of a long log has a sign of training, so that the rest is not worth reading."""
+        return self._has_barren_head and not self._shows_training
+
+    @property
+    def _shows_training(self) -> bool:
+        facts = self.info.facts
+        is_torch = facts.program > Program.UNKNOWN
+        return bool(self.launches or facts.recordings or facts.max_steps or facts.of_training or is_torch)
+
     def settle(self, enough: bool) -> None:
         if enough or self.info.problem:
             self._on("tail is enough")
@@ -126,6 +140,10 @@ class LogFile:
             if entry.problem:
                 raise BadFile(entry.problem)
             more = self._read_slice(source, entry)
+            if info.stage is LogStage.TAIL and not (more or self._opened.is_named or self._shows_training):
+                self._has_barren_head = not _TRAINING_WORDS.search(
+                    read_one(source, info.path, 0, _HEAD_BYTES)
+                )
             info.problem = ""
         except FileNotFoundError:
             pass

@@ -9,10 +9,10 @@ from enum import Enum, auto
 from functools import cached_property
 
 from tsmon.collect.saved.params import plan_of
-from tsmon.formats.console.programs import is_named_for_other_work, is_named_for_training
 from tsmon.formats.log_formats import LogFormat
 from tsmon.formats.recording import Recording
 from tsmon.formats.rows import LogFacts, Program
+from tsmon.formats.scripts import is_named_for_other_work, is_named_for_training
 from tsmon.model.job import LogEnding
 from tsmon.model.params import Param
 from tsmon.sources.base import FileStat

@@ -191,6 +191,7 @@ class LogSet:
                 unrelated = (
                     self._layout.is_neighbour(path) and not owner and log.info.facts.max_steps not in plans
                 )
+                unrelated |= log.is_barren and not owner
                 log.settle(enough=unrelated or bool(saved and has_earlier_rows(saved, log.info, first)))
                 found = set(filter(None, (owner, *map(owners.get, launches))))
                 self._owners_by_end.setdefault(path, set()).update(found)
@@ -235,7 +236,7 @@ class LogSet:
 
     def _own_run(self, log: LogInfo, alone: bool) -> str | None:
         """The run that a log makes by itself: its directory, unless other jobs are in that too."""
-        if log.facts.foreign or not self._layout.is_given(log.path):
+        if log.facts.foreign or log.is_other_work or not self._layout.is_given(log.path):
             return None
         folder = os.path.dirname(log.path)
         if not self._layout.is_given(folder):

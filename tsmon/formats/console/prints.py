@@ -13,8 +13,8 @@ from typing import NamedTuple
 from tsmon.formats.console.curves import Curves, StartedOver
 from tsmon.formats.console.errors import ESCAPE
 from tsmon.formats.console.grammar import BAR, BARE, NOT_STEPS, Line, meaning, read_line
-from tsmon.formats.console.programs import is_named_for_other_work
 from tsmon.formats.recording import Recording
+from tsmon.formats.scripts import is_named_for_other_work
 from tsmon.model.framework import Dialect
 
 _LONGEST = 64 << 10  # bytes of a line; a longer one is data
@@ -23,6 +23,7 @@ _MAX_WAITING = 200  # lines, kept until the log proves to be a training's
 _MAX_FORMS = 1000
 _MARKED_BY = 20  # rows, within which a trainer's mark shows
 _ENOUGH_DIGITS = 8
+_NO_DIGITS = str.maketrans("", "", "0123456789 ")
 
 _CUES = ("loss", "epoch", "step", "iter", "train", "val", "test", "acc", "reward", "score", "early", "损失")
 _CUE = re.compile("|".join((*_CUES, "训练", "验证", "准确率", "hella")))
@@ -43,13 +44,13 @@ _MAIN_LOSS = re.compile(rf"(?i){_PLAIN}{{0,4}}loss(?:[ _/-]{_PLAIN})?|(?:训练|
 class _Printed(NamedTuple):
     line: Line
     number: int  # in the file
-    end: int  # its offset
+    start: int  # an offset within it
     time: float | None
 
 
 class Prints:
     def __init__(self, path: str, is_named: bool, dialects: Mapping[str, Dialect]) -> None:
-        self.alive_at = 0  # the end of the last line that showed progress
+        self.alive_at = 0  # an offset in the last line that showed progress
         self._dialects, self._is_named = dialects, is_named
         self._is_doubted = is_named_for_other_work(os.path.basename(path))
         self._name, self._dialect = "console", Dialect()
@@ -57,7 +58,7 @@ class Prints:
         self._number = 0
         self._rest = b""  # a line that has no end yet
         self._rest_added = False
-        self._digits: dict[tuple[str, ...], int] = {}  # how many end a line with these names
+        self._forms: dict[tuple[str, ...], str] = {}  # the last whole line with these names
         # Until it is a run.
         self._waiting: deque[_Printed] = deque(maxlen=_MAX_WAITING)
         self._evidence: dict[tuple[str, ...], tuple[int, Line]] = {}
@@ -75,16 +76,18 @@ class Prints:
         offset -= len(self._rest)
         *lines, rest = (self._rest + data).replace(b"\r", b"\n").split(b"\n")
         for raw in lines:
+            for text in _texts(raw):
+                self._number += 1
+                if self._rest_added and self._curves:
+                    self._rest_added = False
+                    self._curves.put(self._read(text))
+                else:
+                    self._on_text(text, offset + 1)
             offset += len(raw) + 1
-            self._number += bool(raw)
-            if self._rest_added and self._curves:
-                self._rest_added = False
-                self._curves.put(self._read(_text(raw)))
-            elif raw and len(raw) <= _LONGEST:
-                self._on_text(_text(raw), offset - 1)
+            self._rest_added = False
         self._rest = rest[: _LONGEST + 1]
-        if self._curves and not self._rest_added and len(rest) <= _LONGEST:
-            self._on_rest(_text(rest), offset + len(rest))
+        if self._curves and not self._rest_added and (texts := _texts(rest)):
+            self._on_rest(texts[0], offset + 1)
 
     @property
     def recording(self) -> Recording | None:
@@ -98,16 +101,16 @@ class Prints:
             recording.remark = f"Training starts {self._trainings} times in this log; this is the last."
         return recording
 
-    def _on_rest(self, text: str, end: int) -> None:
+    def _on_rest(self, text: str, start: int) -> None:
         """A last line counts at once if it ends like those before it, since its newline may never come."""
         line = self._read(text)
-        digits = self._digits.get(tuple(line.values))
-        if digits is not None and _last_digits(text) >= digits and ("%|" not in text or "]" in text[-40:]):
-            self._rest_added = self._add(_Printed(line, self._number + 1, end, _time(text)))
+        earlier = self._forms.get(tuple(line.values))
+        if earlier and _is_whole(text, earlier):
+            self._rest_added = self._add(_Printed(line, self._number + 1, start, _time(text)))
         elif not line.values:
             self._note_ending(text)
 
-    def _on_text(self, text: str, end: int) -> None:
+    def _on_text(self, text: str, start: int) -> None:
         lower = text.lower()
         if not _CUE.search(lower) or "wandb: " in lower:  # its summary repeats the last row
             return
@@ -118,9 +121,9 @@ class Prints:
         line = self._read(text)
         if not self._is_row(line):
             line.values = {}
-        elif len(self._digits) < _MAX_FORMS:
-            self._digits[tuple(line.values)] = _last_digits(text)
-        printed = _Printed(line, self._number, end, _time(text) if line.values else None)
+        elif len(self._forms) < _MAX_FORMS:
+            self._forms[tuple(line.values)] = text
+        printed = _Printed(line, self._number, start, _time(text) if line.values else None)
         if self._curves:
             self._add(printed)
             if not line.values or not (line.step or line.epoch):
@@ -217,8 +220,8 @@ class Prints:
         if added and ((curves.unit, curves.at) != before or not self._advanced_at):
             self._finished = self._finished and line.is_validation
             # A dying process draws its bar once more, which may be one step further.
-            self.alive_at = self._advanced_at if line.is_drawn else printed.end
-            self._advanced_at = printed.end
+            self.alive_at = self._advanced_at if line.is_drawn else printed.start
+            self._advanced_at = printed.start
         return added
 
     def _apply_heading(self, line: Line, curves: Curves) -> None:
@@ -249,9 +252,14 @@ def _roles(curves: Curves) -> dict[str, str]:
     return {role: name for role, name in roles.items() if name}
 
 
-def _text(raw: bytes) -> str:
+def _texts(raw: bytes) -> tuple[str, ...]:
+    """A line without its escapes. What was printed after a bar is a line of its own."""
+    if not 0 < len(raw) <= _LONGEST:
+        return ()
     text = raw.decode("utf-8", "replace")
-    return (ESCAPE.sub("", text) if "\x1b" in text else text).strip("\0\b\ufeff")
+    text = (ESCAPE.sub("", text) if "\x1b" in text else text).strip("\0\b\ufeff")
+    end = text.find("]", bar) + 1 if (bar := text.find("%|")) >= 0 else 0
+    return (text[:end], text[end:]) if end and text[end:].strip() else (text,)
 
 
 def _time(text: str) -> float | None:
@@ -265,5 +273,9 @@ def _time(text: str) -> float | None:
     return None
 
 
-def _last_digits(text: str) -> int:
-    return min(len(text.rstrip().rpartition(".")[2]), _ENOUGH_DIGITS)
+def _is_whole(text: str, earlier: str) -> bool:
+    """Whether a line has the words of an earlier one, and as many digits at its end."""
+    if "%|" in text:
+        return text.rstrip().endswith("]")
+    own, usual = (min(len(each.rstrip().rpartition(".")[2]), _ENOUGH_DIGITS) for each in (text, earlier))
+    return own >= usual and text.translate(_NO_DIGITS) == earlier.translate(_NO_DIGITS)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from tsmon.formats.rows import Program
+from tsmon.formats.scripts import is_named_for_other_work, is_named_for_training
 
 _TRAINER_CODE = re.compile(
     rb"transformers/(?:trainer|training_args|hf_argparser)|/(?:trl|llamafactory|axolotl|swift)/|rainer\.train\("
@@ -15,13 +16,6 @@ _SCRIPT = re.compile(
     rb'([\w-]{1,80})\.py(?:", line [0-9]+, in <module>| FAILED|: error: )'
     rb"|(?:  (?:python[0-9.]*|torchrun|deepspeed|accelerate) |/python[0-9.]*', )"
     rb"[^\n]{0,300}?([\w-]{1,80})\.py\b"
-)
-_TRAINS = re.compile(
-    r"(?i)(?<![a-z])(?:(?:pre)?train(?:er|ing)?|fine.?tun(?:e|ing)|sft|dpo|grpo|ppo|clm|mlm)(?![a-z])"
-)
-_DOES_NOT_TRAIN = re.compile(
-    r"(?i)(?<![a-z])(?:eval|infer|predict|generat|serv|bench|convert|merg|export|upload|download|prepar"
-    r"|preprocess|tokeniz|quantiz|plot|(?:tests?|app|demo|chat)(?![a-z]))"
 )
 
 
@@ -35,11 +29,3 @@ def program_in(output: bytes) -> Program:
     if not _TORCH_CODE.search(output):
         return Program.UNKNOWN
     return Program.OTHER_TORCH if is_named_for_other_work(names) else Program.TORCH
-
-
-def is_named_for_training(name: str) -> bool:
-    return bool(_TRAINS.search(name)) and not is_named_for_other_work(name)
-
-
-def is_named_for_other_work(name: str) -> bool:
-    return bool(_DOES_NOT_TRAIN.search(name))
