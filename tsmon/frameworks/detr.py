@@ -1,4 +1,4 @@
-"""DETR's training loop, which DeiT and MAE share. Its `log.txt` calls the validation set `test`."""
+"""DETR and its forks, whose `log.txt` calls the validation set `test`."""
 
 from tsmon.model.framework import Framework, MetricNames
 
@@ -6,6 +6,6 @@ FRAMEWORK = Framework(
     "detr",
     metrics=MetricNames(
         roles={"loss": ("train_loss",), "val_loss": ("test_loss",), "lr": ("train_lr",)},
-        marks=("train_class_error", "n_parameters"),
+        marks=("train_class_error",),
     ),
 )

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable
 from functools import lru_cache
 from typing import Literal
 
 Kind = Literal[
-    "step", "epoch", "round", "tally", "index", "total", "time", "phase", "group", "example",
-    "summary", "loss", "reward", "rate", "score", "aside", "other",
+    "step", "epoch", "round", "tally", "index", "total", "time", "phase", "group", "setting",
+    "example", "summary", "loss", "reward", "rate", "score", "aside", "other",
 ]  # fmt: skip
 
 _SPLIT = "train(?:ing)?|trn?|val|valid(?:ation)?|eval|test|dev"
@@ -39,31 +40,33 @@ _PATTERNS: tuple[tuple[Kind, str], ...] = (
     ("time", "timestamp|time_stamp|wall_?time|ts|time|date|datetime|date_time|created_at"),
     ("phase", "phase|split|mode|set|subset|stage|type|event|kind"),
     ("group", f"(?:k_?)?fold{_NUMBER}|seed|(?:run|trial|model|experiment|exp)(?:_id|_name)?"),
+    ("setting", "batch_size|bs|dropout|optimizer|hidden(?:_.*)?|(?:num_|n_)?layers|method|algorithm|dataset"),
     ("summary", _has("best|final")),
     (
         "example",
         "(?:(?:sample|example|item|image|img|question|user|patient|request|task)_)?(?:id|idx|uid|uuid)"
         "|y(?:_.*)?|(?:(?:true|pred|predicted)_)?(?:label|class)|target|pred|prediction|predicted|actual"
-        "|text|prompt|question|answer|input|output|response|image|file|file_?name|action|price|latency(?:_.*)?",
+        "|text|prompt|question|answer|input|output|response|image|file|file_?name|action"
+        "|price|amount|team|player|(?:latency|rtt|jitter)(?:_.*)?",
     ),
     (
         "other",
         f"(?!(?:{_SPLIT})_){_has(f'(?:{_OTHER_LOSSES})_loss(?:es)?|loss_(?:rate|ratio|pct|percent|amount)')}",
     ),
-    ("loss", _has("[a-z]{0,8}loss(?<!gloss)(?:es)?[dg]?|nll|elbo|cross_entropy|perplexity|ppl")),
+    ("loss", _has("(?!gloss)[a-z]{0,8}loss(?:es)?[dg]?|nll|elbo|cross_entropy|perplexity|ppl")),
     ("reward", _has("rewards?|rew|(?:episode|episodic|ep|mean|avg|eval|train)_returns?")),
     ("rate", _has("lr|learning_rate|grad_norm|epsilon")),
     (
         "score",
         _has("acc|accuracy|top|f|precision|recall|auc|auroc|map|m_ap|ap|m?iou|io_u|dice|bleu|rouge|psnr|ssim")
-        + f"|{_has('mse|rmse|mae|wer|cer|fid|err|error|cost|score|entropy|kl|margin')}",
+        + f"|{_has('mse|rmse|mae|wer|cer|fid|err|error|cost|score|entropy|kl|margin|fitness')}",
     ),
     ("aside", _has(f"{_SPLIT}|time|elapsed|duration|seconds|sec|tokens|samples|length|mem|memory|fps|value")),
 )
 _COMPILED = [(kind, re.compile(pattern).fullmatch) for kind, pattern in _PATTERNS]
 _HAS_SPLIT = re.compile(f"{_has(_SPLIT)}|(?:{_SPLIT})(?:loss|acc)").fullmatch
 _LONGEST_NAME = 120
-COUNTERS = ("step", "epoch", "round", "tally")
+COUNTERS: tuple[Kind, ...] = ("step", "epoch", "round", "tally")
 
 
 @lru_cache(4096)
@@ -85,40 +88,34 @@ def counters(names: Iterable[str]) -> list[str]:
 
 def is_header(names: Collection[str]) -> bool:
     """Whether these cells could head a training's table."""
-    return any(name and len(name) <= _LONGEST_NAME and kind(name) in (*COUNTERS, "loss") for name in names)
+    return any(len(name) <= _LONGEST_NAME and kind(name) in (*COUNTERS, "loss") for name in names)
 
 
-def objection(names: Collection[str], is_named: bool) -> str:
+def objection(names: Collection[str], is_expected: bool) -> str:
     """Why columns of these names are no training's; empty if they are one's.
 
     No one name is proof: data sets have counters, and an insurer's or a network's has a `loss`.
+    `is_expected`: the user has named the file, or its own name is that of a training's log.
     """
-    kinds = [kind(name) for name in names]
-    of_split = {kind(name) for name in names if _classify(name)[2]}
-    known = sum(one not in ("other", "example") for one in kinds)
-    is_counted = not set(COUNTERS).isdisjoint(kinds)
-    has_loss, has_reward = "loss" in kinds, "reward" in kinds
-    is_plain = "loss" in of_split or (has_loss and "rate" in kinds)
-    if "example" in kinds and not (is_plain and is_counted):
-        return f"its column {list(names)[kinds.index('example')]!r} is that of a data set or of predictions"
+    kinds = Counter(map(kind, names))
+    split = [kind(name) for name in names if _classify(name)[2]]  # such as `val_loss`
+    known = 1 - (kinds["other"] + kinds["example"]) / len(names)
+    is_counted = any(kinds[one] for one in COUNTERS)
+    is_plain = "loss" in split or bool(kinds["loss"] and kinds["rate"])
+    if kinds["example"] and not (is_plain and is_counted):
+        example = next(name for name in names if kind(name) == "example")
+        return f"its column {example!r} is that of a data set or of predictions"
     if not is_counted:
-        is_history = is_plain and kinds.count("loss") + kinds.count("score") > 1
-        is_comparison = "summary" in kinds or "group" in kinds or known < len(kinds)
-        if has_loss and (is_named or is_history) and not is_comparison:
-            return ""
-        if is_named and is_history and "summary" not in kinds and 2 * known > len(kinds):
-            return ""
-        return "no column counts steps or epochs"
-    if is_plain or (has_loss and ("epoch" in kinds or kinds.count("loss") > 1 or has_reward)):
-        return ""
-    if (
-        "score" in of_split
-        or "reward" in of_split
-        or (has_reward and not {"round", "rate"}.isdisjoint(kinds))
-    ):
-        return ""
-    if (has_loss or has_reward) and (is_named or 3 * known > 2 * len(kinds)):
-        return ""
-    if "score" in kinds and (is_named and ("epoch" in kinds or known == len(kinds))):
-        return ""
-    return "no column is named like a loss, a reward or a validation score"
+        is_history = is_plain and kinds["loss"] + kinds["score"] > 1
+        is_comparison = kinds["summary"] or kinds["group"] or kinds["setting"]
+        fits = (is_expected or is_history) if known == 1 else (is_expected and is_history and known > 0.5)
+        return "" if kinds["loss"] and fits and not is_comparison else "no column counts steps or epochs"
+    is_likely = is_expected or known > 2 / 3
+    signs = (
+        is_plain or "score" in split or "reward" in split,
+        kinds["loss"] and (is_likely or kinds["epoch"] or kinds["loss"] + kinds["reward"] > 1),
+        kinds["reward"] and (is_likely or kinds["round"] or kinds["rate"]),
+        kinds["score"] and (kinds["rate"] or (kinds["epoch"] and is_likely) or (is_expected and known == 1)),
+        kinds["epoch"] and split.count("aside") > 1 and is_likely,
+    )
+    return "" if any(signs) else "no column is named like a loss, a reward or a validation score"

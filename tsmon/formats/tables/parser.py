@@ -15,9 +15,12 @@ if TYPE_CHECKING:
     from tsmon.formats.console.parser import ConsoleParser
 
 _LONGEST_LINE = 1 << 20
-_HEAD_BYTES = 64 << 10  # within which a table must show that it is a training's
-_HEAD_LINES = 40
+_HEAD_BYTES = 64 << 10  # within which a table that a search came across must show that it is a training's
+_HEAD_LINES = 200
+_TITLE_LINES = 10  # above the header, apart from comments
 _LINE_END = re.compile(r"\r*\n|\r+")
+_JSON_START = re.compile(r"\s*(?:\{|\[\s*(?:\{|$))")
+_REFUSAL = "not read as a training: "
 _NO_HEADER = "it has no header with a step, an epoch or a loss, and rows of numbers below"
 
 
@@ -29,7 +32,7 @@ class TableParser:
         self._start = b""  # until there is enough to tell the encoding
         self._syntax: Delimited | JsonLines = Delimited()
         self._table = Table(path, self._syntax.name, is_named)
-        self._pending, self._bytes, self._lines = "", 0, 0
+        self._pending, self._bytes, self._lines, self._unplaced = "", 0, 0, 0
         self._after_return = self._is_stopped = self._has_paused = self._took_pending = False
         self._damage: str | None = None
         self._console: ConsoleParser | None = None  # for the lines since the last row, which may be an error
@@ -41,12 +44,19 @@ class TableParser:
         *lines, self._pending = _LINE_END.split(self._pending + self._decode(data))
         for line in lines:
             self._lines += 1
-            if line.strip("\0 \t") and not self._is_stopped:
+            if line.strip("\0 \t,;") and not self._is_stopped:
                 self._read(line.strip("\0"))
+                self._unplaced += not (
+                    self._syntax.header or self._syntax.name != "csv" or line.startswith("#")
+                )
+            if not self._table.is_admitted and (self._unplaced > _TITLE_LINES or self._lines > _HEAD_LINES):
+                self._refuse(self._doubt())
+            if self._is_stopped:
+                break
         if len(self._pending) > _LONGEST_LINE:
             self._stop(f"line {self._lines + 1:,}: longer than {_LONGEST_LINE:,} characters")
-        elif not self._table.recordings and (self._bytes >= _HEAD_BYTES or self._lines > _HEAD_LINES):
-            self._stop(self._table.refusal or self._damage or _NO_HEADER)
+        elif not self._table.is_admitted and self._bytes >= _HEAD_BYTES and not self._is_named:
+            self._refuse(self._doubt())
         self._publish()
         return []
 
@@ -82,7 +92,7 @@ class TableParser:
         return rest
 
     def _read(self, line: str) -> None:
-        if line.lstrip().startswith("{") and self._syntax.name == "csv" and not self._syntax.header:
+        if self._syntax.name == "csv" and not self._syntax.header and _JSON_START.match(line):
             self._syntax = JsonLines()
             self._table = Table(self._path, self._syntax.name, self._is_named)
         was_taken, self._took_pending = self._took_pending, False
@@ -102,6 +112,8 @@ class TableParser:
             self._stop(f"line {self._lines:,}: {error}")
         except BadFile as error:
             self._damage = self._damage or f"line {self._lines:,}: {error}"
+            if self._syntax.name == "jsonl" and line.strip() in ("{", "[") and not self._table.is_admitted:
+                self._refuse("it is one JSON value, not an object on each line")
         self._read_as_output(line)
 
     def _read_as_output(self, line: str) -> None:
@@ -113,6 +125,9 @@ class TableParser:
         if self._console:
             self._console.feed(line.encode() + b"\n")
 
+    def _doubt(self) -> str:
+        return self._table.refusal or self._damage or _NO_HEADER
+
     def _stop(self, cause: str) -> None:
         """No more is read, and what has been read stays."""
         if self._table.recordings:
@@ -123,7 +138,7 @@ class TableParser:
     def _refuse(self, cause: str) -> None:
         if not self._is_stopped:
             self._is_stopped, self._pending = True, ""
-            self.facts.foreign, self.facts.refusal = True, f"not read as a training: {cause}"
+            self.facts.foreign, self.facts.refusal = True, _REFUSAL + cause
 
     def _publish(self, torn: str | None = None) -> None:
         facts = self.facts
@@ -131,12 +146,8 @@ class TableParser:
         facts.ending = self._console.facts.ending if self._console else None
         facts.damage = (self._damage or torn) if facts.recordings and not facts.ending else None
         if not facts.foreign:
-            cause = (
-                self._table.refusal
-                or self._damage
-                or ("" if self._syntax.header or not self._lines else _NO_HEADER)
-            )
-            facts.refusal = "" if facts.recordings or not cause else f"not read as a training: {cause}"
+            has_doubt = not facts.recordings and (self._table.refusal or self._damage or self._unplaced)
+            facts.refusal = _REFUSAL + self._doubt() if has_doubt else ""
 
 
 def recognises(name: str, head: bytes) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+import unicodedata
 from collections.abc import Mapping
 
 from tsmon.formats.json_text import loads
@@ -90,7 +91,8 @@ class Delimited:
         names = _split(line.lstrip("#"), delimiter)
         while names and not names[-1]:
             names.pop()
-        if not is_header(names) or (self._has_rows and set(names).isdisjoint(self.header)):
+        is_data = 2 * sum(name[:1].isdigit() for name in names) >= len(names)
+        if is_data or not is_header(names) or (self._has_rows and set(names).isdisjoint(self.header)):
             return False
         if len(names) > MAX_COLUMNS:
             raise TooLarge(f"more than {MAX_COLUMNS:,} columns")
@@ -169,7 +171,8 @@ def _cell(text: str) -> float | str:
     if _COMMA_GROUPS.fullmatch(text):
         return float(re.sub("[^-0-9.]", "", text))
     wrapped = _WRAPPED.fullmatch(text)
-    bare = (wrapped[wrapped.lastindex or 0] if wrapped else text).replace("\N{MINUS SIGN}", "-")
+    bare = unicodedata.normalize("NFKC", wrapped[wrapped.lastindex or 0] if wrapped else text)
+    bare = bare.replace("\N{MINUS SIGN}", "-")
     return value if bare != text and isinstance(value := _cell(bare), float) else text
 
 

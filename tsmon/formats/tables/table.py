@@ -9,15 +9,18 @@ from collections.abc import Sequence
 
 from tsmon.formats.recording import Recording
 from tsmon.formats.rows import BadFile, is_summary
-from tsmon.formats.tables.curves import Curves, TableRow, fraction
-from tsmon.formats.tables.names import COUNTERS, kind, objection
-from tsmon.formats.tables.syntax import Cells
+from tsmon.formats.tables.curves import UNIX_TIMES, Curves, TableRow, fraction
+from tsmon.formats.tables.names import COUNTERS, counters, kind, objection
+from tsmon.formats.tables.syntax import MAX_COLUMNS, Cells
 
 _JUDGED_ROWS = 30
 _MAX_TRAININGS = 100
 _EVALUATION = re.compile(r"(?i)(val|valid|validation|validate|eval|evaluation|test|dev)(?:[-_].*)?")
-_FEWEST_RESULTS = 3  # rows, each of another model, that show a comparison
-_UNIX_TIMES = 1e9
+_TRAININGS_NAME = re.compile(
+    r"(?i)train(?:ing)?[-_ ]?(?:log|hist|metric|curve|stat|progress)|loss(?:es)?[-_.]"
+)
+
+_Group = tuple[float | str, ...]
 
 
 class Foreign(BadFile):
@@ -26,115 +29,118 @@ class Foreign(BadFile):
 
 class Table:
     def __init__(self, path: str, syntax: str, is_named: bool) -> None:
-        self._path, self._syntax, self._is_named = path, syntax, is_named
+        self._path, self._writer = path, syntax
+        self._is_expected = is_named or bool(_TRAININGS_NAME.search(os.path.basename(path)))
         self._first: list[Cells] = []  # by which it is judged
-        self._names: dict[str, None] = {}
-        self._is_training = False
-        self._trainings: dict[tuple[float | str, ...], Curves] = {}
+        self._names: list[str] = []  # those that showed a training
         self._groups: list[str] = []  # columns such as `fold`, whose value tells trainings apart
-        self._last: tuple[tuple[float | str, ...], tuple[str, ...]] = (), ()  # a row's group and names
-        self._writer = syntax
+        self._trainings: dict[_Group, Curves] = {}
+        self._latest: Curves | None = None  # the one that got the last row
+        self._shared: tuple[str, ...] = ()  # that row's names, which the next will mostly have too
+        self._numeric: set[str] = set()
         self.refusal = ""  # why it is no training's so far
 
     @property
+    def is_admitted(self) -> bool:
+        return bool(self._names)
+
+    @property
     def recordings(self) -> list[Recording]:
-        return [curves.recording for curves in self._trainings.values()]
+        trainings = () if self.refusal else dict.fromkeys(self._trainings.values())
+        return [curves.recording for curves in trainings]
 
     def add(self, cells: Cells, header: Sequence[str]) -> None:
         """Raises BadFile, and Foreign once it is clear that this is no training."""
         is_early = len(self._first) < _JUDGED_ROWS
         if is_early:
             self._first.append(cells)
-        if self._is_training:
+        if self._names:
             self._take(cells)
-        else:
-            self._admit(header or list(cells))
-        if is_early and self._is_training:
-            self._check_rows()
-        elif not self._is_training and (header or not is_early):
+        elif cells:
+            self._admit(list(header or cells))
+        if not self._names and (header or not is_early):
             raise Foreign(self.refusal)
+        if self._names and is_early and self._writer != "lightning":
+            self._check_rows()
+        for name in self._numeric.intersection(cells):
+            if isinstance(cells[name], str) and kind(name) in ("loss", "reward", "score"):
+                raise BadFile(f"{name} is not a number")
 
     def follows(self, cells: Cells) -> bool:
-        curves = self._trainings.get(self._group(cells))
-        return not self._trainings or bool(curves and curves.follows(self._row(cells)))
+        return not self._latest or self._latest.follows(self._row(cells))
 
     def amend(self, cells: Cells) -> None:
-        if curves := self._trainings.get(self._last[0]):
-            curves.amend(self._row(cells))
+        if self._latest:
+            self._latest.amend(self._row(cells))
 
-    def _admit(self, names: Sequence[str]) -> None:
-        """JSON lines may open with settings or a rate alone, so each row has its chance."""
-        if not any(kind(name) in COUNTERS for name in names):
-            self._names.clear()
-        self._names |= dict.fromkeys(names)
-        self._writer = _writer(self._path, names, self._first[0]) or self._syntax
-        self.refusal = "" if self._writer == "lightning" else objection(names, self._is_named)
-        if not self.refusal:
-            self._is_training = True
-            self._groups = [name for name in names if kind(name) == "group"]
-            # Rows with other counters, or none, held settings.
-            counted = {name for name in names if kind(name) in COUNTERS}
-            *earlier, last = self._first
-            self._first = [*(cells for cells in earlier if counted and counted <= cells.keys()), last]
-            self._names = dict.fromkeys(names)
-            for cells in self._first:
-                self._take(cells)
+    def _admit(self, names: list[str]) -> None:
+        """JSON lines may open with settings or a rate alone, so each of the first rows has its chance."""
+        *earlier, last = self._first
+        writer = _writer(self._path, names, last)
+        self.refusal = "" if writer == "lightning" else objection(names, self._is_expected)
+        if self.refusal:
+            return
+        self._names, self._writer = names, writer or self._writer
+        self._groups = [name for name in names if kind(name) in ("group", "setting")]
+        counted = set(counters(names))
+        self._first = [*(cells for cells in earlier if not counted.isdisjoint(cells)), last]
+        for cells in self._first:
+            self._take(cells)
 
     def _check_rows(self) -> None:
         """Results of several trainings, or of single examples, can have a training's columns."""
-        rows = self._first
-        if len(rows) < _FEWEST_RESULTS - 1 or self._writer == "lightning":
-            return
-        is_counted = all(curves.axis for curves in self._trainings.values())
-        if len(self._trainings) == len(rows) and not all(map(_is_at_start, rows)):
-            raise Foreign(f"each row is of another {self._groups[0]}")
-        if is_counted and len(rows) < _FEWEST_RESULTS:
-            return
+        rows, counted = self._first, counters(self._names)
+        axis = self._latest.axis if self._latest else ""
+        # One row may as well be a training's last result, unless it is plainly the first.
+        is_start = self._latest and axis and (self._latest.step <= 1 or kind(axis) == "step")
+        is_lone = len(rows) == 1 and not (is_start and not self._path.endswith(".json"))
+        self.refusal = "it has only one row so far" if is_lone else ""
         for name, value in rows[-1].items():
-            is_label = isinstance(value, str) and kind(name) in ("other", "example") and value[:1].isalpha()
-            different = len({cells.get(name) for cells in rows})
-            if is_label and different == len(rows) and (not is_counted or kind(name) == "example"):
-                raise Foreign(f"each row is of another {name}")
-        if not is_counted and any(kind(name) in COUNTERS for name in self._names):
-            outer = [cells.get(name) for cells in rows for name in self._names if kind(name) == "epoch"]
-            counts = [value for value in outer if isinstance(value, float)]
-            is_in_order = bool(counts) and counts == sorted(counts) and counts[0] < _UNIX_TIMES
-            rest = [name for name in self._names if kind(name) not in COUNTERS]
-            if not (is_in_order and (counts[0] <= 1 or counts[0] < counts[-1])) and objection(
-                rest, self._is_named
+            if kind(name) in ("group", "setting"):
+                tells = len(rows) > 1 and (len(self._trainings) > 1 or kind(axis) not in ("step", "round"))
+            else:
+                is_label = isinstance(value, str) and value[:1].isalpha() and len(rows) > 2
+                tells = is_label and (kind(name) == "example" or (kind(name) == "other" and not axis))
+            if (
+                tells
+                and all(name in cells for cells in rows)
+                and len({one[name] for one in rows}) == len(rows)
             ):
-                raise Foreign("its steps or epochs do not count up")
-
-    def _group(self, cells: Cells) -> tuple[float | str, ...]:
-        return tuple(cells.get(name, "") for name in self._groups)
+                raise Foreign(f"each row is of another {name}")
+        if counted and not axis:
+            rest = [name for name in self._names if name not in counted]
+            is_per_example = any(kind(name) == "example" for name in rest)
+            if is_per_example or not (_starts_in_order(rows) or (rest and not objection(rest, False))):
+                raise Foreign(f"its column {counted[0]!r} does not count up")
 
     def _take(self, cells: Cells) -> None:
         if is_summary(cells):
             return
-        group = self._group(cells)
-        if not any(one != "" for one in group) and self._trainings:
-            group = self._last[0]
-        curves = self._trainings.get(group) or self._begin(group)
-        for name, value in list(cells.items()):
+        totals = {}
+        for name, value in cells.items():
             if isinstance(value, str) and kind(name) in COUNTERS:
                 if not (parts := fraction(value)):
                     return  # a row such as `mean` or `best` below the others
-                cells[name], curves.totals[name] = parts
+                cells[name], totals[name] = parts
         row = self._row(cells)
-        self._last = group, row.names
-        curves.add(row)
+        self._latest = self._training_of(cells)
+        self._latest.totals |= totals
+        self._latest.add(row)
 
-    def _begin(self, group: tuple[float | str, ...]) -> Curves:
+    def _training_of(self, cells: Cells) -> Curves:
+        """A new `fold` or `seed` is a new training, unless the count simply goes on."""
+        group, latest = tuple(cells.get(name, "") for name in self._groups), self._latest
+        if known := self._trainings.get(group):
+            return known
+        step = cells.get(latest.axis) if latest else None
+        if latest and (not isinstance(step, float) or step > latest.step or set(group) == {""}):
+            return latest
         if len(self._trainings) >= _MAX_TRAININGS:
             raise BadFile(f"more than {_MAX_TRAININGS} trainings")
-        first = next(iter(self._trainings), group)
-        differing = [
-            (name, its) for name, its, other in zip(self._groups, group, first, strict=True) if its != other
-        ]
-        key = ",".join(f"{name}={its:g}" if isinstance(its, float) else its for name, its in differing)
-        curves = Curves(self._writer, key, list(self._names), trusts_step=self._writer == "lightning")
-        self._trainings[group] = curves
-        return curves
+        pairs = zip(self._groups, group, next(iter(self._trainings), group), strict=True)
+        key = ",".join(f"{name}={its}".removesuffix(".0") for name, its, first in pairs if its != first)
+        self._trainings[group] = Curves(self._writer, key)
+        return self._trainings[group]
 
     def _row(self, cells: Cells) -> TableRow:
         values: dict[str, float] = {}
@@ -144,25 +150,33 @@ class Table:
             if isinstance(value, str):
                 if its_kind == "phase" and (match := _EVALUATION.fullmatch(value)):
                     phase = match[1].lower()
-            elif its_kind == "time" and value > _UNIX_TIMES:
+            elif its_kind == "time" and value > UNIX_TIMES:
                 time = value
             elif its_kind not in ("index", "group", "total"):
                 values[name] = value
-        # mmengine marks an evaluation only by leaving out `iter`, and may put the epoch in its `step`.
-        is_unmarked = self._writer == "mmengine" and "iter" not in cells
-        names = tuple(
-            f"{phase or 'val'}/{name}"
-            if kind(name) not in COUNTERS
-            and ((phase and not _EVALUATION.match(name)) or (is_unmarked and name in self._names))
-            else name
-            for name in values
-        )
-        shared = self._last[1] if names == self._last[1] else names
-        return TableRow(shared, array("d", values.values()), time, bool(phase) or is_unmarked)
+        names = tuple(values)
+        # In mmengine's evaluations, `iter` is missing or counts their batches, and `step` may be the epoch.
+        if self._writer == "mmengine" and (phase or "iter" not in cells):
+            values = {name: value for name, value in values.items() if kind(name) not in ("step", "tally")}
+            names = tuple(
+                f"val/{name}" if name in self._names and name != "epoch" else name for name in values
+            )
+        elif phase:
+            names = tuple(
+                name if kind(name) in COUNTERS or _EVALUATION.match(name) else f"{phase}/{name}"
+                for name in names
+            )
+        if names != self._shared:
+            self._shared = names
+            self._numeric.update(values if len(self._numeric) < MAX_COLUMNS else ())
+        return TableRow(self._shared, array("d", values.values()), time, bool(phase))
 
 
-def _is_at_start(cells: Cells) -> bool:
-    return any(kind(name) in COUNTERS and value in (0, 1) for name, value in cells.items())
+def _starts_in_order(rows: Sequence[Cells]) -> bool:
+    """Whether the rows have epochs that never fall, as when there is a row for each batch."""
+    epochs = [one for cells in rows for name, one in cells.items() if kind(name) == "epoch"]
+    counts = [one for one in epochs if isinstance(one, float) and one < UNIX_TIMES]
+    return bool(counts) and counts == sorted(counts) and (counts[0] <= 1 or counts[0] < counts[-1])
 
 
 def _writer(path: str, names: Sequence[str], first: Cells) -> str:
