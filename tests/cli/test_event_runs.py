@@ -10,8 +10,7 @@ from tests.support.files import history, write_state
 from tests.support.live import kinds, points, read_run, read_runs, watching
 from tests.support.logs import event, field
 
-NOW = time.time()
-DAY_AGO = NOW - 80_000
+DAY_AGO = time.time() - 80_000
 
 
 def falling(step):
@@ -28,7 +27,7 @@ def write_events(folder, curves, began=DAY_AGO, ending=""):
     path = folder / f"events.out.tfevents.{began:.0f}.node.1.0{ending}"
     folder.mkdir(parents=True, exist_ok=True)
     path.write_bytes(b"".join(event(step, tag, value, began + step) for step, value, tag in rows))
-    written = min(began + max((row[0] for row in rows), default=0), NOW)
+    written = min(began + max((row[0] for row in rows), default=0), time.time())
     os.utime(path, (written, written))
     return path
 
@@ -56,16 +55,16 @@ def test_a_silent_run_with_no_total_has_ended_and_passes(tsmon, tmp_path):
 
 
 def test_a_live_run_grows_in_a_folder_of_its_own(tmp_path):
-    path = write_events(tmp_path / "train", {"epoch_loss": range(3)}, NOW - 3, ".v2")
+    path = write_events(tmp_path / "train", {"epoch_loss": range(3)}, time.time() - 3, ".v2")
     with watching(tmp_path, events=False) as live:
         assert live.until_run(lambda run: run.step == 2).status == "running"
         with path.open("ab") as file:
-            file.write(event(3, "epoch_loss", 0.5, NOW))
+            file.write(event(3, "epoch_loss", 0.5, time.time()))
         live.until_run(lambda run: run.step == 3)
 
 
 def test_a_fresh_copy_of_an_old_run_is_not_live(tmp_path):
-    os.utime(write_events(tmp_path, {"loss": range(20)}, NOW - 9e6))
+    os.utime(write_events(tmp_path, {"loss": range(20)}, DAY_AGO - 9e6))
     assert read_run(tmp_path).status == "ended"
 
 

@@ -27,6 +27,7 @@ from tsmon.sources.base import Changes, FileStat, Root, Source, Span
 
 _LOG_FOLDER = re.compile(r"(?s)(.*)/(?:logs(?:/[^/]+)?|runs)")
 _WANDB_LOG = re.compile(r"(?s)(.*)/wandb/([^/]+)/files(?:/output\.log)?((?:#[0-9]+)?)")
+_WANDB_RUN = re.compile(r"(?s).*/wandb/((?:offline-)?run-[^/]+)")
 
 
 class Layout:
@@ -143,6 +144,8 @@ class Layout:
     def name_of(self, run: str) -> str:
         if wandb := _WANDB_LOG.fullmatch(run):
             return wandb[2] + wandb[3]
+        if wandb := _WANDB_RUN.fullmatch(run):
+            return wandb[1]
         for path in reversed([*upwards(run)]):
             if typed := self._directories.get(path):
                 below = run[len(path) :].lstrip("/")
@@ -183,6 +186,12 @@ class Layout:
         (head,) = [OSError()] if entry.problem else self._source.read([Span(path, 0, SNIFF_BYTES)])
         # What is no log is read as a state file, which reports the cause and refuses weights unread.
         return (by_name if isinstance(head, OSError) else format_by_content(name, head)) or "state"
+
+
+def wandb_run(log: str) -> str | None:
+    """The directory of the W&B run whose console this log is."""
+    match = _WANDB_LOG.fullmatch(log)
+    return f"{match[1]}/wandb/{match[2]}" if match else None
 
 
 def logging_directory(run: str, plan: Plan) -> str | None:

@@ -49,7 +49,7 @@ def assemble_recorded(
         return None
     names = [one.framework for one in recordings]
     name = next(filter(FRAMEWORKS.__contains__, names), names[0])
-    framework = framework_for(name, first.recording.step_unit, tuple(metrics))
+    framework = framework_for(name, first.recording.step_unit, _without_summaries(metrics))
     settings = {key: value for one in reversed(recordings) for key, value in one.params.items()}
     written = max(one.written for one in recorded)
     consoles = [log for log in assigned.logs if log.format.is_console]
@@ -90,9 +90,15 @@ def assemble_recorded(
     run = replace(run, best=find_best(run, None, None, -1))
     if run.log_ending and newest and newest.ending:
         written = max(written, newest.entry.mtime)
-    elif times and times.values[-1] < written - _COPIED:
+    elif times and times.values[-1] < written - _COPIED and all(one.log.complete for one in main):
         written = times.values[-1]  # else a copy would look live, as its files show no end
     return Assembled(run, written, timing.gap, status.stale_after(run, timing.gap))
+
+
+def _without_summaries(metrics: Mapping[str, Series]) -> tuple[str, ...]:
+    """A lone `train_loss` beside a curve named `loss` is that curve's mean, and takes no role."""
+    is_curve = {name for name, series in metrics.items() if len(series) > 1}
+    return tuple(name for name in metrics if name in is_curve or name.removeprefix("train_") not in is_curve)
 
 
 def _spliced(recorded: Sequence[Recorded]) -> tuple[dict[str, Series], dict[str, list[int]]]:
@@ -171,7 +177,12 @@ def _with_progress(run: Run, recorded: Sequence[Recorded]) -> Run:
     # Its next row would lie beyond the total. A count from 0 stops one short of it.
     from_zero = steps[0] == 0 or (stride > 1 and (steps[0] + 1) % stride == 0)
     is_through = total is not None and len(steps) > 1 and step + stride + from_zero > total
-    is_finished = any(one.recording.finished for one in recorded) or is_through
+    ends = [one.recording for one in recorded if one.recording.finished]
+    is_doubtful = bool(ends) and all(one.finishes_on_crash for one in ends) and not is_through
+    is_finished = is_through or (bool(ends) and not (is_doubtful and run.log_ending))
+    if is_doubtful and is_finished and total:
+        doubt = "It finished short of its total, which is also how its tracker records some crashes."
+        run = replace(run, remarks=(*run.remarks, doubt))
     has_failed = any(one.recording.failure for one in recorded)
     return replace(
         run, step=step, max_steps=total, state="finished" if is_finished and not has_failed else "running"

@@ -91,7 +91,7 @@ def framework_for(name: str, step_unit: StepUnit, metrics: tuple[str, ...]) -> F
 
     The roles that the record leaves open go by their usual names. It keeps one open with an empty tuple.
     """
-    from tsmon.frameworks.usual import TOTALS, VALIDATION, usual_roles
+    from tsmon.frameworks.usual import VALIDATION, usual_roles, usual_totals
 
     marked = (one for one in FRAMEWORKS.values() if any(map(matcher(one.metrics.marks), metrics)))
     record = FRAMEWORKS.get(name) or next(marked, None) or Framework(name)
@@ -101,6 +101,6 @@ def framework_for(name: str, step_unit: StepUnit, metrics: tuple[str, ...]) -> F
     return replace(
         record,
         metrics=names,
-        params=record.params._replace(totals=record.params.totals or TOTALS),
+        params=record.params._replace(totals=record.params.totals or usual_totals("reward" in roles)),
         step_unit=step_unit,
     )

@@ -32,12 +32,14 @@ _PATTERNS = {
     ),
     "grad_norm": (f"(?:(?:{_TRAIN}|actor|optim)_)?(?:grad(?:ient)?_norm|gnorm)",),
 }
-# Not `max_steps`, which in reinforcement learning is the length of an episode.
-TOTALS: dict[StepUnit, tuple[str, ...]] = {
-    "step": ("max_iters", "max_train_steps", "num_train_steps", "total_steps", "total_timesteps"),
-    "epoch": ("epochs", "num_epochs", "max_epochs", "n_epochs"),
-}
+_TOTAL_STEPS = ("max_iters", "max_train_steps", "num_train_steps", "total_steps", "total_timesteps")
+_TOTAL_EPOCHS = ("epochs", "num_epochs", "max_epochs", "n_epochs")
 VALIDATION = f"(?i:(?:.*[^a-z])?(?:{_VAL}|test)(?:[^a-z].*)?)"  # a whole name, as it was logged
+
+
+def usual_totals(has_reward: bool) -> dict[StepUnit, tuple[str, ...]]:
+    """The parameters that give a training's length. With a reward, `max_steps` is that of an episode."""
+    return {"step": (*_TOTAL_STEPS, *["max_steps"] * (not has_reward)), "epoch": _TOTAL_EPOCHS}
 
 
 def usual_roles(names: Iterable[str]) -> dict[str, str]:

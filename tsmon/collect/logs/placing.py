@@ -6,11 +6,12 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from tsmon.collect.layout import Layout, upwards
+from tsmon.collect.layout import Layout, upwards, wandb_run
 from tsmon.collect.logs.assignment import Candidate, Recorded, RunLogs
 from tsmon.collect.logs.copies import Version, same_trainings
 from tsmon.collect.logs.event_folders import event_runs
 from tsmon.collect.logs.log_info import LogInfo
+from tsmon.formats.console.programs import is_named_for_training
 from tsmon.frameworks.table import DEFAULT
 
 _BEFORE, _AFTER = 10.0, 600.0  # seconds around a run's last write within which its job's log falls silent
@@ -64,7 +65,7 @@ def _by_location(logs: Sequence[LogInfo], layout: Layout) -> _Runs:
     in_folder = Counter(os.path.dirname(log.path) for log in logs if log.recordings)
     for log in others:
         folder = os.path.dirname(log.path)
-        usual = log.format.run_directory(folder)
+        usual = log.format.run_directory(folder) or wandb_run(log.path)
         # Beside the event files of a run, the only file of a format is taken for that run's.
         is_beside = alike[folder, log.format] == 1 and _is_near(log, runs.get(folder, ()))
         usual = usual or (
@@ -132,13 +133,14 @@ def _attach(rowless: Sequence[LogInfo], placed: Mapping[str, RunLogs], layout: L
             below[above].append((written, path))
     attached = set()
     for log in rowless:
-        owner = layout.followed.get(log.path) or by_stem.get(log.stem)
+        owner = layout.followed.get(log.path) or by_stem.get(log.stem) or wandb_run(log.path)
         if owner not in placed and log.shows_job:
             inside = next(filter(placed.__contains__, upwards(log.path)), "")
             is_own = (
                 inside and log.entry.mtime > max(one.written for one in placed[inside].recordings) - _BEFORE
             )
-            around = below[log.project] if log.suggests_training else []
+            may_train = log.suggests_training or is_named_for_training(os.path.basename(log.path))
+            around = below[log.project] if may_train else []
             near = [path for written, path in around if -_BEFORE < log.entry.mtime - written < _AFTER]
             owner = near[0] if len(near) == 1 else inside if is_own and len(below[inside]) == 1 else None
         if owner and owner in placed:
