@@ -11,7 +11,7 @@ FRAMEWORK = Framework(
             # An evaluation's scores come with its last batch. Its timings have the names of training's.
             (r"(?:Epoch|Iter)\(val\) +(\[[0-9]+\])?\[ *([0-9]+)/\2\] +(?!eta)", "validation: "),
             (r"(?:Epoch|Iter)\((?:val|test)\).*", ""),
-            (r"(validation: .*?) +(?:data_)?time: .*", r"\1"),
+            (r"^(.{0,200}?validation: .{0,4000}?) (?:data_)?time: .*", r"\1"),
         ),
     ),
 )
