@@ -53,6 +53,7 @@ class SqliteFile:
         self._last: dict[str, Cell] = {}  # that `added` gave, by table
         self._whole: dict[str, list[Cell]] = {}  # that `changed` gave
         self.has_more = False  # for `added` to give
+        self.damage: str | None = None  # of a row that was passed over
 
     def open(self, read: ReadSpans) -> dict[str, list[str]]:
         """Begin another look. Returns the columns of each table."""
@@ -86,7 +87,7 @@ class SqliteFile:
             raise BadFile(first.damage) if first == second else Unsettled
         if last and cells[:1] != [last]:
             raise Rewritten
-        self.has_more |= first.is_cut or not is_sound
+        self.has_more |= len(cells) > bool(last) and (first.is_cut or not is_sound)
         if cells:
             self._last[table] = cells[-1]
         return self._records(cells[bool(last) :], columns)
@@ -120,6 +121,8 @@ class SqliteFile:
                         below += [*(_page_number(page, at) for at in children), rightmost]
                     for at in offsets if is_leaf else ():
                         rowid, start, end, missing = _leaf_cell(page, at, pages.usable)
+                        if cells and rowid <= cells[-1][0]:
+                            raise ValueError
                         if rowid >= first_rowid:
                             if missing:
                                 spilled.append((len(cells), _page_number(page, end), missing))
@@ -158,7 +161,7 @@ class SqliteFile:
             try:
                 yield dict(zip(columns, _values(record), strict=False))
             except (IndexError, struct.error):
-                raise BadFile(f"the database is damaged in row {rowid:,} of a table") from None
+                self.damage = f"the database is damaged in row {rowid:,} of a table"
 
 
 def _page_header(page: bytes, start: int) -> tuple[bool, tuple[int, ...], int]:

@@ -12,7 +12,7 @@ from tsmon.formats.sqlite_pages import MAGIC
 from tsmon.formats.trackers.mlflow import MlflowTables
 from tsmon.formats.trackers.trackio import TrackioTables
 
-_MOST_TRIES = 50  # in a row, after which it waits for the file to change
+_MOST_TRIES = 50  # that fail before it has caught up, after which it waits for the file to change
 
 
 class _Tables(Protocol):
@@ -47,7 +47,8 @@ class TrackerDatabase:
             self.facts.damage, self.facts.foreign = str(error), not self._is_expected
             return False
         else:
-            self._tries, self.facts.damage = 0, None
+            self.facts.damage = self._file.damage
+            self._tries = self._tries if self._file.has_more else 0
             return self._file.has_more
         finally:
             if self._tables:
