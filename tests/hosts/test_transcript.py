@@ -14,6 +14,7 @@ TRACEBACK = [
     "    trainer.train()",
     "ValueError: no more data",
 ]
+REPORT = [*TRACEBACK, "=" * 60, "Root Cause (first observed failure):", "[0]:", "  rank : 1", "=" * 60]
 SUMMARY = "{'train_runtime': '9.1', 'train_samples_per_second': '88', 'epoch': '3'}"
 
 
@@ -50,6 +51,7 @@ def followed(*captures, last=None):
         [TYPED, *rows(1, 30), *TRACEBACK, bar(30), TYPED],
         ["~/work on main", "λ python train.py"],
         ["ada@box:~$ go"],
+        ["ada@box:~$ ./retry.sh", *rows(1, 9), *REPORT],
         ["ada@box:~$ for lr in 1 2; do python train.py; done", *rows(1, 9), SUMMARY, bar(1000)],
         ["ada@box:~$ python train.py || python train.py", *rows(1, 9), *TRACEBACK, bar(9)],
         [*rows(1, 9), bar(9) + "sweep.sh: line 3:  512 Killed      python other.py"],
@@ -71,7 +73,8 @@ def test_without_its_beginning_only_what_is_plainly_training_is_taken():
 
 
 @pytest.mark.parametrize(
-    "words", [[*TRACEBACK, bar(3)], TRACEBACK, [bar(3) + "Killed"], [bar(3) + "^C"], ["Segmentation fault"]]
+    "words",
+    [[*TRACEBACK, bar(3)], TRACEBACK, REPORT, [bar(3) + "Killed"], [bar(3) + "^C"], ["Segmentation fault"]],
 )
 @pytest.mark.parametrize("after", [["~/work on main", "λ"], ["ada@box:~$ cat old.log", *rows(50, 60)]])
 def test_of_what_follows_the_end_only_the_last_words_are_taken(words, after):

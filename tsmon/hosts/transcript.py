@@ -24,7 +24,7 @@ _SEVERAL_COMMANDS = re.compile(r";|&&|\|\||^> ")
 _END = re.compile(
     r"\{'train_runtime'|\^[CZ\\]|(^|\]|[0-9] ) *(Killed|Terminated|Aborted|Segmentation fault|Bus error)\b"
 )
-_RULE = "=" * 20  # closes torchrun's report
+_ROOT_CAUSE, _RULE = "Root Cause (first observed failure):", "=" * 10  # the end of torchrun's report
 _TOP_FRAME = re.compile(r'File ".*", line [0-9]+, in <module>')
 _RANK = re.compile(r"^\[rank[0-9]+\]: ")
 
@@ -68,7 +68,7 @@ class Transcript:
         self.is_following = False
         new, has_gap = self._new_in(lines)
         own = list(takewhile(lambda line: not _PROMPT.match(line), new))
-        ends = (index + 1 for index, line in enumerate(own) if _is_output(line) or line.startswith(_RULE))
+        ends = (index + 1 for index, line in enumerate(own) if _is_output(line))
         own = own[: max([*ends, _after_ending(own)])]
         return self._write(own, "", has_gap and bool(own)) + self._end_line()
 
@@ -168,11 +168,13 @@ def _is_output(line: str) -> bool:
 
 def _after_ending(lines: Sequence[str]) -> int:
     """The index after the last words of the last program that ended in these lines, or 0."""
-    after, in_traceback = 0, False
+    after, in_traceback, in_report = 0, False, False
     for index, line in enumerate(lines):
         text = _RANK.sub("", line)
         in_traceback = in_traceback or bool(_TOP_FRAME.search(text))
-        if in_traceback or _END.search(text) or (after == index > 0 and _BAR.fullmatch(text)):
+        in_report = in_report or text == _ROOT_CAUSE
+        if in_traceback or in_report or _END.search(text) or (after == index > 0 and _BAR.fullmatch(text)):
             after = index + 1
             in_traceback = in_traceback and text.startswith(" ")
+            in_report = in_report and not text.startswith(_RULE)
     return after

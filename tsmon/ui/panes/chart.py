@@ -115,7 +115,7 @@ def no_chart(selection: Selection, width: int, height: int) -> Block:
         reason = selection.job and selection.job.reason
         why = f"Waiting in the queue{f' ({reason})' if reason else ''}: curves appear when it starts"
     elif not selection.all_metrics and selection.job and selection.job.unread_terminal:
-        why = "For live rows, start the job in tmux or screen, or add: | tee train.log"
+        why = "Live rows need tmux, screen or a log: python -u train.py 2>&1 | tee run.log"
     elif selection.all_metrics and not selection.metrics:
         why = f"No metric matches /{selection.choices.filter_of('metrics')}"
     elif selection.all_metrics and selection.metric is None:
