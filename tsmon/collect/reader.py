@@ -166,7 +166,7 @@ class Reader:
         else:
             notices = list(_path_notices(self._layout, self._runs.logs.files, self.source.prefix))
             notices += _clock_notices(self._layout, runs)
-            if not runs and self._runs.phase is Phase.LOADED:
+            if not runs and self._runs.phase is Phase.LOADED and not self.jobs.has_jobs:
                 notices += _skipped_log_notices(self._layout, self._runs.logs.files)
             self._set_paces(runs)
         self._advance(now)

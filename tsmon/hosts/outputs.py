@@ -20,6 +20,8 @@ from tsmon.hosts import proc
 from tsmon.hosts.report import Process, is_within
 from tsmon.sources.listing import is_searched
 
+EVENT_FILE = re.compile(r"events\.out\.tfevents\.([0-9]{1,12})\.(.+)\.([0-9]{1,9})\.[0-9]+(?:\.v2)?")
+
 _DEPTH = 4  # below the working directory
 _MAX_FOLDERS = 400
 _MAX_ENTRIES = 2000  # read of one folder, which may hold a data set
@@ -36,6 +38,7 @@ class _Folder(NamedTuple):
     children: Sequence[str]
     checkpoints: Sequence[str]
     is_empty: bool
+    writers: Sequence[int]  # the pids in the names of its event files
 
 
 class _Save(NamedTuple):
@@ -139,20 +142,26 @@ class OutputFinder:
                 for one in folders
                 if not is_checkpoint(one.name) and one.name != "wandb"
             ]
-            return _Folder(
-                changed, children, [one.path for one in folders if is_checkpoint(one.name)], not entries
-            )
+            checkpoints = [one.path for one in folders if is_checkpoint(one.name)]
+            writers = [int(name[3]) for one in entries if (name := EVENT_FILE.fullmatch(one.name))]
+            return _Folder(changed, children, checkpoints, not entries, writers)
         return None
 
     def _is_bare(self, path: str) -> bool:
         """A folder that has come to hold others was only on the way to the output."""
         names = map(os.path.basename, self._folders[path].children)
-        return all(name == "runs" or _NO_OUTPUT.fullmatch(name) for name in names)
+        return all(map(_NO_OUTPUT.fullmatch, names))
 
     def _judge(self, path: str, folder: _Folder, since: float, is_taken: bool) -> None:
         before = self._claims.get(path)
         near = [one for one in self._seekers if is_within(path, one.cwd)]
-        if folder.is_empty and not before and not _NO_OUTPUT.fullmatch(os.path.basename(path)):
+        above, _, below = path.rpartition("/runs/")
+        if writer := next((one for one in near if one.trains and one.inner_pid in folder.writers), None):
+            # The Trainer puts its event files in OUTPUT/runs/NAME, long before it has a row for them.
+            is_new = not self._folders.get(above, folder).checkpoints
+            if is_new and "/" not in below and is_within(os.path.dirname(above), writer.cwd):
+                self._claims[above] = _Claim(folder.changed, frozenset([writer.key]), True, True)
+        elif folder.is_empty and not before and not _NO_OUTPUT.fullmatch(os.path.basename(path)):
             found = [one for one in near if one.trains and one.started - _TICK <= folder.changed]
             self._claims[path] = _Claim(folder.changed, _likeliest([] if is_taken else found, path))
         elif (save := _last_save(folder, since)) and not (

@@ -129,7 +129,7 @@ def written_bytes(pid: int) -> int:
 
 def waits_for_events(pid: int) -> bool:
     """Whether its main thread sleeps in an event loop, as that of a notebook's kernel does between cells."""
-    return re.search("ep_?poll", read(pid, "wchan")) is not None
+    return re.search("ep_poll|epoll", read(pid, "wchan")) is not None
 
 
 def start_time(start_ticks: int) -> float:

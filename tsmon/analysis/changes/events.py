@@ -93,7 +93,8 @@ def end_event(run: Run, now: float) -> Event:
 
 def _death_event(run: Run, failure: Failure) -> Event:
     """One event for the state and the finding, so that a hook on either or both runs once."""
-    message = f"failed {_progress(run)}: {death_finding(run.step, failure).message}"
+    when = _progress(run) if run.step is not None or run.console_log else "with nothing saved or logged"
+    message = f"failed {when}: {death_finding(run.step, failure).message}"
     event = _event("stale", run, message)._replace(kind="died", severity="error")
     if unsaved := next((error for error in errors(run) if error.kind == "save_failed"), None):
         return event._replace(kind=unsaved.kind, message=f"{message.rstrip('.')}; {unsaved.message}")

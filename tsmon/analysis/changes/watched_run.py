@@ -148,6 +148,7 @@ def _after_launch(watched: WatchedRun, run: Run) -> tuple[WatchedRun, str | None
     progressed = went_back or (was_written(before, run) and step > (before.step or 0))
     if watched.state != "running" and (run.state == "running" or progressed):
         afresh = went_back and (watched.gone or watched.state == "finished")
+        afresh = afresh or (before.step is None and not before.logs and before.status == "failed")
         return watched._replace(resumed_at=None if again else step), "started" if afresh else "resumed"
     if not watched.trained and watched.state == "running" and was_written(before, run):
         return watched, "resumed" if again else "started"  # until now it looked like a copy

@@ -53,7 +53,8 @@ class Discovery:
             if process.is_own and may_train and process.role == "python" and process not in tied:
                 since, output = process.started - host.skew, process.output_dir
                 # A script may set its output_dir in code, most often below its working directory.
-                for directory in [output] if output else [process.cwd, *process.directories]:
+                around = [process.cwd, *process.directories] if process.uses_torch else []
+                for directory in [output] if output else around:
                     self._follow(directory, since)
         seen = {process.slurm_id for process in host.report.processes if process.output_dir}
         for job in active_batch_jobs(host):

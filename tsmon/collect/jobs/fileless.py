@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import time
 from collections.abc import Iterator, Mapping
@@ -64,11 +65,16 @@ class Fileless:
     ) -> None:
         """`jobs` are those of the runs that have files."""
         before, self.moved, self.relaunches = self.trackers, {}, []
+        trainings = list(self._trainings(host))
+        if not (trainings or before):
+            return
         runs = {path: tracker.unjudged for path, tracker in trackers.items() if tracker.unjudged}
+        first = min((one.started - host.skew for one in trainings), default=math.inf)
+        recent = {path: run.updated for path, run in runs.items() if run.updated and run.updated >= first}
         wanted: dict[str, Process] = {}
-        for process in self._trainings(host):
+        for process in trainings:
             since = process.started - host.skew
-            saved = {host.resolved(path): path for path, run in runs.items() if (run.updated or 0.0) >= since}
+            saved = {host.resolved(path): path for path, written in recent.items() if written >= since}
             tied = [path for path in saved.values() if path in jobs and process in jobs[path].processes.alive]
             homes = [path for path in tied if has_directory(trackers[path])]
             homes += [path for real, path in saved.items() if is_within(real, process.output_dir)]
@@ -81,7 +87,7 @@ class Fileless:
             if path in runs and runs[path].state != "running":
                 self.relaunches.append((process, path))
                 path = None if process.logs else stand_in
-            elif not process.output_dir and not tied:
+            elif not process.output_dir:
                 path = stand_in
             if path:
                 wanted.setdefault(path, process)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from tsmon.analysis.liveness.evidence import PATIENCE, Evidence
 from tsmon.collect.jobs.discovery import Discovery, active_batch_jobs, count_jobs
@@ -52,6 +52,7 @@ class JobSet:
         self._succession = Succession()
         self._logs = JobLogs(runs, layout, self._fileless)
         self._was_loaded = False
+        self._with_jobs: Collection[str] = ()  # in the last snapshot
         self._unsought: dict[str, float] = {}  # when each console log was first seen as a run of its own
         self._last_runs: dict[tuple[int, int], tuple[float, str]] = {}  # by process: when it wrote, and where
         self._samples: dict[str, Job] = {}
@@ -65,6 +66,10 @@ class JobSet:
     @property
     def is_settling(self) -> bool:
         return any(job.processes.is_settling for job in self._jobs.values())
+
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._samples)
 
     @property
     def elsewhere(self) -> int:
@@ -138,19 +143,25 @@ class JobSet:
             for path, job in self._jobs.items()
             if job.live_process and os.path.basename(path) == os.path.basename(job.live_process.stand_in_path)
         }
-        return self._succession.named(shown, jobs, unnamed, self._was_loaded, now), jobs
+        self._with_jobs = jobs.keys()
+        homeless = {path for path in jobs if not self._has_directory(path.removeprefix(self._source.prefix))}
+        return self._succession.named(shown, jobs, homeless, unnamed, self._was_loaded, now), jobs
 
     def awaited(self) -> frozenset[str]:
         """The runs whose script or batch job may yet start another training."""
         return frozenset(self._source.prefix + path for path in self.sweeps.awaited(self._host))
+
+    def _has_directory(self, path: str) -> bool:
+        return path in self._runs.trackers and has_directory(self._runs.trackers[path])
 
     def _without_unsought(self, runs: Mapping[str, Run], now: float) -> Mapping[str, Run]:
         """A new console log waits for a look at the processes, which may show the run that it belongs to."""
         if not self._feed:
             return runs
         is_answered = self._host.report.serial == self._wants.serial
+        new = (path for path, run in runs.items() if run.console_log and run.path not in self._with_jobs)
+        logs = (path for path in new if not self._has_directory(path))
         since = now if self._was_loaded else 0.0
-        logs = (path for path, run in runs.items() if run.console_log and not run.files)
         self._unsought = {path: 0.0 if is_answered else self._unsought.get(path, since) for path in logs}
         held = {path for path, since in self._unsought.items() if now - since < _UNSOUGHT_SECONDS}
         return {path: run for path, run in runs.items() if path not in held} if held else runs
@@ -177,7 +188,9 @@ class JobSet:
             self._runs.trackers[path].evidence = Evidence()
         before = self._jobs
         self._jobs = {path: before.get(path) or RunJob() for path in trackers}
-        traces = self._update_each(trackers, is_read, now)
+        traces = {path: host.traces(path, tracker) for path, tracker in trackers.items()}
+        host.runs = [traces[path] for path, tracker in trackers.items() if has_directory(tracker)]
+        self._update_each(trackers, traces, is_read, now)
         earlier = self._fileless.trackers
         self._fileless.update(host, self._runs.trackers, self._jobs, self.discovers)
         empty = self._fileless.trackers
@@ -185,7 +198,8 @@ class JobSet:
             path: before[path] if earlier.get(path) is one and path in before else RunJob()
             for path, one in empty.items()
         }
-        traces |= self._update_each(empty, is_read, now)
+        traces |= {path: host.traces(path, tracker) for path, tracker in empty.items()}
+        self._update_each(empty, traces, is_read, now)
         trackers = {**trackers, **empty}
         space = {one.checkpoint: one for one in host.report.space or ()}
         tied = {job.slurm.id for job in self._jobs.values() if job.slurm}
@@ -203,8 +217,9 @@ class JobSet:
             one.conclude(host.exit_of(one.process))
         return traces
 
-    def _update_each(self, trackers: Mapping[str, Tracker], is_read: bool, now: float) -> dict[str, Traces]:
-        traces = {path: self._host.traces(path, tracker) for path, tracker in trackers.items()}
+    def _update_each(
+        self, trackers: Mapping[str, Tracker], traces: Mapping[str, Traces], is_read: bool, now: float
+    ) -> None:
         usage = {one.pid: one for one in self._host.report.usage}
         for path, tracker in trackers.items():
             job = self._jobs[path]
@@ -212,7 +227,6 @@ class JobSet:
             job.processes.settle(is_read and not self._runs.logs.are_behind(tracker.logs), now)
             if job.processes.needs_check(now, job.in_batch_job):
                 self._check(path, tracker)
-        return traces
 
     def _may_have_jobs(self, now: float) -> dict[str, Tracker]:
         written = {

@@ -12,6 +12,7 @@ from tsmon.collect.jobs.ties import (
     ProcessIndex,
     ProcessTie,
     Traces,
+    came_to_read,
     is_its_training,
     is_output,
 )
@@ -72,7 +73,7 @@ class RunProcesses:
         self._skew, self._updated_at = host.skew, now
         had_any = bool(self.alive)
         self.alive = [index.by_pid[process.pid] for process in self.alive if index.is_alive(process)]
-        if (tie := index.tie(traces)) and self._accepts(tie, traces):
+        if (tie := index.tie(traces, host.runs)) and self._accepts(tie, traces):
             self._adopt(tie)
         # A kernel outlives its training, which ends with its cell.
         if had_any and any(one.is_kernel and host.is_between_cells(one) for one in self.alive):
@@ -115,7 +116,7 @@ class RunProcesses:
             self._settled = is_read or now - self._checked_at > _READ_SECONDS
 
     def evidence(self, traces: Traces, usage: Sequence[Usage]) -> Evidence:
-        if not self.first:
+        if not self.first or (came_to_read(self.first, traces) and not self.certain):
             return Evidence()
         pid, is_alive = self.first.pid, any(process.role == "python" for process in self.alive)
         resumed = is_its_training(self.first, traces)

@@ -32,11 +32,12 @@ class Succession:
         self,
         runs: list[Run],
         jobs: Mapping[str, Job],
+        homeless: Collection[str],
         stand_ins: Collection[str],
         is_loaded: bool,
         now: float,
     ) -> list[Run]:
-        """`stand_ins`: the paths that stand in for the directories of live processes."""
+        """`homeless` runs have a job but no file of their own. The paths of `stand_ins` are made up."""
         if not (jobs or self._pasts or self._homeless):
             return runs
         listed = {run.path: run for run in runs}
@@ -52,7 +53,7 @@ class Succession:
             run, past = listed[path], self._pasts.get(path, _Past(None, ()))
             is_unnamed = path in stand_ins and now - self._stepped_at.get(path, now) < _NAMING_SECONDS
             is_unnamed = is_unnamed and is_loaded and not run.failure and past.name is None
-            if path in jobs and not run.files:
+            if path in homeless:
                 name = past.name or (None if is_unnamed or not is_loaded else run.name)
                 self._homeless[path] = run, jobs[path], past._replace(name=name)
             if is_unnamed or past.paths:

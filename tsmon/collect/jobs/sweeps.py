@@ -26,7 +26,7 @@ class SweepWait:
         self._pids = {path: pid for path, pid in self._pids.items() if path in paths}
         for path, job in jobs.items():
             process, slurm = job.processes.first, job.slurm
-            if job.live_process and not job.live_process.is_kernel:
+            if job.live_process and job.processes.certain and not job.live_process.is_kernel:
                 self._pids[path] = job.live_process.pid
             is_ours = slurm and slurm.raw_id == os.environ.get("SLURM_JOB_ID")  # it may be waiting for tsmon
             if slurm and job.in_batch_job and not is_ours and not (process and process.script):

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import os
-import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.tracker import Tracker
+from tsmon.hosts.outputs import EVENT_FILE
 from tsmon.hosts.report import Exit, Process, Report, SlurmJob, is_within
 
 CLOCK_SLACK = 2.0  # between the times of a process or a job and those of its files
 _SAVE_SECONDS = 60.0  # by which a run's other files may be later than its event file
 _RESUBMITTED_SECONDS = 60.0
-_EVENT_FILE = re.compile(r"events\.out\.tfevents\.([0-9]{1,12})\.(.+)\.([0-9]{1,9})\.[0-9]+(?:\.v2)?")
 
 
 class EventWriter(NamedTuple):
@@ -35,6 +35,7 @@ class Traces(NamedTuple):
     writer: EventWriter | None
     first_saved: float | None
     written: float
+    first_seen: float  # its last write when it first came into sight
     step: int | None = None
     is_unfinished: bool = False  # it is known to have steps left
     is_recorded: bool = False  # it has only files of rows, and no checkpoint
@@ -53,7 +54,8 @@ class ProcessIndex:
         self._by_inner_pid: defaultdict[int, list[Process]] = defaultdict(list)
         self._by_parent: defaultdict[int, list[Process]] = defaultdict(list)
         self._by_path: defaultdict[str | None, list[Process]] = defaultdict(list)
-        self._homeless = [one for one in self.by_pid.values() if not (one.output_dir or one.likely_dirs)]
+        self._titled = [one for one in self.by_pid.values() if one.has_title and not one.output_dir]
+        self._trainings = [one for one in self.by_pid.values() if one.trains and not one.rank]
         for process in self.by_pid.values():
             if process.role == "python":
                 self._by_inner_pid[process.inner_pid].append(process)
@@ -72,16 +74,27 @@ class ProcessIndex:
         found = self.by_pid.get(process.pid)
         return found is not None and found.key == process.key
 
-    def tie(self, traces: Traces) -> ProcessTie | None:
+    def tie(self, traces: Traces, runs: Collection[Traces]) -> ProcessTie | None:
         """The processes that show the strongest sign of writing the run. `signs` has the strongest first."""
-        near = [one for one in self._by_path.get(traces.directory, ()) if not _came_to_read(one, traces)]
+        readers = [one for one in self._by_path.get(traces.directory, ()) if came_to_read(one, traces)]
+        near = [one for one in self._by_path.get(traces.directory, ()) if one not in readers]
         named = [process for process in near if is_output(traces.directory, process)]
-        holders = (one for log in traces.logs for one in self._by_path.get(log, ()) if _holds(one, log))
-        printing = [one for one in holders if _may_write(one, traces) and not _came_to_read(one, traces)]
+        holders = (
+            one for log in traces.logs for one in self._by_path.get(log, ()) if _holds(one, log, traces)
+        )
+        printing = [one for one in holders if _may_write(one, traces) and not came_to_read(one, traces)]
+        # A file of rows may name no writer. It is then of the only training near it, if that has no other.
+        recording = [one for one in self._trainings if _may_record(one, traces)] if traces.is_recorded else []
         signs = (
             (self._writers(traces), True),
             ([process for process in printing if process in named], True),
             ([process for process in printing if process.may_train], True),
+            (
+                recording
+                if len(recording) == 1 == sum(_may_record(recording[0], one) for one in runs)
+                else [],
+                True,
+            ),
             ([process for process in named if process.uses_torch], False),
             (named, False),
             (printing, True),
@@ -93,7 +106,9 @@ class ProcessIndex:
                 return ProcessTie(self._with_ranks(found), len(signs) - weakness, certain)
         if likely := [process for process in near if traces.directory in process.likely_dirs]:
             return ProcessTie(likely, 0, False) if len(likely) == len(likely[0].likely_dirs) == 1 else None
-        return self._by_working_directory(traces)
+        # A reader is no sign of life, but `du` must know of it.
+        found = recording if len(recording) == 1 else self._by_working_directory(traces) or readers
+        return ProcessTie(found, 0, False) if found else None
 
     def may_restart(self, traces: Traces) -> bool:
         """Whether a launcher that may be the run's is alive, as between two of its attempts."""
@@ -102,16 +117,15 @@ class ProcessIndex:
             for one in self.by_pid.values()
         )
 
-    def _by_working_directory(self, traces: Traces) -> ProcessTie | None:
-        """Where a title hides the arguments, or no checkpoint shows the writer, if only one can be meant."""
+    def _by_working_directory(self, traces: Traces) -> list[Process]:
+        """For a process whose title hides its arguments, if no other such process could be meant."""
         found = [
             process
-            for process in self._homeless
-            if (process.has_title or (process.trains and traces.is_recorded))
-            and process.started <= traces.written
+            for process in self._titled
+            if process.started <= traces.written
             and (process.cwd == os.path.dirname(traces.directory) or _leads_to(process, traces))
         ]
-        return ProcessTie(found, 0, False) if len(found) == 1 else None
+        return found if len(found) == 1 else []
 
     def _writers(self, traces: Traces) -> list[Process]:
         if not (writer := traces.writer):
@@ -145,11 +159,19 @@ def is_output(directory: str, process: Process) -> bool:
     return directory in (process.output_dir, process.stand_in_path)
 
 
-def _holds(process: Process, log: str) -> bool:
-    return log in process.logs or log in process.open_files
+def _holds(process: Process, log: str, traces: Traces) -> bool:
+    """An open file may be a database, which has older runs too."""
+    return log in process.logs or (log in process.open_files and process.started <= traces.written)
 
 
-def _came_to_read(process: Process, traces: Traces) -> bool:
+def _may_record(process: Process, traces: Traces) -> bool:
+    is_near = (
+        is_within(traces.directory, process.output_dir) if process.has_saved else _leads_to(process, traces)
+    )
+    return is_near and process.started <= traces.first_seen
+
+
+def came_to_read(process: Process, traces: Traces) -> bool:
     """Such as an evaluation, which is given the run's directory as its own."""
     return process.trains is False and process.started > (traces.first_saved or traces.written)
 
@@ -229,7 +251,9 @@ class Host:
         self.skew = 0.0  # seconds by which its clock is ahead of ours
         self.processes = ProcessIndex("", ())
         self.jobs = JobIndex("", ())
+        self.runs: Collection[Traces] = ()  # all that have files and may have a job
         self._resolved: dict[str, str] = {}
+        self._first_seen: WeakKeyDictionary[Tracker, float] = WeakKeyDictionary()
 
     def take(self, report: Report, skew: float) -> None:
         before, self.report, self.skew = self.report, report, skew
@@ -263,12 +287,14 @@ class Host:
             if log.launch_count or log.recordings or log.facts.step or log.path == directory
         ]
         run = tracker.unjudged
+        written = ((run and run.updated) or 0.0) + self.skew
         return Traces(
             self.resolved(directory),
             [self.resolved(log.path) for log in own or (() if tracker.saved.current else tracker.logs)],
             _last_writer(tracker.logs),
             min(tracker.saved.save_times.values(), default=None),
-            ((run and run.updated) or 0.0) + self.skew,
+            written,
+            self._first_seen.setdefault(tracker, written),
             run.step if run else None,
             bool(run and run.state == "running" and (run.step or 0) < (run.max_steps or 0)),
             not tracker.saved.current and any(log.recordings for log in own),
@@ -279,6 +305,6 @@ def _last_writer(logs: Iterable[LogInfo]) -> EventWriter | None:
     writers = (
         EventWriter(float(name[1]), name[2], int(name[3]), log.entry.mtime)
         for log in logs
-        if (name := _EVENT_FILE.fullmatch(os.path.basename(log.path)))
+        if (name := EVENT_FILE.fullmatch(os.path.basename(log.path)))
     )
     return max(writers, default=None)

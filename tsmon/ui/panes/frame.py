@@ -153,7 +153,7 @@ def _why_empty(selection: Selection) -> list[Line]:
     return [
         text(f"No runs yet in {where}", bold=True),
         dim(f"Watching for {ANY.files.state[0]}, TensorBoard event files and training logs."),
-        dim("A run appears as soon as it writes one. To look around first: tsmon demo"),
+        dim("A training that you start here appears at once. To look around first: tsmon demo"),
     ]
 
 
