@@ -166,6 +166,8 @@ def lines(form, epochs, steps):
         (lines("Epoch {e}/9 step {s}/4 loss 0.5", (3, 4), (2, 4)), "step", [10, 12, 14, 16], 36),
         (lines("Epoch {e}/9 step {s}/4 loss 0.5", [1], (2, 4)), "step", [2, 4], None),
         (lines("Epoch {e}/9 step {e}0/90 loss 0.5", (1, 2), [0]), "step", [10, 20], 90),
+        (lines("Epoch {e}/9 step {e} loss 0.5", (1, 2), [0]), "step", [1, 2], 9),
+        (lines("Epoch {e}/9 step {e}0 loss 0.5", (1, 2), [0]), "step", [10, 20], None),
         (lines("Epoch {e} step {s} loss 0.5", (1, 2), (20, 40)), "row", [1, 2, 3, 4], None),
         (lines("Epoch {e} loss 0.{s}", (1, 2), (1, 2, 2)), "row", [1, 2, 3, 4, 5, 6], None),
         (lines("Epoch {e} [{s}/600 (10%)] loss 0.5", [1], (64, 128)), "row", [1, 2], None),
@@ -185,6 +187,12 @@ def test_a_summary_and_an_evaluation_do_not_join_the_loss_of_the_steps():
         "epoch Loss": [(2, 0.8), (4, 0.8)],
         "val Loss": [(2, 0.6), (4, 0.6)],
     }
+
+
+def test_a_shorter_bar_between_epochs_is_an_evaluation():
+    epoch = bar("Epoch {e}: ", 9, 9, ", loss=0.{e}") + bar("", 2, 2, ", loss=7.0") + "Vali loss: 1.{e}"
+    one = read(lines(epoch, (1, 2), [0]))
+    assert (role(one, "loss"), role(one, "val_loss")) == ([(9, 0.1), (18, 0.2)], [(9, 1.1), (18, 1.2)])
 
 
 def test_a_second_attempt_replaces_what_it_repeats_and_outlives_the_error():

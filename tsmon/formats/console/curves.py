@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from tsmon.model.framework import StepUnit
 
 _NEARBY = 4  # lines. Further apart, the same epoch again is another attempt at it
 _MOST_EPOCHS = 1000
+_NEARLY_ALL = 0.75  # of an epoch's steps, the last of which may not be printed
 
 
 class StartedOver(Exception):
@@ -30,6 +32,7 @@ class Curves:
         self._first_epoch: int | None = None
         self._step: Count | None = None  # the last of training, and the epoch that it was in
         self._step_epoch: int | None = None
+        self._epoch_steps: int | None = None  # known if it printed each step of its first epoch
         self._offset: int | None = None  # steps before this epoch, once they are seen to restart with it
         self._starts: dict[int | None, int] = {}  # the same for earlier epochs; or their first rows
         self._stepped: set[str] = set()  # metrics that come with a step
@@ -47,8 +50,10 @@ class Curves:
     def total(self) -> int | None:
         epoch, step = self._epoch, self._step
         epochs = epoch.total if epoch else None
-        if self.unit != "step" or not step or not step.total:
+        if self.unit != "step" or not step:
             return epochs if self.unit == "epoch" else None
+        if not step.total:
+            return self._epoch_steps * epochs if self._epoch_steps and epochs else None
         if self._offset is not None:
             return step.total * epochs if epochs else None
         # In its first epoch, `step 10/500` may count either the epoch's steps or all.
@@ -98,8 +103,7 @@ class Curves:
         for name, value in line.values.items():
             if line.step:
                 self._stepped.add(name)
-            elif name in self._stepped and not meaning(name).is_validation and not self._by_epoch:
-                name = f"epoch {name}"
+            name = self._name_in(line, name)
             last = self._latest.get(name)
             if last and last[1] == value and line.is_drawn and meaning(name).is_validation:
                 continue  # a bar goes on showing the last evaluation
@@ -108,6 +112,11 @@ class Curves:
         epoch = self._epoch.at if self._epoch and self.unit != "epoch" else None
         self.recording.last_wins = replaces
         self.recording.add(self.at, values, time, epoch)
+
+    def _name_in(self, line: Line, name: str) -> str:
+        """The mean of an epoch is often printed under the name that each step has."""
+        is_mean = not line.step and name in self._stepped and not self._by_epoch
+        return f"epoch {name}" if is_mean and not meaning(name).is_validation else name
 
     def _is_step_of_training(self, step: Count) -> bool:
         own = self._step
@@ -123,7 +132,7 @@ class Curves:
         return None if self._repeats(line, at) and not line.epoch else at
 
     def _repeats(self, line: Line, at: int) -> bool:
-        return any(self._latest.get(name, (None,))[0] == at for name in line.values)
+        return any(self._latest.get(self._name_in(line, name), (None,))[0] == at for name in line.values)
 
     def _place(self, line: Line, number: int) -> int | None:
         step = line.step
@@ -191,20 +200,18 @@ class Curves:
         last, epoch, before = self._step, self._epoch.at if self._epoch else None, self._step_epoch
         if last and step.word != last.word:  # a second counter, which may or may not be the same
             return step.at if self._offset is None and step.at >= last.at else self.at
-        if last and step.word == BAR and step.total != last.total and epoch == before and not self._is_full:
-            return None  # another loop's bar
-        if last and step.word == BAR and not step.at:
-            return None  # a new bar shows the numbers of the one before
+        if last and step.word == BAR:
+            # A new bar shows the numbers of the one before, and a shorter one is an evaluation's.
+            is_shorter = (step.total or 0) < (last.total or 0) and not (line.epoch and epoch != before)
+            if is_shorter or not step.at:
+                return None
         if last and (step.at < last.at or (epoch != before and (self._offset or step.at == last.at))):
-            if epoch == before:
-                passes = int(self._is_full and (step.word == BAR or self._summed_up) and not line.epoch)
-                if passes and step.total != last.total:
-                    return None
-            else:
-                passes = 1 if epoch is None or before is None else epoch - before
+            passes = self._epochs_passed(line, last)
             if passes > 0 and not last.total:
                 return self._place_row(line)
             self._restart(passes, last.total or 0, epoch)
+        elif last and (self._first, self._first_epoch, before, epoch, step.at) == (1, 1, 1, 2, last.at + 1):
+            self._epoch_steps = last.at
         self._step, self._step_epoch = step, epoch
         self._starts.setdefault(epoch, self._offset or 0)
         at = (self._offset or 0) + step.at
@@ -212,11 +219,14 @@ class Curves:
             self._has_gone_back(at)
         return at
 
-    @property
-    def _is_full(self) -> bool:
-        """Whether the counter came near its total, as it does in an epoch."""
-        step = self._step
-        return bool(step and step.total and step.at >= step.total * 0.75)
+    def _epochs_passed(self, line: Line, last: Count) -> int:
+        """Since the last step, for a line whose step has restarted. 0 or less for another attempt."""
+        epoch, before = self._epoch.at if self._epoch else None, self._step_epoch
+        if epoch != before:
+            return 1 if epoch is None or before is None else epoch - before
+        is_full = last.at >= (last.total or math.inf) * _NEARLY_ALL
+        looped = is_full and (last.word == BAR or self._summed_up)
+        return int(not line.epoch and (looped or (epoch is None and last.word == "batch")))
 
     def _restart(self, passes: int, steps: int, epoch: int | None) -> None:
         if passes <= 0:

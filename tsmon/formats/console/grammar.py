@@ -62,12 +62,14 @@ _LONGEST_NAME = 100
 
 _SPLIT = re.compile(
     r"(?i)(?<![a-z])(?:(?P<train>tr(?:ain(?:ing)?|n)?|训练)|(?P<test>test(?:ing)?|测试)"
-    r"|(?P<val>val(?:id(?:at(?:ion|ing|e))?)?|eval(?:uat(?:ion|ing|e))?|dev|验证))(?![a-z])"
+    r"|(?P<val>val(?:i|id(?:at(?:ion|ing|e))?)?|eval(?:uat(?:ion|ing|e))?|dev|验证))(?![a-z])"
 )
 _LOSS = re.compile(
     r"(?i)^(?!.*(?:packet|path|stop|profit|return|weight|scale|coef|lambda|ratio))"
     r".*(?:loss(?:es)?(?![a-z]{2})|损失|\b(?:nll|elbo)\b)"
 )
+_PLAIN = "(?:total|all|avg|average|mean|batch|step|iter|epoch|running|current|平均|[ _/.-]){0,12}"
+_MAIN_LOSS = re.compile(f"(?i){_PLAIN}(?:loss|损失){_PLAIN}")
 _REWARD = re.compile(r"(?i)reward|\breturns?\b")
 _SCORE = re.compile(
     r"(?i)acc|准确率|ppl|perplex|dice|iou|bleu|psnr|ssim|score|recall|prec|entropy"
@@ -94,6 +96,7 @@ class Line:
     step: Count | None = None
     split: str | None = None  # "train", "val" or "test", by the first such word
     rank: int | None = None
+    is_title: bool = False  # it ends in a colon, so the next lines belong to it
 
     @property
     def is_validation(self) -> bool:
@@ -112,7 +115,8 @@ class Meaning(NamedTuple):
     split: str | None
     is_loss: bool
     is_reward: bool
-    is_score: bool  # either of those, or another measure of a model
+    is_main_loss: bool  # and no part of one
+    is_score: bool  # any of those, or another measure of a model
 
     @property
     def is_validation(self) -> bool:
@@ -133,7 +137,8 @@ def meaning(name: str) -> Meaning:
     words = re.sub("(?<=[a-z])(?=[A-Z][a-z])", " ", name)
     loss, reward, split = bool(_LOSS.search(words)), bool(_REWARD.search(words)), _SPLIT.search(words)
     is_score = loss or reward or bool(_SCORE.search(name) or _SPLIT.fullmatch(name))
-    return Meaning(split.lastgroup if split else None, loss, reward, is_score)
+    is_main = loss and bool(_MAIN_LOSS.fullmatch(_SPLIT.sub("", words)))
+    return Meaning(split.lastgroup if split else None, loss, reward, is_main, is_score)
 
 
 @lru_cache(256)
@@ -143,7 +148,7 @@ def _are_validation(names: tuple[str, ...]) -> bool:
 
 def read_line(text: str) -> Line:
     """`text` has no escapes. A line that only repeats earlier numbers gives an empty result."""
-    line = Line()
+    line = Line(is_title=text.rstrip().endswith(":"))
     if rank := _RANK.search(text, 0, _LONGEST_GAP):
         line.rank, text = int(rank[1] or rank[2]), text[: rank.start()] + "|" + text[rank.end() :]
     if level := _LEVEL.search(text, 0, _LONGEST_GAP):

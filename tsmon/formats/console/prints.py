@@ -30,15 +30,11 @@ _CUE = re.compile("|".join((*_CUES, "训练", "验证", "准确率", "hella")))
 _ENDING = re.compile(
     r"(?i)^(?!.{0,200}(?:epoch|fold|stage|phase) *[0-9]).{0,200}"
     r"(?:\btraining (?:is |has |was )?(?:complete|finished|done\b)|\b(?:finished|done) training|训练完成)"
-    r"(?!.{0,20}(?:epoch|fold) *[0-9])|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)"
+    r"(?!.{0,20}(?:(?:epoch|fold) *[0-9]|this epoch))|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)"
 )
 _TIME = re.compile(
     r"(20[0-9]{2})[-/]([0-9]{2})[-/]([0-9]{2})[T ]([0-9]{2}):([0-9]{2}):([0-9]{2})([.,][0-9]+)?"
 )
-_PLAIN = (
-    "(?:(?:tr|train(?:ing)?|total|all|avg\\.?|average|mean|batch|step|iter|epoch|running|current)[ _/-]?)"
-)
-_MAIN_LOSS = re.compile(rf"(?i){_PLAIN}{{0,4}}loss(?:[ _/-]{_PLAIN})?|(?:训练|平均){{0,2}}损失")
 
 
 class _Printed(NamedTuple):
@@ -226,7 +222,8 @@ class Prints:
 
     def _apply_heading(self, line: Line, curves: Curves) -> None:
         heading = self._heading
-        if heading.split in ("val", "test") and not line.split and curves.would_repeat(line):
+        is_under = heading.is_title and not (line.step or line.epoch or line.values.keys() & curves.counts)
+        if heading.split in ("val", "test") and not line.split and (is_under or curves.would_repeat(line)):
             line.values = {f"{heading.split} {name}": value for name, value in line.values.items()}
         if line.step or line.epoch:
             self._heading = Line()
@@ -246,17 +243,18 @@ def _may_precede(line: Line) -> bool:
 
 def _roles(curves: Curves) -> dict[str, str]:
     """Of the loss of each step and that of each epoch, the finer one."""
-    losses = filter(_MAIN_LOSS.fullmatch, curves.counts)
-    roles = {"loss": max(losses, key=curves.counts.__getitem__, default=None)}
-    roles["val_loss"] = "验证损失" if "验证损失" in curves.counts else None
-    return {role: name for role, name in roles.items() if name}
+    counts, roles = curves.counts, {}
+    for role, splits in (("loss", (None, "train")), ("val_loss", ("test",)), ("val_loss", ("val",))):
+        if names := [name for name in counts if meaning(name).is_main_loss and meaning(name).split in splits]:
+            roles[role] = max(names, key=counts.__getitem__)
+    return roles
 
 
 def _texts(raw: bytes) -> tuple[str, ...]:
     """A line without its escapes. What was printed after a bar is a line of its own."""
     if not 0 < len(raw) <= _LONGEST:
         return ()
-    text = raw.decode("utf-8", "replace")
+    text = raw.decode("utf-8", "replace").replace("\xa0", " ")
     text = (ESCAPE.sub("", text) if "\x1b" in text else text).strip("\0\b\ufeff")
     end = text.find("]", bar) + 1 if (bar := text.find("%|")) >= 0 else 0
     return (text[:end], text[end:]) if end and text[end:].strip() else (text,)
