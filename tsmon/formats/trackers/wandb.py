@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import struct
 import zlib
 from collections import deque
-from collections.abc import Iterator
 from typing import Any
 
 from tsmon.formats.console.ending import WINDOW, ending_of
@@ -33,6 +33,10 @@ _LARGEST_RECORD = 16 << 20  # a larger one is passed over
 _HISTORY, _OUTPUT, _CONFIG, _METRIC, _RAW_OUTPUT, _RUN, _EXIT = 2, 4, 5, 12, 13, 17, 18  # fields of a record
 _KEY, _NESTED_KEY, _JSON = 1, 2, 16  # fields of an item of a history or a config
 _BEFORE_JSON = b"\x82\x01"
+# Most records open with their number, perhaps the id of their stream, and then the key of their kind.
+_OPENING = re.compile(rb"(?:\x08[\x80-\xff]*.)?(?:\xc2\x0c\n.{10})?(.)", re.DOTALL)
+_UNNEEDED_KEYS = b"\x1a\x32\x3a\x5a"  # summaries, files, the machine's figures and telemetry
+_OUTPUT_KEYS = b"\x22\x6a"
 _LAST_OUTPUTS = 1000  # records, each a line or a part of one
 _INTERRUPTED = 255
 
@@ -104,6 +108,12 @@ class WandbParser:
         self.facts.damage = self.facts.damage or f"{cause} at byte {self._offset + at:,}"
 
     def _read_record(self, record: bytes) -> None:
+        if opening := _OPENING.match(record):
+            if opening[1] in _OUTPUT_KEYS:
+                self._outputs.append(record)
+                return
+            if opening[1] in _UNNEEDED_KEYS:
+                return
         recording = self._calls.recording
         for kind, value in fields(record):
             if not isinstance(value, bytes):
@@ -111,7 +121,7 @@ class WandbParser:
             if kind == _HISTORY:
                 self._read_history(value)
             elif kind in (_OUTPUT, _RAW_OUTPUT):
-                self._outputs.append(value)
+                self._outputs.append(record)
             elif kind == _CONFIG:
                 self._read_config(value)
             elif kind == _METRIC:
@@ -152,7 +162,9 @@ class WandbParser:
 
     def _failure(self, code: int) -> LogEnding:
         """With the cause, if the output that W&B captured ends in one."""
-        output = b"".join(as_bytes(dict(fields(record)).get(3)) for record in self._outputs)
+        records = (dict(fields(record)) for record in self._outputs)
+        outputs = (as_bytes(record.get(_RAW_OUTPUT) or record.get(_OUTPUT)) for record in records)
+        output = b"".join(as_bytes(dict(fields(one)).get(3)) for one in outputs)
         if ending := ending_of(output[-WINDOW:]):
             return ending._replace(final=True, requeued=False)
         code -= code >> 63 << 64  # it is signed
@@ -160,8 +172,12 @@ class WandbParser:
         return LogEnding(message, "cancelled" if code == _INTERRUPTED else "unknown", final=True)
 
 
-def _items(message: bytes) -> Iterator[bytes]:
-    return (item for field, item in fields(message) if field == 1 and isinstance(item, bytes))
+def _items(message: bytes) -> list[bytes]:
+    items, at = [], 0
+    while at + 1 < len(message) and message[at] == 0x0A and message[at + 1] < 0x80:  # short ones, quickly
+        start, at = at + 2, at + 2 + message[at + 1]
+        items.append(message[start:at])
+    return items + [as_bytes(item) for field, item in fields(message[at:]) if field == 1]
 
 
 def _path_and_json(item: bytes) -> tuple[list[str], bytes]:
