@@ -17,8 +17,10 @@ def write(path, *lines):
 
 def test_ultralytics_has_a_total_and_a_score_but_no_loss(tmp_path):
     folder = tmp_path / "yolo/runs/detect/train"
-    header = "   epoch,  train/box_loss,  train/cls_loss,  metrics/mAP50-95(B),  val/box_loss,  lr/pg0"
-    write(folder / "results.csv", header, "1, 2, 3, 0.1, 2, 0.01", "2, 1, 2, 0.2, 1, 0.01")
+    header = (
+        "   epoch, train/box_loss, train/cls_loss, val/cls_loss, metrics/mAP50-95(B), val/box_loss, lr/pg0"
+    )
+    write(folder / "results.csv", header, "1, 2, 3, 3, 0.1, 2, 0.01", "2, 1, 2, 2, 0.2, 1, 0.01")
     write(folder / "args.yaml", "epochs: 100", "lr0: 0.01")
     run = read_run(tmp_path)
     assert (run.path, run.framework.name, run.step_unit, run.max_steps) == (
@@ -48,6 +50,13 @@ def test_each_writer_is_known(tmp_path):
         "mmengine": ("mmengine", "loss"),
         "csv": ("csv", "Train Loss"),
     }
+
+
+def test_detectron2s_best_is_of_its_evaluation(tmp_path):
+    train = {"total_loss": 2, "fast_rcnn/cls_accuracy": 0.9}
+    write(tmp_path / "metrics.json", {"iteration": 19, **train}, {"iteration": 20, "bbox/AP": 31.5})
+    best = read_run(tmp_path).best
+    assert (best.metric, best.value, best.step, best.checkpoint) == ("bbox/AP", 31.5, 20, None)
 
 
 def test_a_search_passes_over_data_in_silence_and_a_named_file_is_told_why(tmp_path):

@@ -99,6 +99,16 @@ def test_each_fold_is_a_training():
     assert found == [("", [3, 2]), ("fold=2", [5, 4])]
 
 
+def test_a_new_run_id_whose_count_goes_on_is_the_same_training():
+    facts = read("run_id,step,loss,val_loss\na,1,3,\na,2,2,\nb,3,1,\nb,3,,4\n")
+    assert curves(facts) == {"loss": [(1, 3), (2, 2), (3, 1)], "val_loss": [(3, 4)]}
+
+
+def test_a_score_alone_needs_the_name_of_a_trainings_log():
+    content = "episode,score,tiles\n1,3,2\n2,5,4\n"
+    assert [len(read(content, name).recordings) for name in ("a.csv", "training_log.csv")] == [0, 1]
+
+
 def test_json_lines_with_settings_nested_values_and_nan():
     facts = read(
         lines(

@@ -185,7 +185,8 @@ def find_best(run: Run, recorded: float | None, recorded_step: int | None, saved
         return found and located(run, Best(reward, "max", "inferred", *found, None, None))
     if metric is None:
         guess = val_loss or (None if run.framework.records_end else likeliest_score(run))
-        if guess and not val_loss and run.roles.loss and not is_evaluation(guess):
+        is_held_out = guess and (val_loss or is_evaluation(guess) or run.framework.metrics.is_val(guess))
+        if run.roles.loss and not is_held_out:
             return None  # a score on the training data
         way = "min" if val_loss else goal_of(guess or "") or "min"
         found = extreme(run.curve(guess), way)

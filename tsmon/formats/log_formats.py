@@ -141,7 +141,7 @@ def _is_table(head: Head) -> bool:
     """A file with a table's name is one, if only to be told why it is no run. Any other must show it."""
     if _is_jsonl(head):
         return False
-    if re.search(_TABLE_ENDINGS + "$", head.name):
+    if re.search(_TABLE_ENDINGS + "$", head.name) or head.name.endswith(".log.json"):
         return True
     if not _TABLE_START.search(head.text):
         return False

@@ -65,6 +65,9 @@ _PATTERNS: tuple[tuple[Kind, str], ...] = (
 )
 _COMPILED = [(kind, re.compile(pattern).fullmatch) for kind, pattern in _PATTERNS]
 _HAS_SPLIT = re.compile(f"{_has(_SPLIT)}|(?:{_SPLIT})(?:loss|acc)").fullmatch
+_TRAININGS_NAME = re.compile(
+    r"(?i)train(?:ing)?[-_ ]?(?:log|hist|metric|curve|stat|progress)|loss(?:es)?[-_.]"
+)
 _LONGEST_NAME = 120
 COUNTERS: tuple[Kind, ...] = ("step", "epoch", "round", "tally")
 
@@ -91,12 +94,13 @@ def is_header(names: Collection[str]) -> bool:
     return any(len(name) <= _LONGEST_NAME and kind(name) in (*COUNTERS, "loss") for name in names)
 
 
-def objection(names: Collection[str], is_expected: bool) -> str:
+def objection(names: Collection[str], file_name: str, is_named: bool) -> str:
     """Why columns of these names are no training's; empty if they are one's.
 
     No one name is proof: data sets have counters, and an insurer's or a network's has a `loss`.
-    `is_expected`: the user has named the file, or its own name is that of a training's log.
     """
+    is_called_so = _TRAININGS_NAME.search(file_name) is not None
+    is_expected = is_named or is_called_so
     kinds = Counter(map(kind, names))
     split = [kind(name) for name in names if _classify(name)[2]]  # such as `val_loss`
     known = 1 - (kinds["other"] + kinds["example"]) / len(names)
@@ -116,6 +120,7 @@ def objection(names: Collection[str], is_expected: bool) -> str:
         kinds["loss"] and (is_likely or kinds["epoch"] or kinds["loss"] + kinds["reward"] > 1),
         kinds["reward"] and (is_likely or kinds["round"] or kinds["rate"]),
         kinds["score"] and (kinds["rate"] or (kinds["epoch"] and is_likely) or (is_expected and known == 1)),
+        kinds["score"] and is_called_so,
         kinds["epoch"] and split.count("aside") > 1 and is_likely,
     )
     return "" if any(signs) else "no column is named like a loss, a reward or a validation score"

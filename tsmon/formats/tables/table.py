@@ -16,9 +16,6 @@ from tsmon.formats.tables.syntax import MAX_COLUMNS, Cells
 _JUDGED_ROWS = 30
 _MAX_TRAININGS = 100
 _EVALUATION = re.compile(r"(?i)(val|valid|validation|validate|eval|evaluation|test|dev)(?:[-_].*)?")
-_TRAININGS_NAME = re.compile(
-    r"(?i)train(?:ing)?[-_ ]?(?:log|hist|metric|curve|stat|progress)|loss(?:es)?[-_.]"
-)
 
 _Group = tuple[float | str, ...]
 
@@ -29,13 +26,13 @@ class Foreign(BadFile):
 
 class Table:
     def __init__(self, path: str, syntax: str, is_named: bool) -> None:
-        self._path, self._writer = path, syntax
-        self._is_expected = is_named or bool(_TRAININGS_NAME.search(os.path.basename(path)))
+        self._path, self._writer, self._is_named = path, syntax, is_named
         self._first: list[Cells] = []  # by which it is judged
         self._names: list[str] = []  # those that showed a training
         self._groups: list[str] = []  # columns such as `fold`, whose value tells trainings apart
         self._trainings: dict[_Group, Curves] = {}
         self._latest: Curves | None = None  # the one that got the last row
+        self._group: _Group = ()  # of that row
         self._shared: tuple[str, ...] = ()  # that row's names, which the next will mostly have too
         self._numeric: set[str] = set()
         self.refusal = ""  # why it is no training's so far
@@ -77,7 +74,9 @@ class Table:
         """JSON lines may open with settings or a rate alone, so each of the first rows has its chance."""
         *earlier, last = self._first
         writer = _writer(self._path, names, last)
-        self.refusal = "" if writer == "lightning" else objection(names, self._is_expected)
+        self.refusal = (
+            "" if writer == "lightning" else objection(names, os.path.basename(self._path), self._is_named)
+        )
         if self.refusal:
             return
         self._names, self._writer = names, writer or self._writer
@@ -110,7 +109,7 @@ class Table:
         if counted and not axis:
             rest = [name for name in self._names if name not in counted]
             is_per_example = any(kind(name) == "example" for name in rest)
-            if is_per_example or not (_starts_in_order(rows) or (rest and not objection(rest, False))):
+            if is_per_example or not (_starts_in_order(rows) or (rest and not objection(rest, "", False))):
                 raise Foreign(f"its column {counted[0]!r} does not count up")
 
     def _take(self, cells: Cells) -> None:
@@ -130,7 +129,8 @@ class Table:
     def _training_of(self, cells: Cells) -> Curves:
         """A new `fold` or `seed` is a new training, unless the count simply goes on."""
         group, latest = tuple(cells.get(name, "") for name in self._groups), self._latest
-        if known := self._trainings.get(group):
+        is_same, self._group = group == self._group, group
+        if known := latest if is_same else self._trainings.get(group):
             return known
         step = cells.get(latest.axis) if latest else None
         if latest and (not isinstance(step, float) or step > latest.step or set(group) == {""}):
