@@ -188,6 +188,21 @@ def test_a_traceback_beside_the_run_tells_its_crash(tmp_path):
     assert (run.name, run.failure.message, kinds(run)) == ("runs/a", "RuntimeError: broken", ["died"])
 
 
+def test_one_training_in_three_formats_is_one_run_and_its_rerun_is_another(tmp_path):
+    events = write_events(tmp_path / "tb/version_0", {"train_loss": range(30)})
+    write_events(tmp_path / "tb/version_1", {"train_loss": range(30)}, DAY_AGO + 300)
+    (tmp_path / "csv").mkdir()
+    table = "".join(f"{step},{falling(step)},{step / 40}\n" for step in range(30))
+    write_beside(events, tmp_path / "csv/metrics.csv", f"step,train_loss,accuracy\n{table}")
+    lines = "".join(f"step {step} loss: {falling(step):.2f}\n" for step in range(30))
+    write_beside(events, tmp_path / "train.log", lines)
+    runs = read_runs(tmp_path)
+    assert {name: (len(run.logs), list(run.metrics)) for name, run in runs.items()} == {
+        "tb/version_0": (3, ["train_loss", "accuracy"]),
+        "tb/version_1": (1, ["train_loss"]),
+    }
+
+
 def test_a_trainers_own_summary_writer_makes_no_second_run(tmp_path):
     write_state(tmp_path / "out", history(1000))
     write_events(tmp_path / "out/logs", {"probe/norm": range(20)})

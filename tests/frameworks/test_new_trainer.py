@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.support.files import PROJECT
+from tests.support.logs import event
 
 RECORD = """
 from tsmon.model.framework import FileNames, Framework, LogLine, LogLines, MetricNames, ParamNames, Plan
@@ -21,8 +22,8 @@ def _line(content):
 FRAMEWORK = Framework(
     "ember",
     FileNames(("progress.json",), logs=("ember.jsonl",), arguments=("recipe.json",), checkpoints=("snap_",)),
-    MetricNames(roles={"loss": ("nll",), "val_loss": ("valid/nll",), "lr": ("eta",)}),
-    ParamNames(short={"lr": "eta0"}, bookkeeping=("folder",)),
+    MetricNames(marks=("eta",), roles={"loss": ("nll",), "val_loss": ("valid/nll",), "lr": ("eta",)}),
+    ParamNames(totals={"step": ("updates",)}, short={"lr": "eta0"}, bookkeeping=("folder",)),
     LogLines(readers=(_line,)),
     read_plan=lambda params: Plan(output_dir=params.get("folder")),
 )
@@ -58,6 +59,10 @@ def tsmon(tmp_path_factory):
     (top / "runs" / "logged").mkdir()
     lines = (json.dumps({"it": step, "of": 900, "numbers": numbers}) + "\n" for step, numbers in rows(500))
     (top / "runs" / "logged" / "ember.jsonl").write_text("".join(lines))
+    (top / "events").mkdir()
+    records = (event(step, *logged) for step, numbers in rows(500) for logged in numbers.items())
+    (top / "events" / "events.out.tfevents.1.node").write_bytes(b"".join(records))
+    (top / "events" / "recipe.json").write_text(json.dumps({"updates": 500}))
 
     def call(*words):
         command = [sys.executable, "-m", "tsmon", *words]
@@ -88,3 +93,8 @@ def test_its_runs_have_columns_and_can_be_filtered(tsmon):
     _, row = tsmon("ls", "runs", "--where", "lr=0.01 status=finished").splitlines()
     assert row.split()[0] == "saved"
     assert all(cell in row for cell in ("nll 0.2447", "valid/nll 1 @200", "overfit")), row
+
+
+def test_its_metrics_claim_an_event_file_which_finishes_at_its_total(tsmon):
+    (run,) = json.loads(tsmon("ls", "events", "--json"))["runs"]
+    assert (run["framework"], run["roles"]["loss"], run["status"]) == ("ember", "nll", "finished")

@@ -47,9 +47,7 @@ def assemble_recorded(
     metrics, left_out = _with_copies(logged, first.recording.step_unit, recorded[len(main) :])
     if not metrics or any(one.is_deleted for one in recordings):
         return None
-    names = [one.framework for one in recordings]
-    name = next(filter(FRAMEWORKS.__contains__, names), names[0])
-    framework = framework_for(name, first.recording.step_unit, _without_summaries(metrics))
+    framework = _framework(run_id.directory, recorded, metrics)
     settings = {key: value for one in reversed(recordings) for key, value in one.params.items()}
     written = max(one.written for one in recorded)
     consoles = [log for log in assigned.logs if log.format.is_console]
@@ -93,6 +91,17 @@ def assemble_recorded(
     elif times and times.values[-1] < written - _COPIED and all(one.log.complete for one in main):
         written = times.values[-1]  # else a copy would look live, as its files show no end
     return Assembled(run, written, timing.gap, status.stale_after(run, timing.gap))
+
+
+def _framework(directory: str, recorded: Sequence[Recorded], metrics: Mapping[str, Series]) -> Framework:
+    """A known trainer's, if any. The files in the run's own folder go first, as the rest are a tracker's."""
+    own_first = sorted(recorded, key=lambda one: not one.log.path.startswith(f"{directory}/"))
+    unit, names = recorded[0].recording.step_unit, _without_summaries(metrics)
+    found = [
+        framework_for(name, unit, names)
+        for name in dict.fromkeys(one.recording.framework for one in own_first)
+    ]
+    return next((one for one in found if one.name in FRAMEWORKS), found[0])
 
 
 def _without_summaries(metrics: Mapping[str, Series]) -> tuple[str, ...]:

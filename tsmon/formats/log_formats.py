@@ -217,7 +217,7 @@ LOG_FORMATS = (
     _DATABASE,
     LogFormat(
         name="events",
-        file_names=r"events\.out\.tfevents\..*",
+        file_names=r"events\.out\.tfevents(?:\..*)?",
         training_only=True,
         sniff=_is_events,
         new_parser=_event_parser,

@@ -11,7 +11,7 @@ from tsmon.collect.logs.assignment import Candidate, Recorded, RunLogs
 from tsmon.collect.logs.copies import Version, same_trainings
 from tsmon.collect.logs.event_folders import event_runs
 from tsmon.collect.logs.log_info import LogInfo
-from tsmon.formats.console.programs import is_named_for_training
+from tsmon.formats.scripts import is_named_for_training
 from tsmon.frameworks.table import DEFAULT
 
 _BEFORE, _AFTER = 10.0, 600.0  # seconds around a run's last write within which its job's log falls silent
@@ -99,7 +99,11 @@ def _without_trainers(runs: _Runs, trainers: Mapping[str, Version], saved: Mappi
 
 def _groups(runs: _Runs, trainers: Mapping[str, Version], layout: Layout) -> _Runs:
     """The recordings of each training, whatever their formats. Some may be of a Trainer's run."""
-    formats = {path: frozenset(one.log.format.name for one in its) for path, its in runs.items()}
+    # W&B keeps a console log of its own, besides the job's.
+    formats = {
+        path: frozenset(one.log.format.name for one in its if not one.log.format.is_console or len(its) == 1)
+        for path, its in runs.items()
+    }
     if not trainers and len(set(formats.values())) < 2:
         return runs
     versions = {

@@ -29,6 +29,7 @@ FIELDS: dict[str, Callable[[Run, float], Param]] = {
     **{column.filter_name: column.value for column in COLUMNS if column.filter_name},
     "path": lambda run, _: run.path,
     "state": lambda run, _: run.state,
+    "framework": lambda run, _: run.framework.name,
     "cause": lambda run, _: run.failure.cause if run.failure else None,
     "max_steps": lambda run, _: run.max_steps,
     "epoch": lambda run, _: run.epoch,
