@@ -36,6 +36,10 @@ def runs_in(path):
     return {run.name: run for run in read_once([str(path)]).runs}
 
 
+def by_name(snapshot):
+    return sorted(snapshot.runs, key=lambda run: run.name)
+
+
 def lines(*steps):
     return "".join(f"{NOW + index} {1 / (index + 1)} {step}\n" for index, step in enumerate(steps))
 
@@ -130,13 +134,14 @@ def test_a_traceback_overrules_mlflows_word_that_a_run_finished(tmp_path):
 def test_mlflows_database_has_many_runs_and_keeps_them_when_damaged(tmp_path):
     with mlflow_database(tmp_path / "mlflow.db") as connection:
         reader = SteppedReader(tmp_path)
-        a, b = reader.after(0).runs
+        a, b = by_name(reader.after(0))
         assert (a.name, a.state, b.name, bool(b.failure)) == ("a", "running", "b", True)
         assert repr(list(a.curve("loss").values)) == repr([2.0, math.nan, math.inf, 0.5])
         connection.execute("UPDATE runs SET status = 'FINISHED' WHERE name = 'a'")
-        assert reader.after(1).runs[0].state == "finished"
+        ended, other = by_name(reader.after(0))
+        assert (ended.state, other is b) == ("finished", True)
     (tmp_path / "mlflow.db").write_bytes(bytes(5000))
-    a, b = reader.after(1).runs
+    a, b = by_name(reader.after(1))
     assert len(a.curve("loss")) == 4
     assert any(one.message.endswith("mlflow.db: the database's header is damaged") for one in a.findings)
 

@@ -8,6 +8,7 @@ from enum import IntEnum, auto
 from tsmon.collect.assembly import RunId
 from tsmon.collect.layout import Layout, logging_directory
 from tsmon.collect.logs.assignment import Candidate, RunLogs
+from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.log_set import LogSet
 from tsmon.collect.tracker import Tracker
 from tsmon.model.run import Run
@@ -41,6 +42,7 @@ class RunSet:
         self._trackers: dict[str, Tracker] = {}
         self._assigned: dict[str, RunLogs] = {}
         self._unassembled: set[str] = set()
+        self._in_database: dict[str, object] = {}  # what it last held of each run
         self._partial: set[str] = set()
         self._empty_since: dict[str, float] = {}
         self._followed: set[str] = set()  # logs and logging directories outside the PATHs
@@ -150,7 +152,8 @@ class RunSet:
             for path, assigned in self._assigned.items():
                 for log in assigned.logs:
                     # Until a long log has been read through, it is of no use to a run that has a state file.
-                    if log.path in read_logs and (log.complete or path not in self._layout.states):
+                    is_of_use = log.path in read_logs and (log.complete or path not in self._layout.states)
+                    if is_of_use and self._has_news(path, log):
                         self._unassembled.add(path)
 
     def assemble(self, loading: bool) -> None:
@@ -188,6 +191,15 @@ class RunSet:
     def mark_watched(self, now: float) -> None:
         """Note that no change up to now was missed."""
         self._watched_at = now
+
+    def _has_news(self, run: str, log: LogInfo) -> bool:
+        """A database changes with any of its many runs, and the others need not be put together again."""
+        own = [one.recording for one in self._assigned[run].recordings if one.log is log]
+        if not own or not own[0].key:
+            return True
+        state = [list(vars(one).values()) for one in own], log.problem, log.facts.damage
+        before, self._in_database[run] = self._in_database.get(run), state
+        return state != before
 
     def _counts(self) -> tuple[int, int, int]:
         return len(self._layout.states), len(self._layout.logs), len(self.logs.files)

@@ -11,6 +11,7 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import takewhile
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from tsmon.formats.sqlite_pages import Pages
 _INTERIOR, _LEAF = 5, 13
 _SLICE_BYTES = 512 << 10  # of a table at a time
 _LARGEST_WHOLE = 64 << 20  # of a table that is read at once, and of all that overflows a slice
+_MOST_COLUMNS = 100
 _WIDTHS = (0, 1, 2, 3, 4, 6, 8, 8, 0, 0, 0, 0)  # of a value, by its serial type
 _FLOAT, _ONE, _BLOB = 7, 9, 12  # serial types
 _INNERMOST_BRACKETS = re.compile(r"\([^()]*\)")
@@ -191,12 +193,8 @@ def _leaf_cell(page: bytes, at: int, usable: int) -> tuple[int, int, int, int]:
 
 
 def _values(record: bytes) -> list[object]:
-    header_end, at = _varint(record, 0)
     values: list[object] = []
-    end = header_end
-    while at < header_end:
-        kind, at = _varint(record, at)
-        start, end = end, end + ((kind - _BLOB) // 2 if kind >= _BLOB else _WIDTHS[kind])
+    for kind, start, end in _layout(record[: _varint(record, 0)[0]]):
         data = record[start:end]
         if kind >= _BLOB:
             values.append(data.decode("utf-8", "replace"))  # trackers keep text in blobs too
@@ -205,6 +203,18 @@ def _values(record: bytes) -> list[object]:
         else:
             values.append(int.from_bytes(data, "big", signed=True) + (kind == _ONE) if kind else None)
     return values
+
+
+@lru_cache(1024)  # most rows of a table are laid out alike
+def _layout(header: bytes) -> list[tuple[int, int, int]]:
+    """The serial type of each value of a record, and its start and end."""
+    end, at = _varint(header, 0)
+    layout: list[tuple[int, int, int]] = []
+    while at < len(header) and len(layout) < _MOST_COLUMNS:
+        kind, at = _varint(header, at)
+        start, end = end, end + ((kind - _BLOB) // 2 if kind >= _BLOB else _WIDTHS[kind])
+        layout.append((kind, start, end))
+    return layout
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
