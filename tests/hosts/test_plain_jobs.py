@@ -102,6 +102,29 @@ def test_a_job_has_one_name_and_one_start_from_its_log_to_its_checkpoints(shell,
     assert events(live) == [("started", "runs/a"), ("checkpoint", "runs/a")]
 
 
+def test_a_job_that_has_only_made_its_directory_can_die(shell, tmp_path):
+    job = Job(shell, tmp_path)
+    with watching(tmp_path) as live:
+        job_of(live, lambda job: job.memory)
+        job.do("os.mkdir('out')")
+        live.until(lambda now: str(tmp_path / "out") in now.jobs)
+        os.kill(job.pid, signal.SIGKILL)
+        assert live.until_run(lambda run: run.failure).name == "out"
+
+
+def test_a_job_elsewhere_gets_only_a_run_whose_saves_it_was_seen_to_write(shell, tmp_path):
+    (tmp_path / "project").mkdir()
+    job = Job(lambda line: shell(f"cd project; {line}"), tmp_path / "project")
+    write_checkpoint(tmp_path / "runs/other", 100)
+    with watching(tmp_path / "runs") as live:
+        live.until_run(lambda run: True)
+        job.do("print('x' * 9000, flush=True)")
+        write_checkpoint(tmp_path / "runs/other", 200)
+        live.until_run(lambda run: run.step == 200)
+        job.do("time.sleep(0.5); save(Path('../runs/own'), 20000)")
+        assert list(live.until(lambda now: now.jobs).jobs) == [str(tmp_path / "runs/own")]
+
+
 def test_jobs_finds_the_directory_when_the_path_holds_only_the_log(shell, tmp_path):
     (tmp_path / "logs").mkdir()
     shell(f"{TRAIN} --output_dir out > logs/train.log 2>&1")

@@ -30,6 +30,7 @@ _SETTLED_SECONDS = 2.0  # a folder that changed more recently may change again a
 _TICK = 0.02  # by which the time of a file or of a process may be early
 _READINGS = 600
 _SMALLEST_SAVE = 256  # bytes
+_PLAIN_SAVE = 1 << 15  # more bytes than a job prints between two counts
 _NO_OUTPUT = re.compile(r"(?i)(.*[-_])?(logs?|plots?|figures?|cache|data|tmp|temp|wandb|offload)")
 
 
@@ -168,7 +169,13 @@ class OutputFinder:
             before and before.is_save and before.time >= save.ended
         ):
             self.count_bytes()
-            seen = [one for one in self._seekers if self._wrote(one, save)]
+            placed = {
+                key for other, claim in self._claims.items() if other != path for key in claim.processes
+            }
+            far = [one for one in self._seekers if one.trains and one not in near and one.key not in placed]
+            # Any job prints as many bytes as a small file has, which proves nothing of one elsewhere.
+            suspects = [*near, *far] if save.size >= _PLAIN_SAVE else near
+            seen = [one for one in suspects if self._wrote(one, save)]
             # Of a save that was not seen, only the bytes written in all are known.
             unseen = [
                 one

@@ -253,6 +253,8 @@ class JobSet:
         """One process trains many runs in a hyperparameter search, and leaves some unfinished."""
         firsts = {path: job.processes.first.key for path, job in self._jobs.items() if job.processes.first}
         last = {key: self._last_runs[key] for key in firsts.values() if key in self._last_runs}
+        listed = self._runs.trackers.keys() | self._fileless.trackers.keys() if last else ()
+        last = {key: (written, path) for key, (written, path) in last.items() if path in listed}
         for path, key in firsts.items():
             if self._jobs[path].processes.alive:
                 last[key] = max(last.get(key, (0.0, "")), (traces[path].written, path))
