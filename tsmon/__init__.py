@@ -1,4 +1,4 @@
-"""A terminal monitor for Hugging Face Trainer runs. From Python, `tsmon.load()` reads the same runs."""
+"""A terminal monitor for training runs. From Python, `tsmon.load()` reads the same runs."""
 
 __version__ = "0.2.0"
 __all__ = ["Run", "__version__", "load"]

@@ -117,7 +117,7 @@ def _event(name: str, run: Run, message: str) -> Event:
 
 def _progress(run: Run) -> str:
     if run.step is None:
-        return "before its first step"
+        return "before its first step" if run.logs or run.console_log else "with no step seen"
     return f"at {run.step_unit} {run.step}" + (f" of {run.max_steps}" if run.max_steps else "")
 
 
