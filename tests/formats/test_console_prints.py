@@ -136,6 +136,7 @@ LIGHTNING = (
         (FAIRSEQ, "fairseq", "step", None, True, False),
         (MMENGINE, "mmengine", "step", None, True, False),
         (KERAS, "keras", "epoch", 40, True, False),
+        (LIGHTNING, "lightning", "step", None, True, False),
     ],
     ids=lambda value: value if isinstance(value, str) and value.isalpha() else "",
 )
@@ -218,7 +219,7 @@ def test_a_bar_that_is_closed_after_the_error_does_not_hide_it():
     assert facts_of("".join(drawn[:3]) + CRASH + drawn[3] + "\n").ending.message == "ValueError: bad batch"
 
 
-@pytest.mark.parametrize(("last", "count"), [("step 3 loss 0.2500", 3), ("step 3 loss 0.2", 2)])
+@pytest.mark.parametrize(("last", "count"), [("step 3 loss -0.2500", 3), ("step 3 loss 0.2", 2)])
 def test_a_last_line_with_no_newline_counts_unless_it_is_torn(last, count):
     assert len(role(read(lines("step {s} loss 0.5000", [1], (1, 2)) + last), "loss")) == count
 

@@ -1,9 +1,11 @@
 """mmengine, which prints `Epoch(train) [EPOCH][STEP/STEPS]`, with steps that restart in each epoch."""
 
-from tsmon.model.framework import Dialect, Framework
+from tsmon.model.framework import Dialect, Framework, MetricNames
 
 FRAMEWORK = Framework(
     "mmengine",
+    # An evaluator's scores have its name in front, as in `coco/AP`, except in segmentation.
+    metrics=MetricNames(val_names=(".*/.*", "mIoU|mDice|[am]Acc|.*_mAP.*")),
     console=Dialect(
         marks=r"(?:Epoch|Iter)\((?:train|val)\) +\[",
         rewrites=(

@@ -32,6 +32,7 @@ class Curves:
         self._first_epoch: int | None = None
         self._step: Count | None = None  # the last of training, and the epoch that it was in
         self._step_epoch: int | None = None
+        self._steps_have_epochs = False  # on their own lines
         self._epoch_steps: int | None = None  # known if it printed each step of its first epoch
         self._offset: int | None = None  # steps before this epoch, once they are seen to restart with it
         self._starts: dict[int | None, int] = {}  # the same for earlier epochs; or their first rows
@@ -203,7 +204,8 @@ class Curves:
         if last and step.word == BAR:
             # A new bar shows the numbers of the one before, and a shorter one is an evaluation's.
             is_shorter = (step.total or 0) < (last.total or 0) and not (line.epoch and epoch != before)
-            if is_shorter or not step.at:
+            is_other = step.total != last.total and self._steps_have_epochs and not line.epoch
+            if is_shorter or is_other or not step.at:
                 return None
         if last and (step.at < last.at or (epoch != before and (self._offset or step.at == last.at))):
             passes = self._epochs_passed(line, last)
@@ -212,7 +214,7 @@ class Curves:
             self._restart(passes, last.total or 0, epoch)
         elif last and (self._first, self._first_epoch, before, epoch, step.at) == (1, 1, 1, 2, last.at + 1):
             self._epoch_steps = last.at
-        self._step, self._step_epoch = step, epoch
+        self._step, self._step_epoch, self._steps_have_epochs = step, epoch, bool(line.epoch)
         self._starts.setdefault(epoch, self._offset or 0)
         at = (self._offset or 0) + step.at
         if last and step.at < last.at:

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from tsmon.formats.console.prints import Prints
 
 _FIRST_CUES = (b"loss", b"epoch", b"step", b"reward", b" train ", b" val ", "损失".encode())
+_CUE_BYTES = b"oOpPwWv\xe6"
 _MAX_RECENT = 1000  # rows by which one copy of the output may trail another
 _EPOCH_RANGE = (1e-12, 1e12)  # a nonzero number outside this range is not an epoch
 _TIMINGS = ("_runtime", "_per_second", "_time")  # these differ between ranks
@@ -86,11 +87,12 @@ class ConsoleParser:
             self._prints, self.facts.recordings = None, []
             return
         text = self._scanner.text
-        start = len(text) - len(data)
+        fresh = len(text) - len(data)
+        start = text.rfind(b"\r", 0, fresh) + 1
+        start = text.rfind(b"\n", start, fresh) + 1 or start
+        if not self.facts.recordings and not _may_have_rows(text[start:]):
+            return
         if not self._prints:
-            start = max(text.rfind(b"\n", 0, start), text.rfind(b"\r", 0, start)) + 1
-            if not any(map(text[start:].lower().__contains__, _FIRST_CUES)):
-                return
             from tsmon.formats.console.prints import Prints
 
             self._prints = Prints(*self._opened)
@@ -352,6 +354,12 @@ class ConsoleParser:
         if bar := launch.bar:
             return 0 <= (bar.latest.elapsed or 0.0) - cancelled.elapsed <= _GRACE_SECONDS
         return launch.summary is not None and len(launch.rows) - cancelled.rows <= _GRACE_ROWS
+
+
+def _may_have_rows(text: bytes) -> bool:
+    """Single bytes are found much faster than words, and a stretch of bars has none of these."""
+    has_words = any(map(text.__contains__, _CUE_BYTES))
+    return any(map((text if has_words else text[:LONGEST]).lower().__contains__, _FIRST_CUES))
 
 
 def _identity(row: PrintedRow) -> object:

@@ -23,14 +23,15 @@ _MAX_WAITING = 200  # lines, kept until the log proves to be a training's
 _MAX_FORMS = 1000
 _MARKED_BY = 20  # rows, within which a trainer's mark shows
 _ENOUGH_DIGITS = 8
-_NO_DIGITS = str.maketrans("", "", "0123456789 ")
+_NO_DIGITS = str.maketrans("", "", "0123456789 -+e")
 
 _CUES = ("loss", "epoch", "step", "iter", "train", "val", "test", "acc", "reward", "score", "early", "损失")
 _CUE = re.compile("|".join((*_CUES, "训练", "验证", "准确率", "hella")))
 _ENDING = re.compile(
     r"(?i)^(?!.{0,200}(?:epoch|fold|stage|phase) *[0-9]).{0,200}"
     r"(?:\btraining (?:is |has |was )?(?:complete|finished|done\b)|\b(?:finished|done) training|训练完成)"
-    r"(?!.{0,20}(?:(?:epoch|fold) *[0-9]|this epoch))|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)"
+    r"(?!.{0,20}(?:(?:epoch|fold) *[0-9]|this epoch))"
+    r"|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)"
 )
 _TIME = re.compile(
     r"(20[0-9]{2})[-/]([0-9]{2})[-/]([0-9]{2})[T ]([0-9]{2}):([0-9]{2}):([0-9]{2})([.,][0-9]+)?"
@@ -52,8 +53,7 @@ class Prints:
         self._name, self._dialect = "console", Dialect()
         self._rewrites: list[tuple[re.Pattern[str], str]] = []
         self._number = 0
-        self._rest = b""  # a line that has no end yet
-        self._rest_added = False
+        self._rest_added = False  # the line that has no end yet gave a point
         self._forms: dict[tuple[str, ...], str] = {}  # the last whole line with these names
         # Until it is a run.
         self._waiting: deque[_Printed] = deque(maxlen=_MAX_WAITING)
@@ -68,9 +68,8 @@ class Prints:
         self._advanced_at = 0
 
     def feed(self, data: bytes, offset: int) -> None:
-        """`offset` is that of `data` in the file."""
-        offset -= len(self._rest)
-        *lines, rest = (self._rest + data).replace(b"\r", b"\n").split(b"\n")
+        """`data` lies at `offset` in the file, and repeats the start of a line that had no end before."""
+        *lines, rest = data.replace(b"\r", b"\n").split(b"\n")
         for raw in lines:
             for text in _texts(raw):
                 self._number += 1
@@ -81,7 +80,6 @@ class Prints:
                     self._on_text(text, offset + 1)
             offset += len(raw) + 1
             self._rest_added = False
-        self._rest = rest[: _LONGEST + 1]
         if self._curves and not self._rest_added and (texts := _texts(rest)):
             self._on_rest(texts[0], offset + 1)
 
