@@ -19,7 +19,7 @@ class Found(NamedTuple):
 def rows_of(facts):
     found = []
     for number, launch in enumerate(facts.printed):
-        steps, numbered = steps_of(launch, RowSpacing())
+        steps, numbered, _ = steps_of(launch, RowSpacing())
         for index, (row, at) in enumerate(zip(launch.rows, steps, strict=True)):
             step = None if numbered else at.step
             found.append(Found(step, row.values, at.elapsed, at.estimated, bool(number and not index)))
