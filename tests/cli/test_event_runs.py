@@ -91,9 +91,10 @@ def test_folders_named_train_and_test_from_different_days_are_two_runs(tmp_path)
     assert set(read_runs(tmp_path)) == {"train", "test"}
 
 
-@pytest.mark.parametrize("separator", "_/")
-def test_add_scalars(tmp_path, separator):
-    write_events(tmp_path / "a", {})
+@pytest.mark.parametrize(("separator", "has_parent"), [("_", True), ("/", True), ("_", False)])
+def test_add_scalars(tmp_path, separator, has_parent):
+    if has_parent:
+        write_events(tmp_path / "a", {})
     for key in ("training", "validation"):
         write_events(tmp_path / f"a/loss{separator}{key}", {"loss": range(5)})
     assert read_run(tmp_path).roles[:2] == ("loss/training", "loss/validation")
@@ -112,7 +113,9 @@ def test_a_resume_is_spliced_and_a_new_fit_is_another_run(tmp_path):
 def test_steps_that_start_again_or_are_missing_lose_no_point(tmp_path):
     write_events(tmp_path / "again", {"loss": [0, 1, 2, 0, 1, 2]})
     write_events(tmp_path / "missing", {"loss": [(0, 3), (0, 2), (0, 1)]})
+    write_events(tmp_path / "negative", {"loss": [(-5, 3), (0, 2), (5, 1)]})
     runs = read_runs(tmp_path)
+    assert (points(runs["negative"]), runs["negative"].resumes) == ([(-5, 3), (0, 2), (5, 1)], ())
     assert list(runs["again"].metrics["loss"].steps) == [0, 1, 2, 3, 4, 5]
     assert "counted on" in runs["again"].remarks[0]
     assert (points(runs["missing"]), runs["missing"].step_unit) == ([(1, 3), (2, 2), (3, 1)], "row")

@@ -174,7 +174,7 @@ def _with_progress(run: Run, recorded: Sequence[Recorded]) -> Run:
     steps = run.metrics[lead_metric(run) or next(iter(run.metrics))].steps
     stride = max(steps[-1] - steps[-2], 1) if len(steps) > 1 else 1
     lasts = (series.steps[-1] for series in run.metrics.values())
-    step = int(max(last for last in lasts if last <= _SAME_SCALE * steps[-1] + stride))
+    step = int(max(last for last in lasts if last <= _SAME_SCALE * abs(steps[-1]) + stride))
     totals: list[object] = [
         one.recording.max_steps for one in recorded if one.recording.step_unit == run.step_unit
     ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from tsmon.model.job import LogEnding
 from tsmon.model.series import GrowingSeries, Series
 
 _MAX_METRICS = 10_000
+_MAX_STEP = 2**53  # steps are kept as doubles
 _MAX_SECONDS = 1e11  # a Unix time some thousand years from now
 
 
@@ -50,6 +52,8 @@ class Recording:
 
         Each metric has steps of its own, and one that goes back replaces that metric's later points.
         """
+        if step is not None and abs(step) >= _MAX_STEP:
+            return
         self.rows += 1
         at = 0.0
         for name, value in values.items():
@@ -71,7 +75,8 @@ class Recording:
     def metrics(self) -> dict[str, Series]:
         metrics, last = {}, Series()
         for name, column in self._columns.items():
-            metrics[name] = last = column.freeze(beside=last)
+            if column.last_step >= 0:  # else it was logged only before training
+                metrics[name] = last = column.freeze(beside=last)
         return metrics
 
     @property
@@ -88,6 +93,7 @@ class Recording:
                 self.damage = f"more than {_MAX_METRICS:,} metrics"
                 return GrowingSeries()
             self._columns[name] = GrowingSeries()
+            self._columns[name].last_step = -math.inf  # a step may be negative
         return self._columns[name]
 
     def _extend(self, column: GrowingSeries, steps: Sequence[float], values: Sequence[float]) -> None:

@@ -53,7 +53,7 @@ class Scalars:
             self._last.setdefault(tag, step)
         if "hp_metric" in values:
             self.recording.framework = "lightning"
-        elif "epoch_loss" in values and self._is_tensorflow:
+        elif "epoch_val_loss" in values or ("epoch_loss" in values and self._is_tensorflow):
             self.recording.framework, self.recording.step_unit = "keras", "epoch"
 
     def _count_on(self, tag: str, step: int) -> None:

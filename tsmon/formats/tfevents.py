@@ -111,7 +111,10 @@ class EventParser:
         if scalars := self._scalars:
             for step, values, time, *_ in rows:
                 scalars.add(step, {self._tags[name]: value for name, value in values.items()}, time)
-        self._held += () if scalars and self._has_other_tag else rows
+        if not scalars:
+            self._held += rows
+        elif not self._has_other_tag:
+            self._held += (row for row in rows if row.step >= 0)
         if scalars and (self._has_other_tag or not self._has_own_tag):
             self.facts.recordings = [scalars.recording]
             del self._held[_MAX_HELD:]
@@ -239,10 +242,12 @@ class EventParser:
             elif tag.startswith("_hparams_/"):
                 if self._scalars:
                     self._scalars.add_settings(_hparams(_inner(item, 9, 1, 2, 3)))
-            # A step is a signed int64. A negative one, as scripts log before training, is on no curve.
-            elif step <= _MAX_STEP and (scalar := _scalar(item)):
+            # A step is a signed int64. A negative one, as scripts log before training, is not the Trainer's.
+            elif (step <= _MAX_STEP or self._scalars) and (scalar := _scalar(item)):
                 metric = self._metric_of(tag)
-                self._add(metric, step, _double(as_bytes(event.get(1)) or bytes(8))[0], *scalar)
+                self._add(
+                    metric, step - (step >> 63 << 64), _double(as_bytes(event.get(1)) or bytes(8))[0], *scalar
+                )
                 simple = list(event) in ([1, 2, 5], [1, 5]) and len(items) == 1 and list(item) == [1, 2]
                 if simple and len(self._layouts) < _MAX_CACHED:
                     field_head = 2 if len(summary) < 0x80 else 3

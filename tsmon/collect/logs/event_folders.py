@@ -11,7 +11,7 @@ from tsmon.analysis.metrics import is_evaluation
 from tsmon.collect.logs.assignment import Recorded
 from tsmon.collect.logs.log_info import LogInfo
 
-_SPLIT = re.compile(r"(?i)(train(?:ing)?)|val(?:id(?:ation|ate)?)?|eval(?:uation)?|test(?:ing)?|dev")
+_SPLIT = re.compile(r"(?i)(train(?:ing)?|learn)|val(?:id(?:ation|ate)?)?|eval(?:uation)?|test(?:ing)?|dev")
 _HPARAMS_FOLDER = re.compile(r"[0-9]{10}\.[0-9]+")  # `add_hparams` names it for the time
 _START_IN_NAME = re.compile(r"events\.out\.tfevents\.([0-9]{10})\.")
 _TOGETHER = 60.0  # seconds within which one job opens its writers
@@ -23,11 +23,25 @@ def event_runs(logs: Sequence[LogInfo], is_given: Callable[[str], bool]) -> dict
     for log in logs:
         by_folder[os.path.dirname(log.path)].append(log)
     splits = _splits(by_folder)
+    keyed = {log: found for log in logs if (found := _keyed_folder(log))}
+    # The empty file in the folder above shows `add_scalars`. Where that was not kept, its siblings do.
+    by_home = {home: log for log, (home, _) in keyed.items()}
+    written_to = by_folder.keys() | {
+        home
+        for log, (home, key) in keyed.items()
+        if key != keyed[by_home[home]][1] and _overlap(log, by_home[home])
+    }
     homes: defaultdict[str, list[Recorded]] = defaultdict(list)
     for log in sorted(logs, key=lambda log: (_began(log), log.path)):
         for recording in log.recordings:
             folder, one = os.path.dirname(log.path), Recorded(log, recording)
-            home, part = _part_of(one, folder in splits, by_folder.__contains__)
+            home, name = os.path.split(folder)
+            if log in keyed and keyed[log][0] in written_to:
+                home, part = keyed[log][0], one._replace(suffix=f"/{keyed[log][1]}")
+            elif folder in splits:
+                part = one._replace(prefix=f"{name}/")
+            else:
+                home, part = home if _HPARAMS_FOLDER.fullmatch(name) and home in by_folder else folder, one
             if is_given(home):
                 homes[home].append(part)
             else:
@@ -56,20 +70,14 @@ def _splits(by_folder: dict[str, list[LogInfo]]) -> set[str]:
     return {os.path.dirname(log.path) for log in found}
 
 
-def _part_of(one: Recorded, is_split: bool, has_events: Callable[[str], bool]) -> tuple[str, Recorded]:
-    """The run's folder, and the recording with the names that its metrics have there."""
-    folder, tags = os.path.dirname(one.log.path), list(one.recording.metrics)
-    parent, name = os.path.split(folder)
-    if len(tags) == 1:  # `add_scalars` makes a folder for each key: `TAG_KEY`, or `TAG/KEY` in tensorboardX
-        for stem in (f"/{tags[0].replace('/', '_')}_", f"/{tags[0]}/"):
-            home, _, key = folder.rpartition(stem)
-            if home and has_events(home):
-                return home, one._replace(suffix=f"/{key}")
-    if is_split:
-        return parent, one._replace(prefix=f"{name}/")
-    if _HPARAMS_FOLDER.fullmatch(name) and has_events(parent):
-        return parent, one
-    return folder, one
+def _keyed_folder(log: LogInfo) -> tuple[str, str] | None:
+    """The run and the key, if `add_scalars` may have named its folder: `TAG_KEY`, or `TAG/KEY`."""
+    tags = [tag for recording in log.recordings for tag in recording.metrics]
+    for stem in (f"/{tags[0].replace('/', '_')}_", f"/{tags[0]}/") if len(tags) == 1 else ():
+        home, _, key = os.path.dirname(log.path).rpartition(stem)
+        if home:
+            return home, key
+    return None
 
 
 def _fits(recorded: Sequence[Recorded]) -> Iterator[list[Recorded]]:
