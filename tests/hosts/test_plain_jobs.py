@@ -218,8 +218,9 @@ sys.path.append({support!r})
 from pathlib import Path
 from trainer import save
 out = Path(sys.argv[2])
+step = 0
 while not (out / "go").exists():
-    save(out, 10)
+    save(out, step := step + 10)
     time.sleep(0.1)
 (out / "train_results.json").write_text('{{"epoch": 1000}}')
 """

@@ -20,7 +20,7 @@ _YOUNG_SECONDS = 600  # a job imports torch, makes its directory and starts W&B 
 MAX_PROCESSES = 1000  # that are reported; a report must fit in one message
 _STARTING_SECONDS = 30  # in which most jobs have imported torch
 _START_SLACK = 2.0  # the name of an event file has whole seconds
-_NEW_PIDS = 200  # that are looked at one by one; for more, a scan costs less
+_NEW_PIDS = 200  # the most that are looked at between two scans
 _FIRST_PID_SPACE, _FIRST_NAME_SPACE = "pid:[4026531836]", "uts:[4026531838]"  # those of no container
 _IDLE_PERCENT = 0.5  # the helper threads of a deadlocked process still use up to 0.4%
 
@@ -41,23 +41,35 @@ class ProcessTable:
         self._new: set[int] = set()  # first seen in the last scan: a fork may yet become Python
         self._readers: dict[str, int] | None = None
         self._readings: dict[tuple[int, int], _CpuReading] = {}
-        self._last_pids = (0, 0)  # at the last two looks for a new process
+        self._last_pid = 0  # at the last look for a new Python
+        self._forks: list[int] = []  # that were new then
         self._near: list[Process] = []
         self.outputs = OutputFinder()
 
     @property
     def awaits_output(self) -> bool:
-        """Whether a young process near the PATHs has yet to show what it does, or where it writes."""
-        return any(map(self._is_starting, self._near))
+        """Whether a young training near the PATHs has yet to show where it writes."""
+        return any(one.trains and self._is_starting(one) for one in self._near)
 
-    def has_new_python(self) -> bool:
-        """Whether a scan is worth its cost. Each pid gets two looks, as a fork may yet become Python."""
-        (first, previous), last = self._last_pids, proc.last_pid()
-        self._last_pids = previous, last
-        return not 0 <= last - first <= _NEW_PIDS or any(map(is_python, range(first + 1, last + 1)))
+    @property
+    def has_seekers(self) -> bool:
+        return self.outputs.has_seekers or any(map(self._is_starting, self._near))
 
-    def find_outputs(self, roots: Sequence[str], runs: Sequence[str]) -> None:
-        """For the user's processes that work in, below or above one of `roots`."""
+    def has_new_python(self, roots: Sequence[str]) -> bool:
+        """Near one of `roots`, or naming it. Each pid gets two looks, as a fork may yet become Python."""
+        before, self._last_pid = self._last_pid, proc.last_pid()
+        pids = range(max(before, self._last_pid - _NEW_PIDS) + 1, self._last_pid + 1)
+        forks, self._forks = self._forks, [pid for pid in pids if os.access(f"/proc/{pid}", os.F_OK)]
+        for pid in (*forks, *self._forks):
+            if pid not in self._known and is_python(pid):
+                cwd, command = proc.link(pid, "cwd"), proc.read(pid, "cmdline")
+                is_near = any((cwd != "/" and _are_related(root, cwd)) or root in command for root in roots)
+                if is_near and proc.status(pid, "Tgid")[0] == [str(pid)]:  # else it is a thread
+                    return True
+        return False
+
+    def find_outputs(self, roots: Sequence[str], runs: Sequence[str], anywhere: bool) -> None:
+        """For the user's processes that work in, below or above one of `roots`, or trainings `anywhere`."""
         self._near = [
             one
             for one in self._known.values()
@@ -65,7 +77,11 @@ class ProcessTable:
             if any(_are_related(root, one.cwd) or is_within(one.output_dir or "", root) for root in roots)
         ]
         self._look_at([one.pid for one in self._near if not one.uses_torch and self._is_starting(one)], False)
-        seekers = [one for one in self._known.values() if _seeks(one) and (one in self._near or one.trains)]
+        seekers = [
+            one
+            for one in self._known.values()
+            if _seeks(one) and (one in self._near or (anywhere and one.trains))
+        ]
         taken = {one.output_dir for one in self._known.values() if one.trains is not False}
         self.outputs.search(seekers, taken, runs)
 
@@ -103,6 +119,11 @@ class ProcessTable:
         self._others |= new
         self._look_at(new | (self._new & self._others), afresh)
         self._new = new
+
+    def drop_ended(self) -> None:
+        """Of those near the PATHs, without the cost of a scan."""
+        for pid in [one.pid for one in self._near if self.has_ended(one.pid)]:
+            del self._known[pid]
 
     def refresh_all(self) -> None:
         self._look_at({*self._known, *self._others}, afresh=True)

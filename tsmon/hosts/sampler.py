@@ -54,6 +54,7 @@ class Sampler:
         self._has_driver = True
         self._sent: dict[str, Any] = {}
         self._table, self._meter = ProcessTable(), _SpaceMeter()
+        self._roots: list[str] = []
         self._sweeps = Sweeps()
         self._absent: tuple[tuple[int, float], ...] = ()
         self._resolved: dict[str, str] = {}
@@ -123,15 +124,12 @@ class Sampler:
             self._eager_until = time.monotonic() + _EAGER_SECONDS
         is_eager = wants.discovering or time.monotonic() < self._eager_until
         on_time, must_scan = self._is_due("sample", SAMPLE_SECONDS), self._is_due("scan", _SCAN_SECONDS)
-        is_watchful = bool(wants.roots or wants.discovering)
-        is_starting = (
-            is_watchful
-            and self._is_due("start", _START_SECONDS * 0.9)
-            and (table.has_new_python() or table.awaits_output)
-        )
-        if has_ended or wants is not served or must_scan or is_starting or (on_time and is_eager):
-            self._scan(wants, pids, afresh=is_eager or is_starting or wants is not served)
-        elif on_time and table.outputs.has_seekers:
+        is_time = self._is_due("start", _START_SECONDS * 0.9)
+        is_new = bool(is_time and wants.roots) and table.has_new_python(self._roots)
+        if has_ended or wants is not served or must_scan or is_new or (on_time and is_eager):
+            self._scan(wants, pids, afresh=is_eager or is_new or wants is not served)
+        elif (on_time and table.has_seekers) or (is_time and table.awaits_output):
+            table.drop_ended()
             self._report_outputs(wants, pids)
         else:
             table.outputs.count_bytes()
@@ -142,7 +140,7 @@ class Sampler:
             (_BYTES_SECONDS, table.outputs.is_in_doubt or self._sweeps.is_between),
             (SECOND_READING_SECONDS, any(one.cpu_percent is None for one in usage)),
             (_ALIVE_SECONDS, not is_told),
-            (_START_SECONDS, is_watchful and (table.awaits_output or is_eager or not pids)),
+            (_START_SECONDS, table.awaits_output or (wants.roots and (is_eager or not pids))),
         )
         return min([SAMPLE_SECONDS, *(seconds for seconds, applies in pauses if applies)])
 
@@ -157,14 +155,16 @@ class Sampler:
         if (wants.paths, wants.roots) != (served.paths, served.roots):
             paths = (*wants.paths, *wants.roots)
             self._resolved = {one: self._resolved.get(one) or os.path.realpath(one) for one in paths}
+            self._roots = [self._resolved[root] for root in wants.roots]
         if wants.writers != served.writers:
             self._absent = absent(wants.writers)
         self._served = wants
         self._report_outputs(wants, pids)
 
     def _report_outputs(self, wants: Wants, pids: Collection[int]) -> None:
-        roots = ["/"] if wants.discovering else [self._resolved[root] for root in wants.roots]
-        self._table.find_outputs(roots, [self._resolved[path] for path in wants.paths])
+        runs = [self._resolved[path] for path in wants.paths]
+        lacks_process = len(wants.groups) < len(wants.checkpoints)  # some run that saves
+        self._table.find_outputs(["/"] if wants.discovering else self._roots, runs, lacks_process)
         self._report(
             host=os.uname().nodename,
             pid_space=proc.pid_space(),

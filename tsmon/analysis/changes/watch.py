@@ -138,7 +138,9 @@ class _Step:
         by_log = {
             log: path for path in self._runs.keys() - self._present for log in self._runs[path].run.logs
         }
-        for run in self._snapshot.runs if self._runs.keys() - self._present else ():
+        runs = self._snapshot.runs if self._runs.keys() - self._present else ()
+        # In a sweep, earlier runs have the same log.
+        for run in sorted(runs, key=lambda run: run.path in self._runs):
             for old in (*map(by_log.get, run.logs), *run.earlier_paths):
                 if old and old in self._runs and old not in self._present:
                     self._runs.setdefault(run.path, self._runs.pop(old))
