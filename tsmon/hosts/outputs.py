@@ -31,7 +31,10 @@ _TICK = 0.02  # by which the time of a file or of a process may be early
 _READINGS = 600
 _SMALLEST_SAVE = 256  # bytes
 _PLAIN_SAVE = 1 << 15  # more bytes than a job prints between two counts
-_NO_OUTPUT = re.compile(r"(?i)(.*[-_])?(logs?|plots?|figures?|cache|data|tmp|temp|wandb|offload)")
+_NO_OUTPUT = re.compile(
+    r"(?i)(.*[-_])?(logs?|plots?|figures?|cache|data|tmp|temp|offload|metrics|artifacts|params|tags)"
+)
+_OF_TRACKERS = ("wandb", "mlruns", "mlartifacts")
 
 
 class _Folder(NamedTuple):
@@ -141,7 +144,7 @@ class OutputFinder:
             children = [
                 os.path.realpath(one) if one.is_symlink() else one.path
                 for one in folders
-                if not is_checkpoint(one.name) and one.name != "wandb"
+                if not is_checkpoint(one.name) and one.name not in _OF_TRACKERS
             ]
             checkpoints = [one.path for one in folders if is_checkpoint(one.name)]
             writers = [int(name[3]) for one in entries if (name := EVENT_FILE.fullmatch(one.name))]
