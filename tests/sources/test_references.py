@@ -35,6 +35,7 @@ def notebook(source, printed=""):
         ("serve.sh", "RUN=runs/llama\nvllm serve $RUN/checkpoint-$STEP", {100, 200}),
         ("eval.py", 'data = load()["llama"]\nload(f"{sys.argv[1]}/checkpoint-{step}")', set()),
         ("train.py", 'out = "runs/llama"\nsave(f"{out}/checkpoint-{state.global_step}")', set()),
+        ("eval.py", 'llama = sys.argv[1]\nload(f"{llama}/checkpoint-{step}")', set()),
         ("train.py", 'last = max(one for one in os.listdir("llama") if "checkpoint-" in one)', set()),
     ],
     ids=lambda value: str(value)[:30],

@@ -39,7 +39,7 @@ _CHECKPOINT_PATH = re.compile(f"(?s).*{NUMBERED_CHECKPOINT.pattern}")
 # or variable before it. With `global_step`, it is the one that a training script is saving.
 _PREFIXES = "|".join(map(re.escape, FILE_NAMES["checkpoints"]))
 _ANY_STEP = re.compile(
-    rf"""([\w.=-]{{1,200}})\W{{1,5}}(?:f["'])?(?:{_PREFIXES})"""
+    rf"""(\$?[\w.=-]{{1,200}})(\W{{1,5}})(?:f["'])?(?:{_PREFIXES})"""
     r"""(?:[$%{]|["'] *\+)(?![\w.{( ]{0,40}global_step)"""
 )
 # JSON in a checkpoint was saved with it, and tsmon's own notes are judged by what they say.
@@ -145,11 +145,15 @@ def _named_in(file: str, checkpoints: Mapping[str, list[str]]) -> Iterator[Refer
 
 
 def _runs_with_any_step(text: str) -> set[str]:
-    """The names before such checkpoints, and the last parts of the paths that those are set to."""
-    names = set(_ANY_STEP.findall(text)) if re.search(_PREFIXES, text) else set()
-    values = [found[1] for name in names for found in re.finditer(rf"\b{re.escape(name)} *=(.*)", text)]
-    words = (word.rstrip("/") for value in values for word in _WORD.findall(value))
-    return names | set(map(os.path.basename, words))
+    """The directories before such checkpoints. For a variable, those are the paths that it is set to."""
+    runs = set()
+    for name, after in set(_ANY_STEP.findall(text)) if re.search(_PREFIXES, text) else ():
+        if after[0] in "/\"'" and not name.startswith("$"):
+            runs.add(name)
+        else:
+            values = re.findall(rf"\b{re.escape(name.lstrip('$'))} *=(.*)", text)
+            runs.update(os.path.basename(word.rstrip("/")) for one in values for word in _WORD.findall(one))
+    return runs
 
 
 def _text_of(file: str) -> str:
