@@ -26,6 +26,7 @@ class Recording:
     name: str | None = None  # shown in place of its path
     finished: bool = False  # the writer recorded a good end
     finishes_on_crash: bool = False  # as it does after some crashes too
+    end_is_guessed: bool = False  # from a script's own words, which may have meant something else
     failure: LogEnding | None = None  # or a bad one, which is `final`
     home: str | None = None  # the run's directory, if the layout proves it. Files with one home are one run
     key: str = ""  # tells the runs of one file apart, and stays the same when the file is read again
