@@ -9,7 +9,9 @@ from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 
 # Controls, line separators, the marks that reorder text, and bytes that were not UTF-8.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = (
+    "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"  # compiled on first use
+)
 _DIGITS = re.compile(r"([0-9]{1,30})")
 
 # ASCII and all that we draw with: one cell each, in every terminal.
@@ -18,7 +20,7 @@ is_narrow = re.compile("[ -~±·×–•…←-↓↻≈─-◼★✓✗\u2800-\
 
 def printable(text: str) -> str:
     """The text with whatever a terminal would obey, or could not encode, spelt out."""
-    return text if text.isprintable() else _UNPRINTABLE.sub(_spell, text)
+    return text if text.isprintable() else re.sub(_UNPRINTABLE, _spell, text)
 
 
 def _spell(match: re.Match[str]) -> str:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tsmon.collect.logs.row_spacing import RowSpacing
+from tsmon.collect.logs.launches import RowSpacing
 from tsmon.collect.logs.step_estimates import Steps, steps_in_terminal
 from tsmon.formats.console.parser import ConsoleParser
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tests.support.logs import read
-from tsmon.collect.logs.row_spacing import RowSpacing
+from tsmon.collect.logs.launches import RowSpacing
 from tsmon.collect.logs.step_estimates import steps_of
 from tsmon.formats.console.parser import ConsoleParser
 

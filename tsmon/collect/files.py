@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 from tsmon.formats.rows import BadFile
 from tsmon.sources.base import Unreachable, read_one
-from tsmon.sources.disk.references import Reference
 from tsmon.sources.disk.store import DiskEntry
 from tsmon.sources.local import LocalSource
 
 if TYPE_CHECKING:
+    from tsmon.sources.disk.references import Reference
     from tsmon.sources.ssh.source import SshSource
 
 READ_FAILURES = (OSError, Unreachable, BadFile)

@@ -7,10 +7,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from tsmon.collect.jobs.job_set import JobSet
 from tsmon.collect.layout import Layout
-from tsmon.collect.logs.log_file import LogFile
 from tsmon.collect.recall import Memory, Recall
 from tsmon.collect.run_set import Phase, RunSet
 from tsmon.hosts.feed import JobFeed
@@ -18,6 +18,9 @@ from tsmon.model.run import Run
 from tsmon.model.snapshot import Notice, Snapshot
 from tsmon.sources.base import ENDED, QUIET, RUNNING, Changes, Clock, Source, Unreachable
 from tsmon.text import listing
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_file import LogFile
 
 _TICK_SECONDS = 1.0  # how often states are judged against the clock
 _SLICE_SECONDS = 0.1  # of reading, after which what is there is published

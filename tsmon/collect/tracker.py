@@ -19,7 +19,6 @@ from tsmon.collect.assembly import Assembled, RunId, assemble
 from tsmon.collect.kept_rows import with_kept_rows
 from tsmon.collect.logs.assignment import Candidate, RunLogs
 from tsmon.collect.logs.log_info import LogInfo
-from tsmon.collect.recorded_run import assemble_recorded
 from tsmon.collect.saved.params import ParamLayers, combine, plan_of
 from tsmon.collect.saved.saved_run import SavedRun, SideFiles
 from tsmon.collect.saved.state_files import FileProblem, StateFiles
@@ -122,8 +121,12 @@ class Tracker:
             **file_findings.log_problems(assigned.logs),
             **self._directory_problems,
         }
-        make = assemble_recorded if assigned.recordings else assemble
-        self.own = make(self._id, self.saved, assigned, self._combine_params)
+        if assigned.recordings:
+            from tsmon.collect.recorded_run import assemble_recorded  # only other trainers' runs need it
+
+            self.own = assemble_recorded(self._id, self.saved, assigned, self._combine_params)
+        else:
+            self.own = assemble(self._id, self.saved, assigned, self._combine_params)
         self._derive()
 
     def recall(self, seen: Observation | None) -> None:

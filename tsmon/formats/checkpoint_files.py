@@ -31,8 +31,9 @@ FSDP_SHARD = re.compile(r"__([0-9]+)_[0-9]+\.distcp")
 FSDP_INDEX = ".metadata"
 ADAPTER_CONFIG = "adapter_config.json"  # names the model without which the adapter is useless
 
-_OPTIMIZER = re.compile(r"(rank[0-9]+-of-[0-9]+-)?optimizer(_[0-9]+)?\.(pt|bin)|\w*optim_states\.pt")
-_SETUP = re.compile(
+# These are compiled on first use, as only a look at the disk use needs them.
+_OPTIMIZER = r"(rank[0-9]+-of-[0-9]+-)?optimizer(_[0-9]+)?\.(pt|bin)|\w*optim_states\.pt"
+_SETUP = (
     r"(trainer_state|args|config|modules|vocab|tokenizer|added_tokens|special_tokens_map|normalizer)\.json"
     r"|\w+_config\.json|config_sentence_transformers\.json|[\w.]+\.index\.json|chat_template\.(jinja|json)"
     r"|(training_args|scheduler)\.bin|(scheduler|scaler)\.pt|rng_state(_[0-9]+)?\.pth"
@@ -40,15 +41,15 @@ _SETUP = re.compile(
     r"|README\.md|latest|zero_to_fp32\.py|\.metadata|(modeling|configuration|tokenization|processing)_\w+\.py"
 )
 # DeepSpeed's, FSDP's, sentence-transformers' modules, and the reference adapter of TRL.
-_FOLDER = re.compile(r"global_step[0-9]+|(pytorch_model_fsdp|optimizer)_[0-9]+|[0-9]+_[A-Z]\w+|ref")
+_FOLDER = r"global_step[0-9]+|(pytorch_model_fsdp|optimizer)_[0-9]+|[0-9]+_[A-Z]\w+|ref"
 
 
 def file_kind(name: str) -> FileKind:
     """`name` is the path below the checkpoint. In a foreign folder it is still told what a file holds."""
     folder, _, base = name.rpartition("/")
-    if _OPTIMIZER.fullmatch(base) or (FSDP_SHARD.fullmatch(base) and "optimizer" in folder):
+    if re.fullmatch(_OPTIMIZER, base) or (FSDP_SHARD.fullmatch(base) and "optimizer" in folder):
         return "optimizer"
-    if _SETUP.fullmatch(base):
+    if re.fullmatch(_SETUP, base):
         return "setup"
     is_weights = MODEL.fullmatch(base) or FSDP_SHARD.fullmatch(base) or base.endswith("model_states.pt")
     return "weights" if is_weights else "foreign"
@@ -63,4 +64,4 @@ def weights_in_optimizer(names: Sequence[str]) -> set[str]:
 
 
 def folder_kind(name: str) -> FileKind:
-    return "setup" if _FOLDER.fullmatch(name) else "foreign"
+    return "setup" if re.fullmatch(_FOLDER, name) else "foreign"

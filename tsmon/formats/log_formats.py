@@ -21,13 +21,14 @@ SNIFF_BYTES = 4096
 
 _JSON_OBJECT = re.compile(r'\s*\{\s*"')
 _JSON_LIST = re.compile(r'\s*\[\s*\{\s*"')
+# The next three are compiled on first use, as most files are known by their names.
 # A whole object on the first line, with a step and a loss, and no history.
-_ROW_LINE = re.compile(
+_ROW_LINE = (
     r'(?!.*"log_history")(?=.*"(?:global_)?step": ?[0-9])(?=.*"(?:eval_)?loss")\{.*\}[ \r]*\n\s*(?:\{|\Z)'
 )
-_TRAINERS_KEYS = re.compile(r'(?s).*"(?:eval|train)_runtime"|(?=.*"epoch")(?=.*"learning_rate")(?!.*"val)')
+_TRAINERS_KEYS = r'(?s).*"(?:eval|train)_runtime"|(?=.*"epoch")(?=.*"learning_rate")(?!.*"val)'
 # A row of JSON, or a short line of names and then one of numbers.
-_TABLE_START = re.compile(r'(?m)^\{ ?".*\}\s*$|^[^\r\n:=]*[\r\n]+[-+.,;|0-9eE" \t]*[0-9]"? *[,;|\t]')
+_TABLE_START = r'(?m)^\{ ?".*\}\s*$|^[^\r\n:=]*[\r\n]+[-+.,;|0-9eE" \t]*[0-9]"? *[,;|\t]'
 _TABLE_ENDINGS = r"\.(?i:csv|tsv|jsonl|ndjson)"
 _CONTROL = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]|(?<=[^\0])\0")
 _TRAINER_EVENT_FOLDER = re.compile(r"(?s)(.*)/runs/[^/_]+_[0-9]{2}-[0-9]{2}-[0-9]{2}_[^/]*")
@@ -133,7 +134,7 @@ def _is_jsonl(head: Head) -> bool:
     has_total = re.search(r'"global_step/max_steps"|"iteration": ?"[0-9]+/', first_line) or (
         '"total_steps"' in first_line and re.search('"(current_steps|step)"', first_line)
     )
-    is_callbacks = _ROW_LINE.match(head.text) and _TRAINERS_KEYS.match(head.text)
+    is_callbacks = re.match(_ROW_LINE, head.text) and re.match(_TRAINERS_KEYS, head.text)
     return bool((has_total or is_callbacks) and _JSON_OBJECT.match(head.text))
 
 
@@ -143,7 +144,7 @@ def _is_table(head: Head) -> bool:
         return False
     if re.search(_TABLE_ENDINGS + "$", head.name) or head.name.endswith(".log.json"):
         return True
-    if not _TABLE_START.search(head.text):
+    if not re.search(_TABLE_START, head.text):
         return False
     from tsmon.formats.tables.parser import recognises
 
@@ -303,6 +304,6 @@ def format_by_content(file_name: str, data: bytes) -> LogFormat | None:
     """The format of a file of any name. None for a state file, and for anything else that is no log."""
     head = _head(file_name, data)
     is_state = _JSON_OBJECT.match(head.text) and re.search(r'"(log_history|global_step)"', head.text)
-    if is_state and not (_ROW_LINE.match(head.text) or _is_table(head)):
+    if is_state and not (re.match(_ROW_LINE, head.text) or _is_table(head)):
         return None
     return next((each for each in LOG_FORMATS if each.sniff(head)), None)

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, auto
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, NamedTuple, Protocol, runtime_checkable
 
-from tsmon.formats.printed import PrintedLaunch
-from tsmon.formats.recording import Recording
 from tsmon.model.job import LogEnding
+
+if TYPE_CHECKING:
+    from tsmon.formats.printed import PrintedLaunch
+    from tsmon.formats.recording import Recording
 
 LFS_START = b"version https://git-lfs"
 LFS_POINTER = "a Git LFS pointer, not the file itself (run `git lfs pull`)"

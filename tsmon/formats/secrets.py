@@ -40,7 +40,7 @@ _QUALIFIERS = frozenset(
 _LONGEST_NAME = 100  # characters; a name's end says what it is
 
 # Lines of a log can be long and repetitive. To keep the time linear, every repeat below is bounded,
-# or cannot fail, or can begin only once in a word.
+# or cannot fail, or can begin only once in a word. Each is compiled on first use, to keep start-up short.
 _QUOTE = r"""\\?["']"""
 _BETWEEN = rf"(?:[ \t]+|{_QUOTE}, ?{_QUOTE})"  # two arguments, on a command line or in a Python list
 _ARGUMENT = r"""[^\s"'\\]"""
@@ -106,10 +106,10 @@ _SHAPES = [
     ),
 ]
 # requests and urllib3 print the host in one place, and the path in another.
-_LONE_PATH = re.compile(rf"""((?:url: |\b(?:GET|POST|PUT) |\)'?: )/){_PATH}""")
+_LONE_PATH = rf"""((?:url: |\b(?:GET|POST|PUT) |\)'?: )/){_PATH}"""
 
 # A name about to get a value.
-_NAMING = re.compile(
+_NAMING = (
     rf"(?<![\w.-])(?P<flag>--[\w.-]+)(?:{_QUOTE},\s*|\s+)"  # on a command line, or in a list of arguments
     # In a pair, as headers are listed.
     rf"|\(b?{_QUOTE}(?!(?:key|token){_QUOTE})(?P<pair>[\w-]+){_QUOTE}, ?(?=b?{_QUOTE})"
@@ -117,14 +117,14 @@ _NAMING = re.compile(
     rf"|(?<![\w-])(?P<name>[\w-]+)(?:(?:{_QUOTE}\]?)?\s*[=:]\s*| \.{{3,}} |%3D)"
 )
 # In a sentence such as "Invalid key: 0 is out of bounds", only what could be a credential is one.
-_PROSE = re.compile(
+_PROSE = (
     r"(?<=[A-Za-z] )(?:key|token|pass|signature)"
     r"(?: \.|: +(?![^\s,]*[0-9][^\s,]{6}|[^\s,]{6,}[0-9]|[^\s,]{20}))"
 )
 _ENCLOSED = r"""\\"[^"]*"?|[bfr]?"(?:\\.|[^"])*"?|[bfr]?'(?:\\.|[^'])*'?|\[[^\]]*\]?|\{[^}]*\}?|\([^)]*\)?"""
-_VALUE = re.compile(rf"{_ENCLOSED}|(?:(?i:basic|bearer|token) )?[^\s,&]+")
+_VALUE = rf"{_ENCLOSED}|(?:(?i:basic|bearer|token) )?[^\s,&]+"
 # A header's value has several words: a scheme and its credential, or a list of name=value.
-_HEADER_VALUE = re.compile(
+_HEADER_VALUE = (
     rf"""{_ENCLOSED}|(?:[A-Za-z][\w-]{{1,19}} +)?(?:="[^"]*"|[^\s,;"'\\])+"""
     r"""(?:[,;] ?[\w.-]+=(?:"[^"]*"|[^\s,;"'\\]*))*"""
 )
@@ -158,18 +158,22 @@ def hide_credentials(text: str) -> str:
         if clue in text:
             text = re.sub(pattern, rf"\1{HIDDEN}", text)
     if " /" in text and re.search(_HOOK_HOST, text):
-        text = _LONE_PATH.sub(rf"\1{HIDDEN}", text)
+        text = re.sub(_LONE_PATH, rf"\1{HIDDEN}", text)
     return _hide_named_values(text)
 
 
 def _hide_named_values(text: str) -> str:
     pieces, position = [], 0
-    for naming in _NAMING.finditer(text):
+    for naming in re.finditer(_NAMING, text):
         name = (naming["flag"] or naming["pair"] or naming["name"])[-_LONGEST_NAME:]
-        if naming.start() < position or not is_secret_name(name) or _PROSE.match(text, naming.start()):
+        if (
+            naming.start() < position
+            or not is_secret_name(name)
+            or re.compile(_PROSE).match(text, naming.start())
+        ):
             continue
         is_header = name.lower().endswith(("authorization", "cookie"))
-        value = (_HEADER_VALUE if is_header else _VALUE).match(text, naming.end())
+        value = re.compile(_HEADER_VALUE if is_header else _VALUE).match(text, naming.end())
         if value and value[0].rstrip("])}'\"") != HIDDEN:
             pieces += [text[position : value.start()], HIDDEN]
             position = value.end()

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import os
 import re
-import subprocess
 import time
 from collections.abc import Sequence
 from typing import Protocol
@@ -128,6 +127,8 @@ def _listening_socket(pid: int) -> str | None:
 
 
 def _run(command: Sequence[str], variables: dict[str, str]) -> bytes:
+    import subprocess  # slow to import, and most jobs print to a file
+
     try:
         return subprocess.run(
             command,

@@ -16,14 +16,11 @@ _REMEMBERED = 300  # lines; more than a screen, all of which may be wiped or dra
 _MAX_ROWS = 100_000  # that are remembered; more than a capture holds
 
 _BAR = re.compile(r"[^|{]*%\|[^|]*\|[^]{]*\]?")
-_PROMPT = re.compile(
-    r"(\(\S+\) )*(\[?[\w.-]+@[\w.-]+[: ][^$#%]*([$#]|(?<![0-9])%)|(ba)?sh-[0-9.]+[$#]|[$❯➜])( |$)"
-)
+# This and `_END` are compiled on first use, as most jobs print to a file.
+_PROMPT = r"(\(\S+\) )*(\[?[\w.-]+@[\w.-]+[: ][^$#%]*([$#]|(?<![0-9])%)|(ba)?sh-[0-9.]+[$#]|[$❯➜])( |$)"
 _SEVERAL_COMMANDS = re.compile(r";|&&|\|\||^> ")
 # How a training ends: with its summary, with Ctrl-C or Ctrl-Z, or with the shell's word for a signal.
-_END = re.compile(
-    r"\{'train_runtime'|\^[CZ\\]|(^|\]|[0-9] ) *(Killed|Terminated|Aborted|Segmentation fault|Bus error)\b"
-)
+_END = r"\{'train_runtime'|\^[CZ\\]|(^|\]|[0-9] ) *(Killed|Terminated|Aborted|Segmentation fault|Bus error)\b"
 _ROOT_CAUSE, _RULE = "Root Cause (first observed failure):", "=" * 10  # the end of torchrun's report
 _TOP_FRAME = re.compile(r'File ".*", line [0-9]+, in <module>')
 _RANK = re.compile(r"^\[rank[0-9]+\]: ")
@@ -67,7 +64,7 @@ class Transcript:
             return ""
         self.is_following = False
         new, has_gap = self._new_in(lines)
-        own = list(takewhile(lambda line: not _PROMPT.match(line), new))
+        own = list(takewhile(lambda line: not re.match(_PROMPT, line), new))
         ends = (index + 1 for index, line in enumerate(own) if _is_output(line))
         own = own[: max([*ends, _after_ending(own)])]
         return self._write(own, "", has_gap and bool(own)) + self._end_line()
@@ -102,7 +99,7 @@ class Transcript:
         return next((index for index, line in enumerate(lines) if _is_output(line)), len(lines)), False
 
     def _is_command(self, line: str) -> bool:
-        return bool(_PROMPT.match(line)) or any(words in line for words in self._commands)
+        return bool(re.match(_PROMPT, line)) or any(words in line for words in self._commands)
 
     def _write(self, settled: Sequence[str], unfinished: str, has_gap: bool) -> str:
         parts = [self._end_line() + GAP + "\n"] if has_gap else []
@@ -173,7 +170,12 @@ def _after_ending(lines: Sequence[str]) -> int:
         text = _RANK.sub("", line)
         in_traceback = in_traceback or bool(_TOP_FRAME.search(text))
         in_report = in_report or text == _ROOT_CAUSE
-        if in_traceback or in_report or _END.search(text) or (after == index > 0 and _BAR.fullmatch(text)):
+        if (
+            in_traceback
+            or in_report
+            or re.search(_END, text)
+            or (after == index > 0 and _BAR.fullmatch(text))
+        ):
             after = index + 1
             in_traceback = in_traceback and text.startswith(" ")
             in_report = in_report and not text.startswith(_RULE)

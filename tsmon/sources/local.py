@@ -8,13 +8,16 @@ from contextlib import suppress
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
+from typing import TYPE_CHECKING
 
 from tsmon.sources.base import RUNNING, Changes, Span, read_one
-from tsmon.sources.disk.references import find_references
 from tsmon.sources.disk.store import DiskStore, file_size, list_directory
 from tsmon.sources.disk.watcher import Watcher
 from tsmon.sources.poller import StorePoller
 from tsmon.sources.store import Store, TimedStore
+
+if TYPE_CHECKING:
+    from tsmon.sources.disk.references import Reference
 
 _WATCHED_DIRECTORIES = 400  # setting up watches stops every thread, for about 0.1 ms each
 
@@ -101,13 +104,17 @@ class LocalSource(StoreSource):
     """This machine's disk. It also has file events, and answers the questions of `Files`."""
 
     list_directory = staticmethod(list_directory)
-    references = staticmethod(find_references)
     size = staticmethod(file_size)
 
     def __init__(self, poll: float | None = None) -> None:
         super().__init__(DiskStore(), poll)
         self._watcher: Watcher | None = None
         self._watched_revision = -1
+
+    def references(self, paths: Sequence[str]) -> list[Reference]:
+        from tsmon.sources.disk.references import find_references  # only `du` needs it
+
+        return find_references(paths)
 
     def start_events(self) -> None:
         """Begin to listen for file events. This costs an import, so it waits for the first paint."""

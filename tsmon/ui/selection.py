@@ -14,7 +14,6 @@ from tsmon.analysis.comparison.axes import axis_name, shared_axes
 from tsmon.analysis.comparison.params import differing_params
 from tsmon.analysis.metrics import by_role, default_metric, is_constant, lead_metric, ordered_in
 from tsmon.frameworks.table import ANY
-from tsmon.model.disk import DiskUse
 from tsmon.model.job import Job
 from tsmon.model.run import Axis, Goal, Run
 from tsmon.model.snapshot import Snapshot
@@ -30,6 +29,7 @@ from tsmon.ui.rows import RankRow, TreeRow, rank_rows, tree_rows
 if TYPE_CHECKING:  # the first frame waits for every import here, and compares nothing
     from tsmon.analysis.comparison.effects import Effect
     from tsmon.analysis.comparison.result import Comparison
+    from tsmon.model.disk import DiskUse
 
 _DISTINCT = 6  # so many of the palette's first colours still differ on a terminal with only 16
 _RANKING_VIEWS = ("comparison", "sweep")

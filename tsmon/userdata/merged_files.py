@@ -39,7 +39,7 @@ def list_files(directory: str) -> list[str]:
         return []
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Reading(Generic[T]):
     entries: T
     files: tuple[str, ...] = ()  # the names of those of this format that were merged, oldest first
@@ -47,7 +47,7 @@ class Reading(Generic[T]):
     problems: tuple[str, ...] = ()  # whole lines, each naming its file
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MergedFiles(Generic[T]):
     what: str  # in the plural, for messages
     variable: str  # that says where they are kept

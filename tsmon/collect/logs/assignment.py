@@ -9,17 +9,18 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tsmon.collect.layout import upwards
-from tsmon.collect.logs.launches import Launch
+from tsmon.collect.logs.launches import Launch, epoch_tolerance
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import may_have_written, spacing_of
 from tsmon.collect.logs.run_index import RunIndex, likeliest, reached_step, saved_step, starts_at_beginning
-from tsmon.collect.logs.step_estimates import epoch_tolerance
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
-from tsmon.formats.recording import Recording
 from tsmon.model.series import Series
+
+if TYPE_CHECKING:
+    from tsmon.formats.recording import Recording
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come
 _RESUBMIT_SECONDS = 60.0  # of silence, before another job can be a run's resume

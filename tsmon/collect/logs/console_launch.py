@@ -5,9 +5,8 @@ from __future__ import annotations
 from contextlib import suppress
 
 from tsmon.collect.history import History
-from tsmon.collect.logs.launches import Launch, stretches
+from tsmon.collect.logs.launches import Launch, RowSpacing, stretches
 from tsmon.collect.logs.log_info import LogInfo
-from tsmon.collect.logs.row_spacing import RowSpacing
 from tsmon.collect.logs.step_estimates import RowStep, Steps, shown_steps, steps_in_terminal, steps_of
 from tsmon.formats.printed import Bar, PrintedLaunch
 from tsmon.formats.rows import BadFile, Row

@@ -6,17 +6,24 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 from tsmon.collect.history import History, HistoryBuilder, is_training
 from tsmon.collect.logs.log_info import LogInfo
-from tsmon.collect.logs.row_spacing import RowSpacing
-from tsmon.collect.logs.step_estimates import epoch_tolerance
 from tsmon.formats.rows import Row
 from tsmon.frameworks.table import framework_of
 from tsmon.model.series import NO_POINTS, GrowingSeries, Series
 
 _MAX_SECONDS = 1e11  # a Unix time some thousand years from now
 _COMPARED_POINTS = 4  # from each end of the overlap; rounded values of two runs agree now and then
+
+
+class RowSpacing(NamedTuple):
+    """What is known of how a run's rows are spaced."""
+
+    steps_per_epoch: float | None = None
+    interval: int | None = None
+    error: float = 0.0  # of `steps_per_epoch`, as a fraction: it may come from a rounded epoch
 
 
 class Launch:
@@ -152,6 +159,11 @@ class Launch:
             steps = epochs.steps[bisect_left(epochs.values, low) : bisect_right(epochs.values, high)]
             first, last = (steps[0], steps[-1]) if steps else (step, step)
         return saved.values[bisect_left(saved.steps, first) : bisect_right(saved.steps, last)]
+
+
+def epoch_tolerance(epoch: float) -> float:
+    """The console prints epochs to two places, or to four digits."""
+    return max(0.005, epoch * 5e-4) * 1.001
 
 
 def stretches(rows: Sequence[Row]) -> Iterator[Sequence[Row]]:

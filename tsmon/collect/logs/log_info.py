@@ -7,15 +7,18 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from tsmon.collect.saved.params import plan_of
 from tsmon.formats.log_formats import LogFormat
-from tsmon.formats.recording import Recording
 from tsmon.formats.rows import LogFacts, Program
 from tsmon.formats.scripts import is_named_for_other_work, is_named_for_training
 from tsmon.model.job import LogEnding
 from tsmon.model.params import Param
 from tsmon.sources.base import FileStat
+
+if TYPE_CHECKING:
+    from tsmon.formats.recording import Recording
 
 _STREAM = re.compile(
     r"(?<![a-z])(?:(?:std)?(?:out(?:put)?|err(?:or)?)s?|log|txt)(?![a-z])|(?<=\.)[oe](?=[0-9]+$)"

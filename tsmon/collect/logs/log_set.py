@@ -1,21 +1,25 @@
-"""All the logs of one source: which are followed, and where each lies."""
+"""All the logs of one source: which are followed, and where each lies.
+
+What reads a log is imported when the first is met, as many runs have only state files.
+"""
 
 from __future__ import annotations
 
 import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from tsmon.collect.layout import Layout, upwards
 from tsmon.collect.logs.assignment import Candidate, LocatedLog, RunLogs, assign
-from tsmon.collect.logs.console_launch import ConsoleLaunch
 from tsmon.collect.logs.launches import Launch
-from tsmon.collect.logs.log_file import LogFile
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import has_earlier_rows
-from tsmon.collect.logs.placing import place
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.sources.base import FileStat
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_file import LogFile
 
 _BURST_BYTES = 2 << 20  # no training prints so much between two polls
 _TELLING_ROWS = 32
@@ -85,6 +89,8 @@ class LogSet:
             if names.setdefault(entry, path) != path and entry.inode:  # a link to a log that is known
                 continue
             if path not in self.files or self.files[path].listed_as is not log_format:
+                from tsmon.collect.logs.log_file import LogFile
+
                 self.files[path] = LogFile(path, log_format, entry, self._layout.is_named(path))
             self.files[path].info.entry = entry
             self._busy[path] = self.files[path]
@@ -154,6 +160,10 @@ class LogSet:
         if all_read:
             self._proven = proven
         self._note_settled(runs)
+        if not any(log.info.recordings for log in self.files.values()):
+            return by_run
+        from tsmon.collect.logs.placing import place
+
         return place([log.info for log in self.files.values()], self._layout, by_run, runs)
 
     def _is_old_attempt(self, log: LogInfo) -> bool:
@@ -221,7 +231,11 @@ class LogSet:
     def _share_bars(self, logs: Collection[LogFile]) -> None:
         """With stdout and stderr in two files, one has the rows and the other the bar."""
         drawings = {log.info.stem: log.info.facts.drawing for log in logs if not log.launches}
-        for log in logs if drawings else ():
+        if not drawings:
+            return
+        from tsmon.collect.logs.console_launch import ConsoleLaunch
+
+        for log in logs:
             launch = log.launches[-1] if log.launches else None
             if isinstance(launch, ConsoleLaunch) and (drawing := drawings.get(log.info.stem)):
                 launch.share(drawing)

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from tsmon.collect.history import History, is_training
-from tsmon.collect.logs.launches import Launch
+from tsmon.collect.logs.launches import Launch, RowSpacing
 from tsmon.collect.logs.log_info import LogInfo
-from tsmon.collect.logs.row_spacing import RowSpacing
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 from tsmon.sources.disk.streams import is_stream
 

@@ -12,19 +12,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
+from tsmon.collect.logs.launches import RowSpacing
 from tsmon.formats.printed import Bar, PrintedLaunch, PrintedRow, total_by_speed
 
 ROUND_INTERVALS = (*(digit * 10**power for power in range(6) for digit in (1, 2, 5)), 25, 250, 2500)
 _DRIFT = 0.01  # with gradient accumulation, an epoch's last step is a short one
 LAG = 2  # rows by which a flush may trail the bar
-
-
-class RowSpacing(NamedTuple):
-    """What is known of how a run's rows are spaced."""
-
-    steps_per_epoch: float | None = None
-    interval: int | None = None
-    error: float = 0.0  # of `steps_per_epoch`, as a fraction: it may come from a rounded epoch
 
 
 class _RowGrid(NamedTuple):

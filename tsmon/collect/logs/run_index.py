@@ -13,8 +13,7 @@ from collections.abc import Mapping, Sequence
 
 from tsmon.collect.history import History
 from tsmon.collect.layout import upwards
-from tsmon.collect.logs.launches import Launch
-from tsmon.collect.logs.step_estimates import epoch_tolerance
+from tsmon.collect.logs.launches import Launch, epoch_tolerance
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 
 _ROWS_COMPARED = 3  # the first row alone is the same in many runs: every DPO run starts at ln 2

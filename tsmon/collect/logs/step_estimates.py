@@ -13,7 +13,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from tsmon.collect.logs.row_spacing import LAG, RowSpacing, infer_spacing, logs_first_step
+from tsmon.collect.logs.launches import RowSpacing
+from tsmon.collect.logs.row_spacing import LAG, infer_spacing, logs_first_step
 from tsmon.collect.logs.sampled_steps import next_steps, sampled_steps
 from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, total_by_speed
 
@@ -34,11 +35,6 @@ class Steps(NamedTuple):
     of_rows: list[RowStep]
     numbered: bool = False  # nothing told the steps, so they only count the rows
     interval: int | None = None  # between a terminal's rows, once that is certain
-
-
-def epoch_tolerance(epoch: float) -> float:
-    """The console prints epochs to two places, or to four digits."""
-    return max(0.005, epoch * 5e-4) * 1.001
 
 
 def shown_steps(launch: PrintedLaunch, start: int) -> list[RowStep] | None:

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tsmon.analysis.metrics import is_evaluation, is_score, ordered
 from tsmon.charts.spec import Line
-from tsmon.model.disk import DiskUse, sizes_of
 from tsmon.model.run import Run
 from tsmon.present import labels
 from tsmon.present.lines import GREEN, dim, fit, gap, text, width_of
 from tsmon.text import byte_size
 from tsmon.ui.selection import Selection
+
+if TYPE_CHECKING:
+    from tsmon.model.disk import DiskUse
 
 
 def checkpoint_table(selection: Selection, run: Run, width: int, latest: int | None = None) -> list[Line]:
@@ -46,7 +49,11 @@ def checkpoint_table(selection: Selection, run: Run, width: int, latest: int | N
 
 
 def _size_columns(use: DiskUse | None, steps: Sequence[int]) -> list[list[Line]]:
-    sizes = {saved.step: sizes_of([saved.contents]) for saved in use.checkpoints} if use else {}
+    if not use:
+        return []
+    from tsmon.model.disk import sizes_of  # the first frame shows no sizes
+
+    sizes = {saved.step: sizes_of([saved.contents]) for saved in use.checkpoints}
     columns = {
         "weights": [sizes[step].weights if step in sizes else 0 for step in steps],
         "optimiser": [sizes[step].optimizer if step in sizes else 0 for step in steps],

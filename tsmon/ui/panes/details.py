@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from tsmon.analysis.best import wrong_direction
 from tsmon.analysis.metrics import ordered
 from tsmon.charts.spec import Line
-from tsmon.model.disk import DiskUse
 from tsmon.model.params import format_param
 from tsmon.model.run import Run
 from tsmon.present import labels
@@ -28,6 +28,9 @@ from tsmon.text import byte_size, cells_of, figure, printable
 from tsmon.ui.panes.checkpoints import checkpoint_table
 from tsmon.ui.panes.pane import Extent, Pane, Placement, Rect, View, Viewport, stacked
 from tsmon.ui.selection import Selection
+
+if TYPE_CHECKING:
+    from tsmon.model.disk import DiskUse
 
 _SIDE_BY_SIDE = 110  # cells; two panes narrower than half of this wrap most paths
 _LABEL = 9
