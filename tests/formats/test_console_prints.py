@@ -252,3 +252,54 @@ def test_a_named_file_gets_the_benefit_of_the_doubt():
 def test_a_trainers_log_is_read_as_that_alone():
     facts = facts_of(lines("step {s}/9 loss 0.5", [1], (1, 2)) + "{'loss': 0.5, 'epoch': 0.1}\n", piece=9)
     assert facts.printed and not facts.recordings
+
+
+@pytest.mark.parametrize(
+    ("words", "finished"),
+    [
+        ("Training complete in 3m 2s", True),
+        ("Finished Training", True),
+        ("Training finished. Best accuracy was high", True),
+        ("Early stopping at epoch 3", True),
+        ("No improvement for 5 epochs. Early stopping.", True),
+        ("12:00:01 - INFO - Early stopping triggered after 3 epochs", True),
+        ("No improvement for 1 epoch, early stopping after 5", False),
+        ("2/5 epochs until early stopping", False),
+        ("Using early stopping", False),
+        ("Training done, validating...", False),
+        ("The model is uploaded when training is complete.", False),
+    ],
+)
+def test_only_a_statement_that_training_is_over_ends_it(words, finished):
+    one = read(lines("Epoch {e}/9 loss 0.5", (1, 2, 3), [0]) + words + "\n")
+    assert (one.finished, one.end_is_guessed) == (finished, True)
+
+
+def test_rows_that_go_on_undo_an_ending():
+    text = lines("training loss 0.{s}", [1], (1, 2, 3)) + "Training done\ntraining loss 0.4\n"
+    assert read(text).finished and not read(text + "training loss 0.5\n").finished
+
+
+@pytest.mark.parametrize(("rows", "finished"), [(4, False), (5, False), (6, True)])
+def test_planned_epochs_end_a_training_whose_steps_have_no_total(rows, finished):
+    one = read("".join(f"Epoch {row // 2 + 1}/3, Step {50 * row + 50}, Loss: 0.5\n" for row in range(rows)))
+    assert (one.max_steps, one.max_epochs, one.finished) == (None, 3, finished)
+
+
+@pytest.mark.parametrize(
+    ("before", "more", "script", "is_run"),
+    [
+        ("Evaluating on wikitext\n", "", "", False),
+        ("Loading a pretrained model\nRunning inference\n", "", "", False),
+        ("", "", "eval_ppl.py", False),
+        ("", "", "main.py", True),
+        ("Evaluating\nval loss 3.5\n", "", "", True),
+        ("Evaluating\nStarting training\n", "", "eval_ppl.py", True),
+        ("Evaluating\n", ", lr: 0.1", "eval_ppl.py", True),
+    ],
+)
+def test_an_evaluation_is_told_by_its_words_or_its_script(before, more, script, is_run):
+    text = before + lines("Step {s}/9, loss: 2.{s}" + more, [1], (1, 2, 3))
+    text += CRASH.replace("t.py", script) if script else ""
+    assert [bool(facts_of(text, piece).recordings) for piece in (7, 1000)] == [is_run] * 2
+    assert facts_of(text, is_named=True).recordings

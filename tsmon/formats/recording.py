@@ -22,11 +22,12 @@ class Recording:
     framework: str  # the name of a record in `frameworks/table.py`, or else of the format
     step_unit: StepUnit = "step"
     max_steps: int | None = None  # the total, in that unit
+    max_epochs: int | None = None  # as planned, which a log may tell without the steps that they take
     params: Mapping[str, object] = field(default_factory=dict)  # as logged. Replace it to change it
     name: str | None = None  # shown in place of its path
     finished: bool = False  # the writer recorded a good end
     finishes_on_crash: bool = False  # as it does after some crashes too
-    end_is_guessed: bool = False  # from a script's own words, which may have meant something else
+    end_is_guessed: bool = False  # from a script's own prints, which may have meant something else
     failure: LogEnding | None = None  # or a bad one, which is `final`
     home: str | None = None  # the run's directory, if the layout proves it. Files with one home are one run
     key: str = ""  # tells the runs of one file apart, and stays the same when the file is read again

@@ -36,6 +36,7 @@ class Curves:
         self._epoch_steps: int | None = None  # known if it printed each step of its first epoch
         self._offset: int | None = None  # steps before this epoch, once they are seen to restart with it
         self._starts: dict[int | None, int] = {}  # the same for earlier epochs; or their first rows
+        self._epoch_rows: Counter[int] = Counter()  # lines with a step, in each epoch
         self._stepped: set[str] = set()  # metrics that come with a step
         self._latest: dict[str, tuple[int, float]] = {}  # each metric's last point
         self._last = Line()  # of training, and its number in the file
@@ -59,6 +60,18 @@ class Curves:
             return step.total * epochs if epochs else None
         # In its first epoch, `step 10/500` may count either the epoch's steps or all.
         return step.total if not epoch or epochs == 1 or self._step_epoch != self._first_epoch else None
+
+    @property
+    def epochs(self) -> int | None:
+        return self._epoch.total if self._epoch else None
+
+    @property
+    def has_filled_last_epoch(self) -> bool:
+        """Whether the last planned epoch has as many rows as those before. The first may be a part."""
+        if len(self._epoch_rows) < 2 or self.epochs not in self._epoch_rows:
+            return False
+        *earlier, last = self._epoch_rows.values()
+        return last >= min(earlier[1:] or earlier)
 
     def anew(self) -> Curves:
         """For the training that follows, whose heading has been read."""
@@ -92,6 +105,8 @@ class Curves:
         if trains:
             if self._first is None:
                 self._first, self._first_epoch = at, self._epoch.at if self._epoch else None
+            if line.step and self._epoch and not line.is_drawn and at > self.at:
+                self._epoch_rows[self._epoch.at] += 1
             self._summed_up = not line.step
             self._last, self._last_number = line, number
         self.at = at

@@ -15,17 +15,30 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tsmon.formats.console import ending as console_ending
 from tsmon.formats.console.frames import LONGEST, closed_at
-from tsmon.formats.console.programs import program_in
+from tsmon.formats.console.programs import program_in, scripts_in
 from tsmon.formats.console.scanner import PrintedDict, Said, Scanner
 from tsmon.formats.jsonl import step_record
 from tsmon.formats.printed import Bar, Frame, PrintedLaunch, PrintedRow, epoch_rounding
 from tsmon.formats.rows import BadFile, LogFacts, Program, Row, numbers
+from tsmon.formats.scripts import is_named_for_other_work
 from tsmon.model.framework import Dialect, LogLine
 
 if TYPE_CHECKING:
     from tsmon.formats.console.prints import Prints
 
-_FIRST_CUES = (b"loss", b"epoch", b"step", b"reward", b" train ", b" val ", "损失".encode())
+_FIRST_CUES = (
+    b"loss",
+    b"epoch",
+    b"step",
+    b"reward",
+    b" train ",
+    b" val ",
+    b"evaluat",
+    b"testing",
+    b"infer",
+    b"training",
+    "损失".encode(),
+)
 _CUE_BYTES = b"oOpPwWv\xe6"
 _MAX_RECENT = 1000  # rows by which one copy of the output may trail another
 _EPOCH_RANGE = (1e-12, 1e12)  # a nonzero number outside this range is not an epoch
@@ -345,6 +358,9 @@ class ConsoleParser:
             self.facts.ending = console_ending.ending_of(tail, closed, offset + start)
         self.facts.program = program_in(text[start:]) if self.facts.ending else Program.UNKNOWN
         self.facts.of_training |= self.facts.program is Program.TRAINER
+        is_unproven = self._prints and not self._prints.speaks_of_training and not self._opened[1]
+        if self.facts.ending and is_unproven and is_named_for_other_work(scripts_in(text[start:])):
+            self.facts.recordings = []
 
     def _is_winding_up(self, cancelled: _Cancellation) -> bool:
         """Whether all that followed Slurm's word is the job's last steps, its save and its summary."""

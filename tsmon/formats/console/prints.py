@@ -26,13 +26,20 @@ _ENOUGH_DIGITS = 8
 _NO_DIGITS = str.maketrans("", "", "0123456789 -+e")
 
 _CUES = ("loss", "epoch", "step", "iter", "train", "val", "test", "acc", "reward", "score", "early", "损失")
-_CUE = re.compile("|".join((*_CUES, "训练", "验证", "准确率", "hella")))
+_CUE = re.compile("|".join((*_CUES, "训练", "验证", "准确率", "hella", "infer", "backward")))
+# A statement that training is over ends its line, or goes on only to say when, why or with what result.
 _ENDING = re.compile(
     r"(?i)^(?!.{0,200}(?:epoch|fold|stage|phase) *[0-9]).{0,200}"
-    r"(?:\btraining (?:is |has |was )?(?:complete|finished|done\b)|\b(?:finished|done) training|训练完成)"
+    r"(?:\btraining (?:is |has |was )?(?:completed?|finished|done)|\b(?:finished|done) training|训练完成)"
+    r"(?: successfully)?(?:\W*$|\W+(?:in|at|after|took|total|time|best|final|model saved)\b|[，！。])"
     r"(?!.{0,20}(?:(?:epoch|fold) *[0-9]|this epoch))"
-    r"|\bearly.?stop(?:ping|ped)?(?: triggered| at | after |[.!]*$)"
+    r"|(?:^|[^\w\s] *)early.?stop(?:ping|ped)?(?: triggered\b| at (?:epoch|step|iter)|[.!]*$)"
 )
+_NOT_YET = re.compile(r"(?i)\b(?:until|before|will|would|if|when|once|patience|counter|fold|trial)\b")
+_OTHER_WORK = re.compile(
+    r"(?:^|[^\w\s] *)(?:(?:running|starting) )?(?:evaluati(?:ng|on)|testing|inference)\b"
+)
+_OF_TRAINING = re.compile(r"(?<![a-z])(?:train|epoch|lr\b|learning.rate|grad|backward|optimizer)")
 _TIME = re.compile(
     r"(20[0-9]{2})[-/]([0-9]{2})[-/]([0-9]{2})[T ]([0-9]{2}):([0-9]{2}):([0-9]{2})([.,][0-9]+)?"
 )
@@ -48,6 +55,7 @@ class _Printed(NamedTuple):
 class Prints:
     def __init__(self, path: str, is_named: bool, dialects: Mapping[str, Dialect]) -> None:
         self.alive_at = 0  # an offset in the last line that showed progress
+        self.speaks_of_training = False
         self._dialects, self._is_named = dialects, is_named
         self._is_doubted = is_named_for_other_work(os.path.basename(path))
         self._name, self._dialect = "console", Dialect()
@@ -59,12 +67,14 @@ class Prints:
         self._waiting: deque[_Printed] = deque(maxlen=_MAX_WAITING)
         self._evidence: dict[tuple[str, ...], tuple[int, Line]] = {}
         self._has_epochs = self._mentions_training = False
+        self._does_other_work = False  # it has announced an evaluation, and no result or training since
         # From then on.
         self._curves: Curves | None = None
         self._heading = Line()  # the last line with no values, until a row has counters of its own
         self._trainings = 1
         self._total: int | None = None
         self._finished = False
+        self._summaries: set[tuple[str, ...]] = set()  # the names of the rows since then
         self._advanced_at = 0
 
     def feed(self, data: bytes, offset: int) -> None:
@@ -88,8 +98,10 @@ class Prints:
         if not (curves := self._curves) or not curves.counts:
             return None
         recording = curves.recording
-        recording.framework, recording.finished = self._name, self._finished
+        recording.framework, recording.max_epochs = self._name, curves.epochs
         recording.max_steps = (self._total if curves.unit == "step" else None) or curves.total
+        recording.finished = self._finished or (not recording.max_steps and curves.has_filled_last_epoch)
+        recording.end_is_guessed = not (self._finished and self._dialect.ending)
         recording.roles = {} if self._dialect.marks else _roles(curves)
         if self._trainings > 1:
             recording.remark = f"Training starts {self._trainings} times in this log; this is the last."
@@ -118,6 +130,8 @@ class Prints:
         elif len(self._forms) < _MAX_FORMS:
             self._forms[tuple(line.values)] = text
         printed = _Printed(line, self._number, start, _time(text) if line.values else None)
+        if not (self._curves and self.speaks_of_training):
+            self._note_work(lower, line)
         if self._curves:
             self._add(printed)
             if not line.values or not (line.step or line.epoch):
@@ -126,9 +140,19 @@ class Prints:
             self._mentions_training = self._mentions_training or "train" in lower or "epoch" in lower
             self._wait(printed)
 
+    def _note_work(self, lower: str, line: Line) -> None:
+        """An evaluation's rows can look just like a training's, so the words around them decide."""
+        if not line.values and _OTHER_WORK.search(lower):
+            self._does_other_work = not (self._is_named or self.speaks_of_training)
+        elif self._dialect.marks or _OF_TRAINING.search(lower):
+            self.speaks_of_training, self._does_other_work = True, False
+        elif line.values and line.is_validation:
+            self._does_other_work = False
+
     def _note_ending(self, text: str) -> None:
-        if re.search(self._dialect.ending or _ENDING, text):
-            self._finished = True
+        ending = self._dialect.ending
+        if re.search(ending, text) if ending else _ENDING.search(text) and not _NOT_YET.search(text):
+            self._finished, self._summaries = True, set()
 
     def _recognise(self, text: str) -> None:
         for name, dialect in self._dialects.items():
@@ -179,7 +203,7 @@ class Prints:
             return 2 if is_trusted and line.epoch else 0
         if self._dialect.marks and (line.step or self._has_epochs):
             return _SURE if self._has_epochs or not self._dialect.by_epoch else 0
-        if self._is_doubted and not says_so and not (line.epoch and line.step):
+        if (self._is_doubted or self._does_other_work) and not says_so and not (line.epoch and line.step):
             return 0
         if not any(its.is_loss or its.is_reward for its in names):
             return 2 if self._has_epochs and (says_so or is_trusted) else 0
@@ -202,8 +226,10 @@ class Prints:
                 self._heading = line
             return False
         self._apply_heading(line, curves)
-        if self._finished and not (line.step or line.epoch or self._heading.epoch or line.is_validation):
-            return False  # a summary
+        is_uncounted = not (line.step or line.epoch or self._heading.epoch or line.is_validation)
+        if self._finished and is_uncounted and tuple(line.values) not in self._summaries:
+            self._summaries.add(tuple(line.values))  # a second such line shows that the rows go on
+            return False
         before = curves.unit, curves.at
         try:
             added = curves.add(line, printed.number, printed.time)

@@ -19,11 +19,16 @@ _SCRIPT = re.compile(
 )
 
 
+def scripts_in(output: bytes) -> str:
+    """Their names, joined by spaces."""
+    found = _SCRIPT.finditer(output) if b".py" in output else ()
+    return " ".join((script[1] or script[2]).decode() for script in found)
+
+
 def program_in(output: bytes) -> Program:
     if _TRAINER_CODE.search(output):
         return Program.TRAINER
-    found = _SCRIPT.finditer(output) if b".py" in output else ()
-    names = " ".join((script[1] or script[2]).decode() for script in found)
+    names = scripts_in(output)
     if is_named_for_training(names):
         return Program.TRAINING_SCRIPT
     if not _TORCH_CODE.search(output):
