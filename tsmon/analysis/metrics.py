@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
 
-from tsmon.frameworks.table import ANY, DEFAULT
+from tsmon.frameworks.table import DEFAULT
 from tsmon.model.framework import MAIN_ROLES
 from tsmon.model.run import Goal, Run, per_run
 from tsmon.model.series import Series, per_series
@@ -141,12 +141,12 @@ def ordered(names: Iterable[str], runs: Iterable[Run] = ()) -> list[str]:
     `runs` tell the roles of the names that the Trainer does not use.
     """
     unique = dict.fromkeys(names)
-    roles = ANY.roles(unique)
+    roles = DEFAULT.roles(unique)
     examples = {run.framework: run for run in runs if run.framework is not DEFAULT and run.metrics}.values()
     others = [run.roles for run in examples]
 
     def playing(*parts: str) -> list[str]:
-        return [name for part in parts for name in (*ANY.metrics.candidates(part), *named(part))]
+        return [name for part in parts for name in (*DEFAULT.metrics.candidates(part), *named(part))]
 
     def named(part: str) -> list[str]:
         return [name for its in others if (name := getattr(its, part))]

@@ -49,7 +49,7 @@ def run_curve(
     if not _can_draw(run, metric, axis):
         return None
     marks = _best(run, metric, goal) if is_evaluation(metric) else ()
-    marks += _event_marks(run, [metric, *run.roles.companions(metric)])
+    marks += _event_marks(run, [metric, *run.roles.companions(metric)], [run])
     curve = _curve(run, metric, axis, run.name, run_colour(slot, light), run_symbol(slot, ascii))
     return curve._replace(marks=marks, goal=goal)
 

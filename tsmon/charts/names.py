@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from itertools import accumulate, chain, pairwise
 
 from tsmon.charts.palette import glyphs
-from tsmon.frameworks.table import ANY
+from tsmon.frameworks.table import DEFAULT
 from tsmon.text import cells_of, printable, shared_length, start_of
 
 # A number stays whole with its exponent, so that `1e-3` and `1e-4` do not become `3` and `4`.
@@ -25,7 +25,7 @@ _GENERIC = frozenset(
     {"out", "output", "outputs", "trainer_output", "tmp_trainer", "result", "results"}
     | {"checkpoint", "checkpoints", "ckpt", "ckpts", "model", "models", "saves", "saved", "full", "lora"}
     | {"run", "runs", "log", "logs", "experiments", "src", "..", "."}
-    | {name for name in ANY.params.bookkeeping if name.endswith("_dir")}  # named after their parameter
+    | {name for name in DEFAULT.params.bookkeeping if name.endswith("_dir")}  # named after their parameter
 )
 _VAGUE = _GENERIC | {"final", "best", "last", "weights", "baseline"}  # such a name needs its project's folder
 _FIRST_WORD = re.compile("[a-z]*")

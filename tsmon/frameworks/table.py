@@ -28,7 +28,7 @@ from tsmon.frameworks import (
     ultralytics,
     verl,
 )
-from tsmon.model.framework import Framework, StepUnit, matcher
+from tsmon.model.framework import Framework, ParamNames, StepUnit, matcher
 
 # Records with one name are joined, so a trainer that builds on another holds only what it adds.
 _RECORDS = (
@@ -82,6 +82,16 @@ DIALECTS = {name: one.console for name, one in FRAMEWORKS.items() if name and on
 _BY_FILE = {name: one for one in FRAMEWORKS.values() for name in (*one.files.state, *one.files.logs)}
 
 
+def params_of(frameworks: Iterable[Framework]) -> ParamNames:
+    """For runs that are seen together. One trainer's `name` or `data` says nothing of another's."""
+    return _params_of(frozenset(one.name for one in frameworks))
+
+
+@lru_cache(64)
+def _params_of(names: frozenset[str | None]) -> ParamNames:
+    return _joined(one for one in FRAMEWORKS.values() if one is DEFAULT or one.name in names).params
+
+
 def framework_of(path: str) -> Framework:
     """The trainer that wrote this state file or log."""
     return _BY_FILE.get(path.rpartition("/")[2], DEFAULT)
@@ -96,7 +106,9 @@ def framework_for(name: str, step_unit: StepUnit, metrics: tuple[str, ...]) -> F
     from tsmon.frameworks.usual import VALIDATION, usual_roles, usual_totals
 
     marked = (one for one in FRAMEWORKS.values() if any(map(matcher(one.metrics.marks), metrics)))
-    record = FRAMEWORKS.get(name) or next(marked, None) or Framework(name)
+    record = (
+        FRAMEWORKS.get(name) or next(marked, None) or Framework(name, is_hand_written=name != "tensorboard")
+    )
     roles: dict[str, tuple[str, ...]] = {role: (metric,) for role, metric in usual_roles(metrics).items()}
     roles |= {role: own and own + roles.get(role, ()) for role, own in record.metrics.roles.items()}
     names = record.metrics._replace(roles=roles, val_names=record.metrics.val_names or (VALIDATION,))

@@ -207,6 +207,7 @@ class Framework:
     # Two habits of the Trainer: its files show when training has ended, and it logs a NaN loss as 0.
     records_end: bool = False
     hides_nan: bool = False
+    is_hand_written: bool = False  # a script's own prints or table, whose "loss" may be meant to rise
     read_plan: Callable[[Params], Plan] | None = None
     # The parameters that it records but ignores, each with the one that overrides it.
     find_overridden: Callable[[Params], dict[str, str]] | None = None

@@ -76,7 +76,7 @@ class Fields:
     def _expand(self, key: str) -> list[str]:
         if key in _RECORD_FIELDS or key in _INNER_FIELDS or is_known(key, self._runs):
             return [key]
-        metrics = ordered(name for run in self._runs for name in run.metrics)
+        metrics = ordered((name for run in self._runs for name in run.metrics), self._runs)
         params = sorted({name for run in self._runs for name in run.params})
         if matches := [name for name in metrics if fnmatchcase(name, key)]:
             return matches

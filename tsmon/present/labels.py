@@ -13,7 +13,7 @@ from tsmon.charts.palette import run_colour, run_symbol
 from tsmon.charts.series.blocks import count_nonfinite
 from tsmon.charts.sparkline import sparkline
 from tsmon.charts.spec import Line
-from tsmon.frameworks.table import ANY
+from tsmon.frameworks.table import params_of
 from tsmon.model.job import Gpu, Job
 from tsmon.model.run import Finding, Run, Severity
 from tsmon.model.series import Series
@@ -68,9 +68,10 @@ def param(run: Run, key: str) -> Line:
     return text(run.setting(key)) if key in run.params else dim("–")
 
 
-def key_params_first(keys: Sequence[str]) -> list[str]:
+def key_params_first(keys: Sequence[str], runs: Sequence[Run]) -> list[str]:
     """First the parameters that people sweep, and last the routine ones, such as how often to log."""
-    leading, is_routine = ANY.params.leading, ANY.params.is_routine
+    known = params_of(run.framework for run in runs)
+    leading, is_routine = known.leading, known.is_routine
     return sorted(
         keys, key=lambda key: leading.index(key) if key in leading else len(leading) + is_routine(key)
     )

@@ -313,7 +313,7 @@ class Selection:
 
         def columns() -> list[Column]:
             keys = [key for key in differing_params(runs) if not ANY.params.is_routine(key)]
-            keys = key_params_first([key for key in keys if _is_common(key, runs)])
+            keys = key_params_first([key for key in keys if _is_common(key, runs)], runs)
             return [param_column(key, runs, place) for place, key in enumerate(keys[:_PARAM_COLUMNS])]
 
         return self.memo(("param columns", len(runs)), [run.params for run in runs], columns)

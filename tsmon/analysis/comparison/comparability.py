@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tsmon.analysis.comparison.sweep.setup import Setup, setup_of
 from tsmon.analysis.metrics import is_evaluation, is_loss, is_score
-from tsmon.frameworks.table import ANY
+from tsmon.frameworks.table import ANY, params_of
 from tsmon.model.framework import Framework
 from tsmon.model.params import Param, format_param
 from tsmon.model.run import Run, RunMap
@@ -71,7 +71,8 @@ def why_incomparable(runs: Sequence[Run], metric: str) -> str | None:
 
 def _respects(runs: Sequence[Run], metric: str, setup: Setup) -> Iterator[tuple[str, Kinds]]:
     """Each respect in which the runs must agree, the plainest first."""
-    logged, differing, known = _logged_by(runs), setup.params[0], ANY.params
+    logged, differing = _logged_by(runs), setup.params[0]
+    known = params_of(run.framework for run in runs)
 
     def by_params(what: str, keys: Sequence[str]) -> Iterator[tuple[str, Kinds]]:
         return ((what, [_setting(run, key) for run in runs]) for key in keys if key in differing)

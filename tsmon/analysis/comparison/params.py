@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tsmon.frameworks.table import ANY
+from tsmon.frameworks.table import params_of
+from tsmon.model.framework import Framework
 from tsmon.model.params import Param
 from tsmon.model.run import Run
 
@@ -20,6 +21,7 @@ class Member(NamedTuple):
     params: Mapping[str, Param]
     overridden: Mapping[str, str]
     max_steps: int | None
+    framework: Framework
 
 
 def _in_force(run: Run | Member) -> Mapping[str, Param]:
@@ -56,7 +58,7 @@ def split_params(runs: Sequence[Run | Member]) -> tuple[dict[str, dict[str, Para
                 differing.add(key)
     if _ADAPTER in seen and any(map(has_no_adapter, runs)):
         differing.add(_ADAPTER)
-    bookkeeping = set(ANY.params.bookkeeping)
+    bookkeeping = set(params_of(run.framework for run in runs).bookkeeping)
     keys = [key for key in seen if key in differing and key not in bookkeeping]
     table = {key: {path: params.get(key) for path, params in in_force.items()} for key in keys}
     return table, len(shared - differing - bookkeeping)

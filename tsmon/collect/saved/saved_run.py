@@ -12,13 +12,12 @@ from tsmon.collect.saved.params import parse_params
 from tsmon.collect.saved.state_files import FileProblem, SavedState, StateFile, StateFiles, problem_from
 from tsmon.formats.rows import BadFile, number, numbers
 from tsmon.frameworks.files import checkpoint_file_owner, role
-from tsmon.frameworks.table import ANY
+from tsmon.frameworks.table import ANY, DEFAULT
 from tsmon.model.params import Param
 from tsmon.sources.base import Clock, FileStat, Source, Span
 from tsmon.sources.listing import MAX_SIDE_FILE_BYTES
 
 _NAMES = ANY.files
-_PARAMS = (*((name,) for name in _NAMES.arguments), tuple(_NAMES.model_configs))
 _SCORE = re.compile(r"(?s)(eval|test|predict)_(?!samples$)(.+)")
 _LATER_RUN = 60.0  # files this much newer than the run's own state file are of a later run
 _WHOLE_SHARE = 0.98  # of the run's largest weights; less is a save or a copy that was cut short
@@ -134,7 +133,9 @@ class SideFiles:
             paths = (os.path.join(folder, name) for name in names)
             return [path for path in paths if path in files and files[path].mtime > since]
 
-        found = ((present(folder, names) for folder in (*folders, self._directory)) for names in _PARAMS)
+        known = DEFAULT.files if states.current else _NAMES  # any script may keep an `args.yaml`
+        kinds = (*((name,) for name in known.arguments), tuple(known.model_configs))
+        found = ((present(folder, names) for folder in (*folders, self._directory)) for names in kinds)
         return [path for places in found for path in next(filter(None, places), [])]
 
     def _parse(self, path: str, entry: FileStat, data: bytes | OSError) -> dict[str, Param] | FileProblem:

@@ -27,7 +27,7 @@ def checkpoint_table(selection: Selection, run: Run, width: int, latest: int | N
         steps = [step for step, _ in run.checkpoints]
         if latest is not None:
             steps = [step for step in steps if step == best or step in steps[-latest:]]
-        scores = [name for name in ordered(run.metrics) if is_evaluation(name) and is_score(name)]
+        scores = [name for name in ordered(run.metrics, [run]) if is_evaluation(name) and is_score(name)]
         names = filter(None, [run.best and run.best.metric, *scores, run.roles.loss])
         step_width = max(len(str(steps[-1])), len("step"))
         lines = [gap(2) + fit(dim("step"), step_width, right=True)]

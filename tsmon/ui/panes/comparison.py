@@ -108,7 +108,7 @@ def _draw_verdict(selection: Selection, viewport: Viewport) -> Block:
 
 def _differing_keys(selection: Selection) -> list[str]:
     keys = matching_names(selection.comparison.params, selection.choices.filter_of("params"))
-    return labels.key_params_first(keys)
+    return labels.key_params_first(keys, selection.compared)
 
 
 def _differences_extent(selection: Selection, viewport: Viewport) -> Extent:

@@ -145,7 +145,9 @@ def _best(run: Run) -> Line:
 def _params(run: Run, query: str, width: int) -> tuple[list[Line], int]:
     """The lines, and how many parameters they hold. The filter looks at values too."""
     nested_last = sorted(run.params, key=lambda key: "." in key)
-    pairs = {f"{key}={format_param(run.params[key])}": key for key in labels.key_params_first(nested_last)}
+    pairs = {
+        f"{key}={format_param(run.params[key])}": key for key in labels.key_params_first(nested_last, [run])
+    }
     keys = [pairs[pair] for pair in matching_names(pairs, query)]
     unused = run.overridden
 

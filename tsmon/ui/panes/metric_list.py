@@ -5,7 +5,7 @@ from __future__ import annotations
 from tsmon.analysis.metrics import is_constant
 from tsmon.charts.names import shorten
 from tsmon.charts.spec import Line
-from tsmon.frameworks.table import ANY
+from tsmon.frameworks.table import params_of
 from tsmon.model.run import Run
 from tsmon.present import labels
 from tsmon.present.columns import WIDEST_TREND
@@ -65,9 +65,8 @@ def _draw(selection: Selection, viewport: Viewport) -> Block:
         lines.append(pointer + pin + fit(label, name_width) + figures)
 
     if not query:
-        params = [
-            fit(dim(key), 22) + labels.param(run, key) for key in ANY.params.leading if key in run.params
-        ]
+        leading = params_of([run.framework]).leading
+        params = [fit(dim(key), 22) + labels.param(run, key) for key in leading if key in run.params]
         saved = checkpoint_table(selection, run, width - 2, _CHECKPOINTS)
         for title, section in (("checkpoints", saved), ("parameters", params)):
             spare = height - len(lines) - 2

@@ -181,7 +181,9 @@ def _phrase(factors: Sequence[Factor], index: int) -> str:
     return ", ".join(filter(None, (value.phrase if value else f"{key}=?" for key, value in values))) or "none"
 
 
-_members = RunMap(lambda run: Member(run.name, run.path, run.params, run.overridden, run.max_steps))
+_members = RunMap(
+    lambda run: Member(run.name, run.path, run.params, run.overridden, run.max_steps, run.framework)
+)
 _recent: list[Setup] = []
 
 
