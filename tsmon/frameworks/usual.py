@@ -25,6 +25,9 @@ _PATTERNS = {
         "critic_score_mean",
         f"(?:{_TRAIN}_)?(?:(?:mean|avg|average|total|episode|episodic)_)*(?:reward|return)s?(?:_mean)?",
     ),
+    # Beside a sign of reinforcement learning, a score is the reward.
+    "rl": ("epsilon|eps|exploration(?:_rate)?|episodes?(?:_.*)?|(?:(?:mean|avg|max)_)?q(?:_values?)?",),
+    "score": ("(?:(?:mean|avg|average|total|episode|game)_)*scores?",),
     "val_reward": (f"{_VAL}_(?:(?:mean|avg|average|episode)_)*(?:reward|return)s?(?:_mean)?",),
     "lr": (
         f"(?:(?:{_TRAIN}|actor|charts|optim|epoch)_)*(?:lr|learning_rate)",
@@ -48,6 +51,9 @@ def usual_roles(names: Iterable[str]) -> dict[str, str]:
     for name in names:
         for role, rank in _fits(name):
             fitting[role].append((rank, name))
+    signs, scores = fitting.pop("rl", None), fitting.pop("score", None)
+    if signs and scores and "reward" not in fitting:
+        fitting["reward"] = scores
     best = {role: min(found, key=lambda one: one[0]) for role, found in fitting.items()}
     # A loss with a name of its own, such as `mse_loss`, is the loss only if there is no other.
     return {

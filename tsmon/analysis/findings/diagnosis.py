@@ -106,6 +106,8 @@ class Diagnosis:
             findings += spikes.listed_spikes(
                 run, roles.grad_norm, "note", self._gradient_spikes(run, onset, in_loss)
             )
+        if error and error.kind != "nonfinite" and run.framework.is_hand_written:
+            error = error._replace(severity="warning")  # hooks cancel jobs on errors
         earlier = [finding for finding in findings if (finding.step or 0) < onset]
         return [*filter(None, [error, *causes]), *earlier]
 

@@ -41,7 +41,12 @@ def nonfinite(run: Run, finite: Mapping[str, RowMask], nonzero: RowMask | None) 
     `finite` has a mask for each loss and the gradient norm. `nonzero` is the loss's, if that ends in 0.
     """
     affected = {name: mask for name, mask in finite.items() if 0 in mask.passed}
-    stretches = [found for name, mask in affected.items() if (found := _bad_stretch(run, name, mask))]
+    gapped = {name for name, mask in affected.items() if _may_be_gaps(run, name, mask)}
+    stretches = [
+        found
+        for name, mask in affected.items()
+        if name not in gapped and (found := _bad_stretch(run, name, mask))
+    ]
     drop = _drop_to_zero(nonzero) if nonzero else None
 
     if nonzero and drop is not None:
@@ -70,7 +75,11 @@ def nonfinite(run: Run, finite: Mapping[str, RowMask], nonzero: RowMask | None) 
         return _error(run, _first(run, stretches), None)
     # A new bad stretch may still recover, so it is not reported until more rows arrive.
     undecided = {} if run.has_ended else {stretch.metric: stretch.row for stretch in stretches}
-    notes = [_note(run, name, mask, undecided.get(name, len(mask.passed))) for name, mask in affected.items()]
+    notes = [
+        _note(run, name, mask, undecided.get(name, len(mask.passed)))
+        for name, mask in affected.items()
+        if name not in gapped or not _is_sparse(run, name, mask)
+    ]
     return min(filter(None, notes), key=lambda note: (note.step, note.metric != run.roles.loss), default=None)
 
 
@@ -78,6 +87,22 @@ def _first(run: Run, stretches: list[_BadStretch]) -> _BadStretch:
     """Of those at one step, the loss's, and else the gradient norm's."""
     roles = run.roles
     return min(stretches, key=lambda one: (one.step, one.metric != roles.loss, one.metric != roles.grad_norm))
+
+
+def _may_be_gaps(run: Run, name: str, mask: RowMask) -> bool:
+    """Scripts write NaN where they measured nothing, which the Trainer never does."""
+    if run.framework.records_end:
+        return False
+    passed, end = mask.passed, mask.passed.rfind(1) + 1
+    if bytes(len(passed) - end) in passed[:end]:  # it has come back from as many before
+        return True
+    return name != run.roles.loss and not passed.endswith(b"\1" * PERSISTENT_ROWS, 0, end)
+
+
+def _is_sparse(run: Run, name: str, mask: RowMask) -> bool:
+    """Whether it is measured only now and then, or may be about to be for the first time."""
+    has_values = 1 in mask.passed or not run.has_ended
+    return name != run.roles.loss and has_values and b"\1" * PERSISTENT_ROWS not in mask.passed
 
 
 def _bad_stretch(run: Run, name: str, mask: RowMask) -> _BadStretch | None:
