@@ -49,7 +49,7 @@ def run_curve(
     if not _can_draw(run, metric, axis):
         return None
     marks = _best(run, metric, goal) if is_evaluation(metric) else ()
-    marks += _event_marks(run, [metric, *run.roles.companions(metric)], [run])
+    marks += _event_marks(run, [metric, *run.roles.companions(metric)])
     curve = _curve(run, metric, axis, run.name, run_colour(slot, light), run_symbol(slot, ascii))
     return curve._replace(marks=marks, goal=goal)
 
@@ -84,7 +84,7 @@ def curves_together(
 def _of_one(run: Run, metric: str, axis: str, light: bool, ascii: bool, goal: Goal | None) -> list[Curve]:
     if not _can_draw(run, metric, axis):
         return []
-    names = ordered([metric, *run.roles.companions(metric)])
+    names = ordered([metric, *run.roles.companions(metric)], [run])
     symbols = glyphs(ascii).evaluations
     curves: list[Curve] = []
     for place, name in enumerate(names):
