@@ -140,6 +140,7 @@ class Run:
     best: Best | None = None
     checkpoints: tuple[Checkpoint, ...] = ()  # by step
     weightless: frozenset[int] = frozenset()  # the steps of those checkpoints that hold no model weights
+    unproven_checkpoints: tuple[str, ...] = ()  # another trainer's files whose names do not prove their step
     has_final_model: bool = False  # its own directory holds whole weights, written when this training ended
     has_broken_model: bool = False  # the same, but the weights are not whole
     model_delay: float | None = None  # seconds from its last write to that of whole weights in its directory
@@ -192,14 +193,9 @@ class Run:
     @property
     def status(self) -> Status:
         """What people are shown. It is finer than `state`, which scripts rely on."""
-        if self.state == "stopped" and self.is_open_ended:
+        if self.state == "stopped" and not self.framework.records_end:
             return "ended"
         return "failed" if self.failure else self.waiting or self.state
-
-    @property
-    def is_open_ended(self) -> bool:
-        """Whether its files have no total, and need not show an end."""
-        return not (self.framework.records_end or self.max_steps)
 
     @property
     def whole_checkpoints(self) -> list[Checkpoint]:

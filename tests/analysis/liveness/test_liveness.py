@@ -8,8 +8,9 @@ from tsmon.analysis.changes.watch import WatchState, advance
 from tsmon.analysis.liveness.evidence import Evidence, Scheduled, liveness
 from tsmon.analysis.liveness.job_findings import job_findings
 from tsmon.analysis.liveness.status import Rhythm, quiet_after
-from tsmon.frameworks.table import DEFAULT
+from tsmon.frameworks.table import DEFAULT, FRAMEWORKS
 from tsmon.model.job import Failure, LogEnding
+from tsmon.model.journal import JobEnd
 from tsmon.model.run import Checkpoint, OffCurveValue, Patience, Run
 from tsmon.model.series import Series
 from tsmon.model.snapshot import Snapshot
@@ -248,3 +249,30 @@ def test_a_death_is_one_event_however_its_cause_is_corrected():
     (event,) = events
     assert (event.event, event.kind, event.severity, state.done) == ("stale", "died", "error", True)
     assert all(event.matches([word]) for word in ("error", "stale", "died", "failed"))
+
+
+KILLED = Failure("killed", "process", "it was killed by SIGKILL")
+
+
+@pytest.mark.parametrize("total", [None, 1000])
+@pytest.mark.parametrize(
+    ("ending", "evidence", "wanted"),
+    [
+        (None, {"process": "gone"}, "stopped"),
+        (None, {"process": "gone", "failure": KILLED}, "killed by process"),
+        (None, {"process": "gone", "failure": KILLED, "cell_ended": True}, "stopped"),
+        (None, {"process": "gone", "failure": KILLED, "certain": False}, "quiet"),
+        (None, {"scheduled": ENDED._replace(exited_cleanly=True)}, "stopped"),
+        (None, {"scheduled": ENDED}, "timeout by scheduler"),
+        (TRACEBACK, {"process": "gone"}, "exception by process"),
+    ],
+)
+def test_another_trainer_dies_only_by_a_bad_exit_or_an_error(total, ending, evidence, wanted):
+    run = run_with(framework=FRAMEWORKS["lightning"], max_steps=total, log_ending=ending)
+    assert status(run, 99, **evidence) == wanted
+
+
+@pytest.mark.parametrize("certain", [True, False])
+def test_another_trainers_process_that_went_unseen_has_ended(certain):
+    run, end = run_with(framework=FRAMEWORKS["lightning"]), JobEnd(WRITTEN + 700, 7, None, False, certain)
+    assert liveness(run, WRITTEN + 700, RHYTHM, Evidence(), end)[:2] == ("stopped", None)

@@ -65,6 +65,7 @@ class Evidence(NamedTuple):
     free_bytes: int | None = None
     checkpoint_bytes: int | None = None
     failure: Failure | None = None  # how a process that is gone ended, if that is known
+    cell_ended: bool = False  # what has gone is a notebook's cell, which may well have run through
 
 
 class Liveness(NamedTuple):
@@ -128,7 +129,9 @@ def _during_training(signs: _Signs) -> Liveness:
     writer: Writer | None = "alive" if signs.process_lives or signs.job_runs else None
     is_silent = signs.silence > signs.allowed_silence and not signs.may_be_relaunched
     is_over = signs.process_is_gone or (signs.job_has_ended and evidence.process != "alive")
-    if run.is_open_ended and not ending and (is_over or (is_silent and not writer)):
+    # Short of a total, silence alone may be a hang or a death out of sight.
+    is_over |= is_silent and not writer and (not run.max_steps or evidence.process == "gone")
+    if is_over and not ending and not run.framework.records_end:
         return Liveness("stopped")
     if is_silent:
         return Liveness("stale", writer=writer)
@@ -178,8 +181,12 @@ def _failure(signs: _Signs) -> Failure | None:
         return None
     gone = evidence.process == "gone" and (evidence.certain or signs.is_overdue)
     if ending is None:
-        if by_scheduler or not gone or _may_have_finished(run, evidence.gone_at or now):
+        if by_scheduler or not gone:
             return by_scheduler
+        if not run.framework.records_end:  # an early stop leaves no sign, so only a bad exit is a death
+            return evidence.failure if evidence.certain and not evidence.cell_ended else None
+        if _may_have_finished(run, evidence.gone_at or now):
+            return None
         return evidence.failure or Failure("unknown", "process", signs.is_gone_in_words)
     if by_scheduler and ending.cause in _VAGUE_CAUSES and by_scheduler.cause not in _VAGUE_CAUSES:
         return by_scheduler
@@ -364,7 +371,7 @@ class _Signs(NamedTuple):
 def _may_have_finished(run: Run, ended: float) -> bool:
     """Whether a job that ended then could have trained to its end and left no sign of that."""
     left = run.max_steps - (run.step or 0) if run.max_steps else math.inf
-    if left <= 0 or run.is_open_ended:
+    if left <= 0 or not run.framework.records_end:
         return True
     if run.logs or run.console_log or run.step is None:  # a log would show the end
         return False
