@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from tests.support.files import history, write_state
+from tests.support.files import history, write_checkpoint, write_state
 from tests.support.live import kinds, points, read_run, read_runs, watching
 from tests.support.logs import event, field
 
@@ -156,6 +156,41 @@ def test_lightnings_checkpoint_is_named_only_where_its_name_proves_it(tsmon, tmp
     assert tsmon("du", "--spare").out == ""
 
 
+@pytest.mark.parametrize(
+    "name",
+    ["epoch=1-step=20-val_loss=0.50.ckpt", "net_1_step=020.ckpt", "a-loss_step=3-step=20-epoch=01.ckpt"],
+)
+def test_a_name_proves_its_step_whatever_else_it_holds(tsmon, tmp_path, name):
+    lightning_run(tmp_path / "a", name, "epoch=2-step=30.ckpt", "last.ckpt")
+    assert tsmon("best")[:2] == (0, f"{tmp_path}/a/checkpoints/{name}\n")
+
+
+@pytest.mark.parametrize("name", ["best.ckpt", "epoch=1.ckpt", "loss_step=20.ckpt", "step=20.5.ckpt"])
+def test_no_second_best_is_named_beside_a_file_that_may_be_the_best(tsmon, tmp_path, name):
+    lightning_run(tmp_path / "a", name, "epoch=2-step=30.ckpt")
+    result = tsmon("best")
+    assert (result.code, result.out, name in result.err) == (1, "", True)
+    assert read_run(tmp_path).best.on_disk is None
+
+
+def test_a_run_whose_files_prove_nothing_may_still_have_the_best_model(tsmon, tmp_path):
+    lightning_run(tmp_path / "a", "best.ckpt")
+    lightning_run(tmp_path / "b", "epoch=2-step=30.ckpt")
+    assert tsmon("best")[:2] == (1, "")
+
+
+def test_side_tables_do_not_stop_best(tsmon, tmp_path):
+    write_checkpoint(tmp_path / "out", 50)
+    (tmp_path / "out/checkpoint-50/model.safetensors").write_bytes(b"weights" * 9)
+    table = "epoch,loss,val_loss\n" + "".join(f"{row},{9 / (row + 1)},{8 / (row + 1)}\n" for row in range(9))
+    for folder in ("out/scores/a", "baseline"):
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "history.csv").write_text(table)
+    assert set(read_runs(tmp_path)) == {"out", "baseline"}
+    result = tsmon("best")
+    assert (result.code, result.out, "baseline" in result.err) == (0, f"{tmp_path}/out/checkpoint-50\n", True)
+
+
 def test_hparams_are_read_without_running_a_tag(tmp_path):
     lightning_run(tmp_path)
     (tmp_path / "hparams.yaml").write_text(
@@ -229,9 +264,7 @@ def test_role_corrects_the_findings_and_the_best(tsmon, tmp_path):
 
 def test_different_trainers_meet_by_role_and_get_no_winner(tsmon, tmp_path):
     write_state(tmp_path / "out", history(1000))
-    write_events(
-        tmp_path / "version_0", {"train_loss": range(0, 1001, 50), "val_loss": range(100, 1001, 100)}
-    )
+    lightning_run(tmp_path / "version_0", "epoch=1-step=20.ckpt")
     result = tsmon("compare", "--json").json
     assert (len(result["ranking"]), result["verdict"]["kind"]) == (2, "incomparable")
     assert "different trainers" in tsmon("best").err

@@ -216,6 +216,8 @@ def located(run: Run, best: Best) -> Best:
         checkpoints, on_disk = [*run.checkpoints], best_checkpoint(run, best.metric, best.goal)
     places = [*checkpoints, *([Checkpoint(on_disk.step, on_disk.checkpoint)] if on_disk else [])]
     path = next((path for step, path in places if step == best.step), None)
+    if run.unproven_checkpoints and on_disk and on_disk.value != best.value:
+        on_disk = None  # one of those may be better
     return best._replace(checkpoint=path, on_disk=on_disk)
 
 

@@ -200,20 +200,24 @@ def _with_progress(run: Run, recorded: Sequence[Recorded]) -> Run:
 
 def _with_checkpoints(run: Run, files: Mapping[str, FileStat], prefix: str) -> Run:
     """Those whose names prove their step, and that no earlier training in the folder can have left."""
-    named = matcher(run.framework.files.checkpoint_files)
+    named = matcher(run.framework.files.numbered_files)
     matches = {path: match for path in files if (match := named(os.path.basename(path)))}
     saved_twice = {match[2] for match in matches.values() if match[3]}
     began = run.times.values[0] - _CLOCKS_DIFFER if run.times else 0.0
-    paths = {
-        step: path
-        for path, match in matches.items()
-        if match[2] not in saved_twice and files[path].mtime >= began
-        if run.epochs.at(step := int(match[2]) - 1) in (None, int(match[1]))  # rows count from 0
+    own = sorted((path for path in files if files[path].mtime >= began), key=lambda path: files[path].mtime)
+    steps = {
+        path: step
+        for path in own
+        if (match := matches.get(path)) and match[2] not in saved_twice
+        for step in [int(match[2]) - 1]  # rows count from 0
+        if not match[1] or run.epochs.at(step) in (None, int(match[1]))
     }
+    paths = {step: path for path, step in steps.items()}
     return replace(
         run,
         checkpoints=tuple(Checkpoint(step, prefix + paths[step]) for step in sorted(paths)),
         weightless=frozenset(step for step, path in paths.items() if files[path].weightless),
+        unproven_checkpoints=tuple(prefix + path for path in own if path not in steps),
     )
 
 

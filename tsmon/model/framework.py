@@ -100,9 +100,10 @@ class FileNames(NamedTuple):
     checkpoints: tuple[str, ...] = ()  # each name without the step that it ends in
     other_checkpoints: tuple[str, ...] = ()  # patterns for those that are named otherwise
     nested_checkpoints: tuple[str, ...] = ()  # patterns for the paths below the run of those that lie deeper
-    # Patterns for those that are one file in `checkpoints/`. The groups are the epoch, the number of steps
-    # done, and a mark that an earlier training left a file of that name.
-    checkpoint_files: tuple[str, ...] = ()
+    checkpoint_files: tuple[str, ...] = ()  # patterns for those that are one file in `checkpoints/`
+    # Patterns for the names of such files that prove their step. The groups are the epoch if it is given,
+    # the number of steps done, and a mark that an earlier training left a file of that name.
+    numbered_files: tuple[str, ...] = ()
 
 
 class MetricNames(NamedTuple):

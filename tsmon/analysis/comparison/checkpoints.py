@@ -25,6 +25,22 @@ class Choice(NamedTuple):
     left_out: tuple[Run, ...]  # those with no usable value
     worse: bool  # the checkpoint's value is worse than the peak's
     tied: bool  # the peak was not saved, but this other checkpoint has the same value
+    rivals: tuple[
+        Peak, ...
+    ] = ()  # better than the checkpoint, and perhaps in a file with no step in its name
+
+
+def without_a_model(runs: Sequence[Run]) -> list[Run]:
+    """Other trainers' runs that have no checkpoint to name, where there are runs that may have one."""
+    naming = {
+        run.framework.name for run in runs if run.checkpoints or (run.framework.records_end and run.metrics)
+    }
+    return [
+        run
+        for run in runs
+        if naming and not (run.framework.records_end or run.checkpoints)
+        if not (run.unproven_checkpoints and run.framework.name in naming)  # it may hold a better model
+    ]
 
 
 def by_own_metric(runs: Sequence[Run]) -> dict[str, list[Run]]:
@@ -64,7 +80,9 @@ def choose_checkpoint(runs: Sequence[Run], metric: str, goal: Goal) -> Choice | 
     peak_is_given = peak.run in saved and saved[peak.run].step == peak.step
     worse = pick(best.value, peak.value) != best.value
     tied = best.value == peak.value and not peak_is_given
-    return Choice(peak, (owner, best), left_out, worse, tied)
+    better = (one for one in peaks.values() if pick(best.value, one.value) != best.value)
+    rivals = tuple(one for one in better if one.run.unproven_checkpoints)
+    return Choice(peak, (owner, best), left_out, worse, tied, rivals)
 
 
 def _peak(run: Run, metric: str, goal: Goal) -> Peak | None:

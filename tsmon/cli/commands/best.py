@@ -8,7 +8,13 @@ import sys
 from collections.abc import Sequence
 
 from tsmon.analysis.best import goal_for, goes_by_level, wrong_direction
-from tsmon.analysis.comparison.checkpoints import by_own_metric, choose_checkpoint, own_goals, why_no_best
+from tsmon.analysis.comparison.checkpoints import (
+    by_own_metric,
+    choose_checkpoint,
+    own_goals,
+    why_no_best,
+    without_a_model,
+)
 from tsmon.analysis.metrics import by_role, default_metric, goal_of
 from tsmon.cli.loading import load, one_metric, report_unreadable
 from tsmon.cli.messages import UsageError, emit, say
@@ -22,7 +28,12 @@ def run(args: argparse.Namespace) -> int:
     report_unreadable(runs)
     if args.incomplete:
         raise UsageError("no path is printed, as the best may be on the PATH that was not read")
-    metric = one_metric(args.metric, runs) or _shared_metric(runs)
+    metric = one_metric(args.metric, runs)
+    if left_out := dict.fromkeys(without_a_model(runs)):
+        names = listing(one.name for one in left_out)
+        say(f"left out, with no checkpoint whose name proves its step: {names}")
+        runs = [one for one in runs if one not in left_out]
+    metric = metric or _shared_metric(runs)
     if metric is None:
         say("no run has a best metric or a validation loss; name a metric with -m")
         return 1
@@ -46,6 +57,8 @@ def run(args: argparse.Namespace) -> int:
         best += " has no whole model weights"
     elif is_checkpoint(os.path.basename(peak.run.path)):  # the run's other checkpoints were not read
         best += " is not among the PATHs"
+    elif peak.run.unproven_checkpoints:
+        best += " is in no file whose name proves its step"
     else:
         best += " is not on disk"
     if choice.on_disk is None and not (peak.run.framework.records_end or peak.run.checkpoints):
@@ -54,6 +67,12 @@ def run(args: argparse.Namespace) -> int:
         return 1
     if choice.on_disk is None:
         say(f"{best}, and no other checkpoint with that metric has whole weights")
+        return 1
+    for rival in choice.rivals:
+        files = listing(map(os.path.basename, rival.run.unproven_checkpoints))
+        where = _describe(rival.value, rival.step, rival.run)
+        say(f"no path is printed, as {metric} {where} may be in {files}, but no name proves that")
+    if choice.rivals:
         return 1
     owner, saved = choice.on_disk
     if choice.worse:

@@ -35,7 +35,7 @@ def place(
         if run.saved and path in trainers:
             trainers[path] = trainers[path]._replace(metrics=run.saved.history.metrics)
     # What else a Trainer's job writes adds no rows to its run, but an event file's name has its pid.
-    homes = {log: layout.home_of(log.path) or "" for log in given if log.recordings}
+    homes = {log: _home(log, layout) for log in given if log.recordings}
     extras = {log: home for log, home in homes.items() if home in trainers}
     runs = _without_trainers(
         _by_location([log for log in given if log not in extras], layout), trainers, saved
@@ -55,6 +55,15 @@ def place(
     attached = _attach(rowless, placed, layout)
     left = {path: its for path, its in assigned.items() if path in trainers or attached.isdisjoint(its.logs)}
     return left | placed
+
+
+def _home(log: LogInfo, layout: Layout) -> str:
+    """A table at any depth in a Trainer's directory is that run's, unless it has settings of its own."""
+    if log.format.name in ("table", "other_table") and not layout.is_named(log.path):
+        above = (path for path in upwards(log.path) if path in layout.states or path in layout.others)
+        if (nearest := next(above, "")) in layout.states:
+            return nearest
+    return layout.home_of(log.path) or ""
 
 
 def _by_location(logs: Sequence[LogInfo], layout: Layout) -> _Runs:
