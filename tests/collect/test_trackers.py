@@ -84,6 +84,25 @@ def test_a_wandb_run_has_its_console_and_no_secret(tmp_path):
     assert run.console_log.endswith("output.log")
 
 
+def wandb_part(folder, start, steps, *ending):
+    rows = logged(*({"_step": step, "loss": 1 / (step + 1)} for step in steps))
+    write(
+        folder / f"wandb/run-2024010{start}_120000-x",
+        {"run-x.wandb": wandb_file(started(""), *rows, *ending)},
+    )
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_resumed_wandb_run_is_one_run_with_the_ending_of_its_last_part(tmp_path, code):
+    wandb_part(tmp_path, 1, range(5), exited(code))
+    wandb_part(tmp_path, 2, (), exited(code))
+    wandb_part(tmp_path, 3, range(5, 9))
+    (run,) = runs_in(tmp_path).values()
+    assert (list(run.metrics["loss"].steps), run.resumes, run.status) == ([*range(9)], (5,), "running")
+    wandb_part(tmp_path, 4, range(3))
+    assert sorted(run.step for run in runs_in(tmp_path).values()) == [2, 8]
+
+
 def test_a_trainer_run_that_also_logs_to_wandb_is_one_run(tmp_path):
     write_checkpoint(tmp_path / "out", 50)
     data = wandb_file(started("x", output_dir="out", logging_steps=10), *logged({"train/loss": 2}))

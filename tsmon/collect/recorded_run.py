@@ -65,7 +65,7 @@ def assemble_recorded(
         log_ending=_ending(assigned, written),
         console_log=run_id.prefix + newest.path if newest else None,
     )
-    run = _with_progress(_counted(run), recorded)
+    run = _with_progress(_counted(run), [one for one in recorded if not one.is_past])
     lead = lead_metric(run) or ""
     leading = [one for one in main if lead in one.metrics] or main
     times = _chained([one.recording.times for one in leading])
@@ -223,7 +223,8 @@ def _with_checkpoints(run: Run, files: Mapping[str, FileStat], prefix: str) -> R
 
 def _ending(assigned: RunLogs, written: float) -> LogEnding | None:
     """A tracker knows that the job is over, and its console log why."""
-    recorded = next(filter(None, (one.recording.failure for one in assigned.recordings)), None)
+    failures = (one.recording.failure for one in assigned.recordings if not one.is_past)
+    recorded = next(filter(None, failures), None)
     logs = [log for log in assigned.logs if log.ending and log.entry.mtime >= written - _ERROR_LEAD]
     last = max(logs, key=lambda log: log.entry.mtime, default=None)
     if not last or not last.ending:

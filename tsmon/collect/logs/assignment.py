@@ -58,6 +58,7 @@ class Recorded(NamedTuple):
     recording: Recording
     prefix: str = ""  # these two tell its metrics from those of the same name in another folder of the run
     suffix: str = ""
+    is_past: bool = False  # the run was resumed in another file, so this one's ending no longer holds
 
     @property
     def metrics(self) -> dict[str, Series]:

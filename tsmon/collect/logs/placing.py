@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -15,6 +17,7 @@ from tsmon.formats.scripts import is_named_for_training
 from tsmon.frameworks.table import DEFAULT
 
 _BEFORE, _AFTER = 10.0, 600.0  # seconds around a run's last write within which its job's log falls silent
+_WANDB_FOLDER = re.compile(r"(?s)(.*)/(?:offline-)?run-([0-9]{8}_[0-9]{6})-([^/]+)")  # its start and id
 
 _Runs = dict[str, list[Recorded]]
 
@@ -37,9 +40,9 @@ def place(
     # What else a Trainer's job writes adds no rows to its run, but an event file's name has its pid.
     homes = {log: _home(log, layout) for log in given if log.recordings}
     extras = {log: home for log, home in homes.items() if home in trainers}
-    runs = _without_trainers(
-        _by_location([log for log in given if log not in extras], layout), trainers, saved
-    )
+    located = _by_location([log for log in given if log not in extras], layout)
+    resumed = _resumed_in(located)
+    runs = _without_trainers(_joined(located, resumed), trainers, saved)
     groups = _groups(runs, trainers, layout)
     for path in trainers.keys() & groups.keys():
         extras |= {one.log: path for one in groups.pop(path)}
@@ -52,7 +55,8 @@ def place(
     }
     owned = {log for path, its in assigned.items() if path in trainers for log in its.logs}
     rowless = [log for log in logs if log.format.is_console and not log.recordings and log not in owned]
-    attached = _attach(rowless, placed, layout)
+    earlier = {log for log in rowless if wandb_run(log.path) in resumed}  # their errors are past
+    attached = earlier | _attach([log for log in rowless if log not in earlier], placed, layout)
     left = {path: its for path, its in assigned.items() if path in trainers or attached.isdisjoint(its.logs)}
     return left | placed
 
@@ -85,6 +89,34 @@ def _by_location(logs: Sequence[LogInfo], layout: Layout) -> _Runs:
             home = home if layout.is_given(home) else log.path
             runs[f"{home}#{recording.key}" if recording.key else home].append(Recorded(log, recording))
     return runs
+
+
+def _resumed_in(runs: _Runs) -> dict[str, str]:
+    """W&B resumes a run in a new folder with the same id. For each earlier folder, the latest one."""
+    folders = [match for path in runs if (match := _WANDB_FOLDER.fullmatch(path))]
+    latest: dict[tuple[str, str], str] = {}
+    resumed = {}
+    for match in sorted(folders, key=lambda match: match[2], reverse=True):
+        path, key = match[0], (match[1], match[3])
+        first = _first_step(runs[path])
+        if key in latest and (first == math.inf or first < _first_step(runs[latest[key]])):
+            resumed[path] = latest[key]
+        else:  # one that starts over is another training
+            latest[key] = path
+    return resumed
+
+
+def _first_step(recorded: Sequence[Recorded]) -> float:
+    curves = (its for one in recorded if one.log.format.name == "wandb" for its in one.metrics.values())
+    return min((its.steps[0] for its in curves), default=math.inf)
+
+
+def _joined(runs: _Runs, resumed: Mapping[str, str]) -> _Runs:
+    joined = {path: its for path, its in runs.items() if path not in resumed}
+    for path, latest in resumed.items():  # newest first
+        parts = (one._replace(is_past=True) for one in runs[path] if not one.log.format.is_console)
+        joined[latest] = [*parts, *joined[latest]]
+    return joined
 
 
 def _is_near(log: LogInfo, recorded: Sequence[Recorded]) -> bool:
