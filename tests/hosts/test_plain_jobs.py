@@ -188,6 +188,29 @@ def test_a_script_that_exits_cleanly_with_no_files_has_not_died(shell, tmp_path)
     assert "failed" not in statuses(live)
 
 
+def test_a_job_that_is_known_only_by_its_name_vanishes_instead_of_dying(shell, tmp_path):
+    job = Job(shell, tmp_path, text="", rest="--output_dir out")
+    with watching(tmp_path) as live:
+        job_of(live, lambda job: job.memory)
+        os.kill(job.pid, signal.SIGKILL)
+        live.until(lambda now: not now.runs)
+    assert "failed" not in statuses(live)
+
+
+@pytest.mark.parametrize("has_rival", [False, True])
+def test_a_table_is_a_trainings_only_if_no_other_process_could_write_it(shell, tmp_path, has_rival):
+    job = Job(shell, tmp_path)
+    writer = Job(shell, tmp_path, "main.py", "") if has_rival else job
+    table = "epoch,step,train_loss\\n0,1,2.0\\n0,2,1.9\\n"
+    folder = "lightning_logs/version_0"
+    writer.do(
+        f"time.sleep(0.05); os.makedirs('{folder}'); Path('{folder}/metrics.csv').write_text('{table}')"
+    )
+    snapshot = read_once([str(tmp_path)])
+    (run,) = (run for run in snapshot.runs if run.metrics)
+    assert (run.path in snapshot.jobs) is not has_rival
+
+
 def test_a_notebooks_run_ends_with_its_cell(shell, tmp_path):
     kernel = Job(shell, tmp_path, "ipykernel_launcher", "")
     with watching(tmp_path) as live:

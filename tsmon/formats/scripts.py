@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 _TRAINS = re.compile(
     r"(?i)(?<![a-z])(?:(?:pre)?train(?:er|ing)?|fine.?tun(?:e|ing)|sft|dpo|grpo|ppo|clm|mlm)(?![a-z])"
+    r"(?![-_]data)"
 )
 _DOES_NOT_TRAIN = re.compile(
     r"(?i)(?<![a-z])(?:eval|infer|predict|generat|serv|bench|convert|merg|export|upload|download|prepar"
@@ -18,7 +19,13 @@ _DOES_NOT_TRAIN = re.compile(
 )
 # These are compiled on first use, as most starts of tsmon meet no script.
 _COMMENT = r"(?m)(?:^|\s)#.*"
-_TRAINING_CALL = r"\.(?:train|backward|hyperparameter_search)\((?!False)|(?i:trainer)\.fit\("
+# A script that trains has both of a pair. Gradients alone also serve to explain or attack a model.
+_TRAINING_CALLS = (
+    (r"(?i)trainer", r"(?<!model)\.(?:train|fit|hyperparameter_search)\((?!False)"),
+    (r"\.backward\(", r"\.step\("),
+)
+_LEARNING_CALL = r"\.(?:train|fit|backward)\("
+_BEFORE_VERB = r"^(?:.*\.(?!py$)|(?:run|main)[-_])"  # in the name of a script or module
 _OTHER_CALL = r"\.(?:evaluate|predict|generate|eval)\(|no_grad|inference_mode"
 _OTHER_MODE = r"(?:--)?(?:mode=)?(?:eval|evaluate|predict|test|infer|inference|serve)(?:[-_]only)?"
 _NO_SAVES = r"save_strategy\W{1,6}no\W"
@@ -33,7 +40,7 @@ class Script(NamedTuple):
     """What its text shows."""
 
     trains: bool = False
-    does_other_work: bool = False  # it evaluates or generates
+    does_other_work: bool = False  # it only evaluates or generates
     needs_flag: bool = False  # it trains only when told to
     saves: bool = True
     output_dir: str | None = None  # if that is written out in full
@@ -44,8 +51,8 @@ def read_script(text: str) -> Script:
     outputs = {_constant(value, text) for value in set(re.findall(_OUTPUT_DIR, text)[:10])}
     is_changed = re.search(r"\.output_dir ?\+?=[^=]", text)
     return Script(
-        bool(re.search(_TRAINING_CALL, text)),
-        bool(re.search(_OTHER_CALL, text)),
+        any(all(re.search(call, text) for call in pair) for pair in _TRAINING_CALLS),
+        bool(re.search(_OTHER_CALL, text) and not re.search(_LEARNING_CALL, text)),
         bool(re.search(r"if \w+\.do_train\b", text)),
         not re.search(_NO_SAVES, text),
         outputs.pop() if len(outputs) == 1 and not is_changed else None,
@@ -59,17 +66,17 @@ def trains(name: str, arguments: Sequence[str], script: Script) -> bool | None:
         return True
     if "eval_only" in flags or (script.needs_flag and flags & {"do_eval", "do_predict"}):
         return False
-    if any(re.fullmatch(_OTHER_MODE, one) for one in arguments if one not in ("--eval", "--evaluate")):
-        return None if script.trains else False
+    # As in `trl sft`, the first argument may be the name of a command.
+    is_named = bool(
+        _TRAINS.match(re.sub(_BEFORE_VERB, "", name)) or any(map(_TRAINS.fullmatch, arguments[:1]))
+    )
     if is_named_for_other_work(name):
         return None if script.trains else False
-    if script.trains:
-        return True
-    # As in `trl sft`, the first argument may be the name of a command.
-    is_named = is_named_for_training(name) or any(map(_TRAINS.fullmatch, arguments[:1]))
-    if script.does_other_work:
-        return None if is_named else False
-    return is_named or None
+    if any(re.fullmatch(_OTHER_MODE, one) for one in arguments) or (
+        script.does_other_work and not script.trains
+    ):
+        return None if script.trains or is_named else False
+    return script.trains or is_named or None
 
 
 def is_named_for_training(name: str) -> bool:

@@ -127,6 +127,7 @@ def _with_purpose(process: Process, program: str, command: Sequence[str], mounts
     return process._replace(
         program=program[:_LONGEST_PATH],
         trains=None if is_worker else trains(program, command[1:], script),
+        is_guessed=not script.trains,
         saves=script.saves,
         output_dir=process.output_dir or (os.path.realpath(named) if named else None),
     )

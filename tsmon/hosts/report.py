@@ -49,6 +49,7 @@ class Process(NamedTuple):
     has_title: bool = False  # it has overwritten its command line
     program: str = ""  # the name of its script or module
     trains: bool | None = None  # as its script and arguments show; None if they do not
+    is_guessed: bool = False  # only its name or arguments show that
     saves: bool = True  # false if its script turns checkpoints off
     is_kernel: bool = False  # of a notebook
     has_saved: bool = False  # it was seen to write a checkpoint in its `output_dir`

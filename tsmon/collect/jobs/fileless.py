@@ -34,11 +34,12 @@ class EmptyTracker(Tracker):
         return self._empty
 
     def conclude(self, end: Exit | None) -> None:
-        """With no sign of how its process ended it is no run, as it may have done other work after all."""
+        """It is no run if nothing shows how its process ended, or that it was to train."""
         evidence = self.evidence
         if evidence.process != "gone" or self.run is not self._empty:
             return
         ended = replace(self._empty, writer=None, updated=evidence.gone_at)
+        end = None if self.process.is_guessed else end
         if end and (end.status or (end.status is None and end.left == "nothing")):
             failure = evidence.failure or Failure(
                 "unknown", "process", f"its process (pid {end.pid}) is gone"
@@ -110,7 +111,7 @@ class Fileless:
         parents = {one.parent for one in found}
         self._drivers = {one.key for one in found if one.pid in parents or one.key in self._drivers}
         for process in found:
-            if (process.uses_torch or process.output_dir) and not process.rank:
+            if (process.output_dir or (process.uses_torch and not process.is_guessed)) and not process.rank:
                 yield from [process] if process.key not in self._drivers else []
 
     def _shown_path(self, host: Host, real: str, discovers: bool) -> str | None:

@@ -125,7 +125,14 @@ class RunProcesses:
         if is_unproven and not (is_output(traces.directory, self.first) and is_alive):
             return Evidence()
         if self._settled:
-            return Evidence("gone", self.certain, pid, self.gone_at, failure=self._failure(self.first))
+            return Evidence(
+                "gone",
+                self.certain,
+                pid,
+                self.gone_at,
+                failure=self._failure(self.first),
+                cell_ended=self._cell_ended,
+            )
         if not is_alive:
             return Evidence("pending", self.certain, pid)
         idle = [one.idle_since for one in usage if one.idle_since is not None]

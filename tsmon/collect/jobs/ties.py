@@ -84,17 +84,12 @@ class ProcessIndex:
         )
         printing = [one for one in holders if _may_write(one, traces) and not came_to_read(one, traces)]
         # A file of rows may name no writer. It is then of the only training near it, if that has no other.
-        recording = [one for one in self._trainings if _may_record(one, traces)] if traces.is_recorded else []
+        recording = self._only_training(traces) if traces.is_recorded else []
         signs = (
             (self._writers(traces), True),
             ([process for process in printing if process in named], True),
             ([process for process in printing if process.may_train], True),
-            (
-                recording
-                if len(recording) == 1 == sum(_may_record(recording[0], one) for one in runs)
-                else [],
-                True,
-            ),
+            ([one for one in recording if sum(_may_record(one, run) for run in runs) == 1], True),
             ([process for process in named if process.uses_torch], False),
             (named, False),
             (printing, True),
@@ -107,7 +102,7 @@ class ProcessIndex:
         if likely := [process for process in near if traces.directory in process.likely_dirs]:
             return ProcessTie(likely, 0, False) if len(likely) == len(likely[0].likely_dirs) == 1 else None
         # A reader is no sign of life, but `du` must know of it.
-        found = recording if len(recording) == 1 else self._by_working_directory(traces) or readers
+        found = recording or self._by_working_directory(traces) or readers
         return ProcessTie(found, 0, False) if found else None
 
     def may_restart(self, traces: Traces) -> bool:
@@ -116,6 +111,20 @@ class ProcessIndex:
             one.role == "launcher" and one.started <= traces.written and _leads_to(one, traces)
             for one in self.by_pid.values()
         )
+
+    def _only_training(self, traces: Traces) -> list[Process]:
+        """Empty while another Python process there could be the writer, its parent and workers aside."""
+        found = [one for one in self._trainings if _may_record(one, traces)]
+        has_rival = len(found) != 1 or any(
+            one.role == "python"
+            and one.trains is not False
+            and found[0].pid not in (one.pid, one.parent)
+            and one.pid != found[0].parent
+            and not one.rank
+            and (_may_record(one, traces) or (one.cwd == found[0].cwd and one.started <= traces.first_seen))
+            for one in self.by_pid.values()
+        )
+        return [] if has_rival else found
 
     def _by_working_directory(self, traces: Traces) -> list[Process]:
         """For a process whose title hides its arguments, if no other such process could be meant."""
