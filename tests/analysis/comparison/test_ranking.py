@@ -55,13 +55,15 @@ def test_what_cannot_be_ranked_is_set_aside_and_the_rest_are_ranked():
     runs = [
         scored("a", [2] * 20),
         scored("b", [1] * 15),
-        scored("new", [0.5]),
+        scored("new", [0.5], max_steps=2000),
+        scored("short", [0.5], max_steps=120),
         make_run({"loss": [1]}, "mute"),
     ]
     result = compare([*runs, make_run({}, "torn", "unreadable")])
     assert (order(result), result.common) == (["b", "a"], 1500)
     assert {one.name: one.reason for one in result.excluded} == {
         "new": "barely started: its eval_loss reaches only step 100",
+        "short": "far shorter than the others: its eval_loss reaches only step 100",
         "mute": "has not logged eval_loss",
         "torn": "could not be read",
     }

@@ -153,9 +153,9 @@ def _eligible(runs: Sequence[Run], metric: str, axis: Axis) -> _Lineup:
     def without_short(point: float, states: Sequence[str]) -> list[_Reach]:
         for run, state, _, last in spans:
             if last < point and state in states:
-                reasons[run] = (
-                    f"barely started: its {metric} reaches only {point_label(axis_name(axis, [run]), last)}"
-                )
+                is_under_way = run.max_steps and (run.step or 0) > _BARELY_STARTED * run.max_steps
+                why = "far shorter than the others" if is_under_way else "barely started"
+                reasons[run] = f"{why}: its {metric} reaches only {point_label(axis_name(axis, [run]), last)}"
         return [span for span in spans if span.run not in reasons] if reasons else spans
 
     # Measured against the second furthest run, so that of just two runs neither is set aside.
