@@ -303,3 +303,12 @@ def test_an_evaluation_is_told_by_its_words_or_its_script(before, more, script, 
     text += CRASH.replace("t.py", script) if script else ""
     assert [bool(facts_of(text, piece).recordings) for piece in (7, 1000)] == [is_run] * 2
     assert facts_of(text, is_named=True).recordings
+
+
+@pytest.mark.parametrize(
+    ("last", "breaks_off"),
+    [("", True), ("\n", True), ("no better, so that is it\n", False), ("Epoch 2/10, Val Loss: 0.5\n", False)],
+)
+def test_a_log_breaks_off_where_nothing_follows_a_row_of_training(last, breaks_off):
+    rows = "".join(f"Epoch 2/10, Step {step}, Loss: 0.{99 - step}\n" for step in range(1, 9))
+    assert read(rows + last).breaks_off == breaks_off

@@ -26,6 +26,7 @@ class Recording:
     params: Mapping[str, object] = field(default_factory=dict)  # as logged. Replace it to change it
     name: str | None = None  # shown in place of its path
     finished: bool = False  # the writer recorded a good end
+    breaks_off: bool = False  # a console log ends on a row of training, with no evaluation or word after it
     finishes_on_crash: bool = False  # as it does after some crashes too
     end_is_guessed: bool = False  # from a script's own prints, which may have meant something else
     failure: LogEnding | None = None  # or a bad one, which is `final`

@@ -73,7 +73,7 @@ class Prints:
         self._heading = Line()  # the last line with no values, until a row has counters of its own
         self._trainings = 1
         self._total: int | None = None
-        self._finished = False
+        self._finished = self._breaks_off = False
         self._summaries: set[tuple[str, ...]] = set()  # the names of the rows since then
         self._advanced_at = 0
 
@@ -102,6 +102,7 @@ class Prints:
         recording.max_steps = (self._total if curves.unit == "step" else None) or curves.total
         recording.finished = self._finished or (not recording.max_steps and curves.has_filled_last_epoch)
         recording.end_is_guessed = not (self._finished and self._dialect.ending)
+        recording.breaks_off = self._breaks_off
         recording.roles = {} if self._dialect.marks else _roles(curves)
         if self._trainings > 1:
             recording.remark = f"Training starts {self._trainings} times in this log; this is the last."
@@ -118,6 +119,7 @@ class Prints:
 
     def _on_text(self, text: str, start: int) -> None:
         lower = text.lower()
+        self._breaks_off = self._breaks_off and not text.strip()
         if not _CUE.search(lower) or "wandb: " in lower:  # its summary repeats the last row
             return
         if not self._dialect.marks and (not self._curves or self._curves.recording.rows < _MARKED_BY):
@@ -237,6 +239,9 @@ class Prints:
             self._trainings += 1
             curves = self._curves = curves.anew()
             added = curves.add(line, printed.number, printed.time)
+        # A silent early stop follows an evaluation, and a bar's last drawing looks the same either way.
+        is_evaluated = any(meaning(name).is_validation for name in line.values)
+        self._breaks_off = added and not (is_evaluated or line.is_drawn)
         if added and ((curves.unit, curves.at) != before or not self._advanced_at):
             self._finished = self._finished and line.is_validation
             # A dying process draws its bar once more, which may be one step further.
