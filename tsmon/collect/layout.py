@@ -211,6 +211,7 @@ def logging_directory(run: str, plan: Plan) -> str | None:
 
 
 def upwards(path: str) -> Iterator[str]:
+    top = "/" if path.startswith("/") else ""
     yield path
-    while path != (path := os.path.dirname(path)):
+    while path != (path := path.rpartition("/")[0] or top):  # `dirname` is slow for a call on every file
         yield path

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import math
 import operator
 import re
@@ -80,6 +81,8 @@ class EventParser:
         self._tags: dict[str, str] = {}  # by name
         self._has_own_tag = self._has_other_tag = False
         self._held: list[Row] = []  # until it shows whose they are
+        # Rows that look like the Trainer's, packed, in case a later tag makes a recording of them.
+        self._unrecorded: list[bytes] = []
         self._lengths: dict[bytes, int] = {}  # by header
         self._layouts: dict[bytes, _Metric] = {}  # by the bytes between the step and a float32
         self._patterns: dict[object, re.Pattern[bytes] | None] = {}  # of whole rows
@@ -108,19 +111,26 @@ class EventParser:
         return self._trainers_rows(self._take_rows())
 
     def _trainers_rows(self, rows: list[Row]) -> list[Row]:
-        if scalars := self._scalars:
-            for step, values, time, *_ in rows:
-                scalars.add(step, {self._tags[name]: value for name, value in values.items()}, time)
+        if (scalars := self._scalars) and rows:
+            self._unrecorded.append(marshal.dumps([row[:3] for row in rows]))
         if not scalars:
+            self._unrecorded.clear()
             self._held += rows
         elif not self._has_other_tag:
             self._held += (row for row in rows if row.step >= 0)
         if scalars and (self._has_other_tag or not self._has_own_tag):
-            self.facts.recordings = [scalars.recording]
+            self._record(scalars)
             del self._held[_MAX_HELD:]
             return []
         self.facts.recordings, rows, self._held = [], self._held, []
         return rows
+
+    def _record(self, scalars: Scalars) -> None:
+        for piece in self._unrecorded:
+            for step, values, time in marshal.loads(piece):
+                scalars.add(step, {self._tags[name]: value for name, value in values.items()}, time)
+        self._unrecorded.clear()
+        self.facts.recordings = [scalars.recording]
 
     def _read(self, data: bytes) -> int:
         """Read whole records, and return the position of the first byte still needed."""
