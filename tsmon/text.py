@@ -9,9 +9,7 @@ from collections.abc import Iterable, Sequence
 from os.path import commonprefix
 
 # Controls, line separators, the marks that reorder text, and bytes that were not UTF-8.
-_UNPRINTABLE = (
-    "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"  # compiled on first use
-)
+_UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"  # compiled on first use
 _DIGITS = re.compile(r"([0-9]{1,30})")
 
 # ASCII and all that we draw with: one cell each, in every terminal.

@@ -192,6 +192,9 @@ def _with_progress(run: Run, recorded: Sequence[Recorded]) -> Run:
     if is_doubtful and is_finished and total:
         doubt = "It finished short of its total, which is also how its tracker records some crashes."
         run = replace(run, remarks=(*run.remarks, doubt))
+    if ends and not is_through and all(one.end_is_guessed for one in ends):
+        run = replace(run, end_is_guessed=True)
+    run = replace(run, max_epochs=next(filter(None, (one.recording.max_epochs for one in recorded)), None))
     has_failed = any(one.recording.failure for one in recorded)
     return replace(
         run, step=step, max_steps=total, state="finished" if is_finished and not has_failed else "running"

@@ -118,9 +118,11 @@ class Run:
     logs: tuple[str, ...] = ()  # the logs that its rows are read from
     files: tuple[Written, ...] = ()  # its state files, shortest first, or else the logs in its directory
     stop_reason: Literal["early_stopping", "unknown"] | None = None
+    end_is_guessed: bool = False  # only a script's own prints say that it has finished
     reachable: bool = True
     step: int | None = None
     max_steps: int | None = None
+    max_epochs: int | None = None  # as planned; a log may tell them without the steps that they take
     epoch: float | None = None
     updated: float | None = None  # Unix time, by this machine's clock
     ahead: float = 0.0  # seconds by which the file time of that write was in the future

@@ -103,6 +103,8 @@ def liveness(run: Run, now: float, rhythm: Rhythm, evidence: Evidence, end: JobE
 
 def _judge(signs: _Signs) -> Liveness:
     run = signs.run
+    if run.end_is_guessed and (failure := _failure(signs)):
+        return Liveness("stale", failure)
     if run.state == "running" or signs.was_interrupted:
         return _during_training(signs)
     found = _after_training(signs)
@@ -130,7 +132,9 @@ def _during_training(signs: _Signs) -> Liveness:
     is_silent = signs.silence > signs.allowed_silence and not signs.may_be_relaunched
     is_over = signs.process_is_gone or (signs.job_has_ended and evidence.process != "alive")
     # Short of a total, silence alone may be a hang or a death out of sight.
-    is_over |= is_silent and not writer and (not run.max_steps or evidence.process == "gone")
+    is_over |= (
+        is_silent and not writer and (not (run.max_steps or run.max_epochs) or evidence.process == "gone")
+    )
     if is_over and not ending and not run.framework.records_end:
         return Liveness("stopped")
     if is_silent:
@@ -171,6 +175,8 @@ def _after_training(signs: _Signs) -> Liveness:
     if evidence.process or signs.job_has_ended:
         return Liveness(run.state)
     allowed = max(rhythm.save, _LAST_SAVE_SECONDS if signs.job_runs else 0.0)
+    if run.end_is_guessed:  # another row may be on its way
+        allowed = max(allowed, rhythm.quiet_after)
     return Liveness(run.state, closing=signs.silence < min(allowed, rhythm.stale_after))
 
 
@@ -258,7 +264,7 @@ class _Signs(NamedTuple):
         """A notebook's kernel outlives its training, so a process that has gone idle is done."""
         is_busy = self.process_works or self.evidence.blocked == "disk" or self.silence < IDLE_SECONDS
         lives = (self.process_lives and is_busy) or self.evidence.process == "pending"
-        return lives and self.silence <= PATIENCE
+        return lives and (self.silence <= PATIENCE or (self.run.end_is_guessed and self.process_works))
 
     @property
     def job_runs(self) -> bool:
