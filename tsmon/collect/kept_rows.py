@@ -7,8 +7,9 @@ from dataclasses import replace
 from tsmon.analysis.best import find_best
 from tsmon.analysis.liveness import status
 from tsmon.collect.assembly import Assembled, RunId
-from tsmon.frameworks.table import DEFAULT, FRAMEWORKS
-from tsmon.model.journal import Observation, TerminalRows
+from tsmon.frameworks.table import DEFAULT, FRAMEWORKS, framework_for
+from tsmon.model.framework import Framework
+from tsmon.model.journal import KEPT_ROLES, Observation, TerminalRows
 from tsmon.model.run import Run
 from tsmon.model.series import Series
 
@@ -32,6 +33,8 @@ def rows_to_keep(run: Run) -> TerminalRows:
         run.steps_per_second,
         run.estimated_from,
         run.state == "finished",
+        run.step_unit,
+        tuple((role, name) for role in KEPT_ROLES if (name := getattr(run.roles, role))),
     )
 
 
@@ -40,8 +43,7 @@ def with_kept_rows(run_id: RunId, own: Assembled | None, seen: Observation | Non
     if not seen or not (rows := seen.rows):
         return own
     if own is None:
-        framework = FRAMEWORKS.get(rows.framework or "", DEFAULT)
-        run = Run(run_id.name, run_id.prefix + run_id.directory, "running", framework)
+        run = Run(run_id.name, run_id.prefix + run_id.directory, "running", _framework(rows))
         own = Assembled(run, 0.0, None, status.stale_after(run, None))
     run, written = own.run, own.written
     if written <= seen.written and (rows.step or 0) >= (run.step or 0) and not run.has_ended:
@@ -66,6 +68,14 @@ def with_kept_rows(run_id: RunId, own: Assembled | None, seen: Observation | Non
         if not run.source:
             run = replace(run, best=find_best(run, None, None, -1))
     return own._replace(run=run, written=written)
+
+
+def _framework(rows: TerminalRows) -> Framework:
+    known = FRAMEWORKS.get(rows.framework) if rows.framework else DEFAULT
+    if known and known.records_end:
+        return known
+    found = framework_for(rows.framework or "", rows.step_unit, tuple(rows.metrics))
+    return found.with_roles(dict(rows.roles))
 
 
 def _saved_step(run: Run) -> int:

@@ -179,8 +179,9 @@ class Reader:
             self._runs.mark_watched(now)
         shown, jobs = self.jobs.complete(runs, now)
         if self._recall and self._loading is not _Loading.RUNS:
-            self._recall.record(jobs, now)
+            self._recall.record(shown, jobs, now)
             shown += self._recall.fileless(shown, self._is_wanted, not self._outage, now)
+            shown = self._recall.without_restarted(shown)
         in_use = self.jobs.paths_in_use(shown)
         pending = len(self._runs.unread) if loading else 0
         snapshot = Snapshot(tuple(shown), tuple(notices), loading, pending, jobs, self.jobs.elsewhere, in_use)

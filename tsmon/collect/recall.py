@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tsmon.analysis.identity import Likeness, identify, likeness
 from tsmon.collect.assembly import Assembled, RunId
 from tsmon.collect.kept_rows import rows_to_keep
+from tsmon.collect.restarts import Restarts, script_of
 from tsmon.collect.run_set import RunSet
 from tsmon.collect.tracker import Tracker
 from tsmon.hosts.feed import JobFeed
@@ -39,6 +40,12 @@ class Memory(Protocol):
     def close(self) -> None: ...
 
 
+class _Launch(NamedTuple):
+    process: SeenProcess | None = None
+    began: float = 0.0
+    script: str = ""
+
+
 class Recall:
     """`apply` comes before the runs are judged, and the others after. All on the reader's thread."""
 
@@ -60,10 +67,12 @@ class Recall:
         self._entries: Observations = {}
         self._keys: dict[object, list[str]] = {}  # by path, process and file time
         self._found: dict[str, tuple[object, str | None]] = {}  # by path: what it was sought by, and its key
-        self._processes: dict[str, tuple[SeenProcess, float]] = {}  # by path, with when each started
+        self._launches: dict[str, _Launch] = {}  # by path
         self._recorded: dict[str, tuple[object, object]] = {}  # by key: the facts, and the run with its rows
         self._fileless: dict[str, Tracker] = {}  # by key
         self._successors: tuple[object, dict[str, bool]] = None, {}  # with what they were worked out from
+        self._restarts = Restarts(source)
+        self._restarted: set[str] = set()  # paths
 
     def apply(self, now: float) -> None:
         self.is_loaded = not self._journal.is_loading
@@ -119,7 +128,13 @@ class Recall:
             self._fileless[key] = tracker
         return [tracker.run for tracker in self._fileless.values() if tracker.run]
 
-    def record(self, jobs: Mapping[str, Job], now: float) -> None:
+    def without_restarted(self, runs: list[Run]) -> list[Run]:
+        """A run that is only a script's name gives way to the script's next start, unless it ended well."""
+        if not self._restarted:
+            return runs
+        return [run for run in runs if run.path not in self._restarted or run.has_ended or run.writer]
+
+    def record(self, shown: Sequence[Run], jobs: Mapping[str, Job], now: float) -> None:
         """`jobs` is by the path that the user sees. Nothing is added while nothing changes."""
         news: dict[bool, dict[str, Observation]] = defaultdict(dict)  # by whether it is urgent
         for path, job in jobs.items():
@@ -139,9 +154,31 @@ class Recall:
                     news[is_urgent][key] = seen
         for is_urgent, entries in news.items():
             self._journal.record(entries, is_urgent)
+        restarted = self._restarts.found(self._entries, self._feed.report.processes, now)
+        if ends := {**self._empty_ends(shown, jobs, now), **restarted}:
+            self._journal.record(ends, urgent=True)
+
+    def _empty_ends(self, shown: Sequence[Run], jobs: Mapping[str, Job], now: float) -> Observations:
+        """The deaths of trainings that left neither a file nor a line to read."""
+        ends = {}
+        for run in shown if jobs else ():
+            job = jobs.get(run.path)
+            if not job or not job.pid or run.step is not None or run.console_log or run.files:
+                continue
+            key = f"{run.path} {job.pid}"
+            if not run.failure:
+                self._note_launch(run.path, job.pid)
+            elif key not in self._recorded and (launch := self._launches.get(run.path)):
+                self._recorded[key] = None, run
+                place, end = Place(run.path, identify(run)), JobEnd(now, job.pid, run.failure)
+                ends[key] = Observation(
+                    now, place, now, launch.began, 0, launch.process, end, rows_to_keep(run), launch.script
+                )
+        return ends
 
     def _index(self, entries: Observations) -> None:
         self._entries, self._keys, self._found = entries, defaultdict(list), {}
+        self._restarted = {seen.place.path for seen in entries.values() if seen.restarted}
         for key, seen in entries.items():
             for clue in (seen.place.path, seen.process, *(file.mtime for file in seen.place.identity.files)):
                 self._keys[clue].append(key)
@@ -194,33 +231,33 @@ class Recall:
         if self._has_moved_on(seen) or any(found == key for _, found in self._found.values()):
             return True
         path, identity = seen.place
-        script, ended = path.partition("#")[0], seen.end.time if seen.end and seen.end.watched else seen.time
-        later = (other for other in self._entries.values() if other.began > ended)
-        return any(other.place.path.partition("#")[0] == script for other in later) or any(
+        return any(self._entries[other].began > seen.last_alive for other in self._keys.get(path, ())) or any(
             run.path == path
             or ((run.updated or 0.0) > seen.began and likeness(identity, run, False) >= Likeness.TWIN)
             for run in shown
         )
 
     def _process_of(self, path: str, tracker: Tracker) -> SeenProcess | None:
-        if path not in self._processes and not self._note_process(path, tracker, tracker.evidence.pid):
+        if path not in self._launches and not self._note_process(path, tracker, tracker.evidence.pid):
             return None
-        return self._processes[path][0]
+        return self._launches[path].process
 
     def _note_process(self, path: str, tracker: Tracker, pid: int | None) -> bool:
         """Whether the run's own process is alive."""
-        if tracker.evidence.process != "alive" or not tracker.evidence.certain:
-            return False
+        evidence = tracker.evidence
+        return evidence.process == "alive" and evidence.certain and self._note_launch(path, pid)
+
+    def _note_launch(self, path: str, pid: int | None) -> bool:
         if (report := self._feed.report) is not self._by_pid[0]:
             self._by_pid = report, {process.pid: process for process in report.processes}
         if process := self._by_pid[1].get(pid or 0):
-            started = process.started - self._source.skew
-            self._processes[path] = SeenProcess(report.pid_space, *process.key), started
+            seen, began = SeenProcess(report.pid_space, *process.key), process.started - self._source.skew
+            self._launches[path] = _Launch(seen, began, script_of(process))
         return process is not None
 
     def _observation(self, tracker: Tracker, own: Assembled, end: JobEnd | None, now: float) -> Observation:
         run, earlier = tracker.unjudged or own.run, tracker.recalled
-        process, began = self._processes.get(run.path, (None, 0.0))
+        process, began, script = self._launches.get(run.path, _Launch())
         has_terminal = any(map(is_stream, run.logs if run.files else (*run.logs, run.console_log or "")))
         identity = identify(run if not run.files else own.run)
         return Observation(
@@ -232,6 +269,7 @@ class Recall:
             process,
             end,
             rows_to_keep(run) if has_terminal or (earlier and earlier.rows) else None,
+            script,
         )
 
 

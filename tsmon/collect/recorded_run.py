@@ -24,6 +24,7 @@ from tsmon.model.params import Param
 from tsmon.model.run import Axis, Checkpoint, Run
 from tsmon.model.series import NO_POINTS, Series
 from tsmon.sources.base import FileStat
+from tsmon.sources.disk.streams import is_stream
 from tsmon.text import listing
 
 _ERROR_LEAD = 10.0  # a dying job's other files may be written this long after its error
@@ -58,7 +59,11 @@ def assemble_recorded(
         state="running",
         framework=framework.with_roles(first.recording.roles),
         logs=tuple(dict.fromkeys(run_id.prefix + one.log.path for one in recorded if one.recording.rows)),
-        files=tuple(Written(None, one.written, one.log.entry.ctime, one.log.entry.inode) for one in main[:1]),
+        files=tuple(
+            Written(None, one.written, one.log.entry.ctime, one.log.entry.inode)
+            for one in main[:1]
+            if not is_stream(one.log.path)
+        ),
         metrics=metrics,
         params=combine_params(framework, {**saved.params, TRIAL: clean(settings)}),
         remarks=tuple(dict.fromkeys(filter(None, (*(one.remark for one in recordings), left_out)))),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import resource
@@ -132,13 +133,25 @@ class TerminalLog:
             began, cpu = time.time(), _cpu_seconds()
             lines = self._capture()
             if self._has_terminal():  # else the shell may have printed some of this
-                self._append(self._transcript.add(lines))
+                written = math.inf if self._transcript.is_following else self._written_bytes()
+                self._append(self._transcript.add(lines, written))
                 self._rest(_cpu_seconds() - cpu if self._captured else 0.0)
                 self._captured = began
                 return
         self._is_closed = not self.stat_of_process()
         if self._transcript.is_following:
             self._append(self._transcript.finish(self._pane.capture(whole=True)))
+
+    def _written_bytes(self) -> float:
+        """By the launch's processes, to the terminal or elsewhere. Not every kernel counts them."""
+        if not re.search("rchar: [1-9]", proc.read(self.key[0], "io")):
+            return math.inf
+        later = ((pid, stat) for pid in proc.pids() if (stat := proc.stat(pid)))
+        return sum(
+            proc.written_bytes(pid)
+            for pid, stat in later
+            if stat.start_ticks >= self.key[1] and _is_on(pid, stat, self.terminal)
+        )
 
     def _has_terminal(self) -> bool:
         stat = self.stat_of_process()

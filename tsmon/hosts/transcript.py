@@ -5,9 +5,10 @@ A terminal keeps no times and no mark of who printed what, so both ends of a lau
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 GAP = "[tsmon: the terminal no longer had the lines that were printed here]"
 
@@ -16,8 +17,9 @@ _REMEMBERED = 300  # lines; more than a screen, all of which may be wiped or dra
 _MAX_ROWS = 100_000  # that are remembered; more than a capture holds
 
 _BAR = re.compile(r"[^|{]*%\|[^|]*\|[^]{]*\]?")
-# This and `_END` are compiled on first use, as most jobs print to a file.
+# This, `_MEASURE` and `_END` are compiled on first use, as most jobs print to a file.
 _PROMPT = r"(\(\S+\) )*(\[?[\w.-]+@[\w.-]+[: ][^$#%]*([$#]|(?<![0-9])%)|(ba)?sh-[0-9.]+[$#]|[$❯➜])( |$)"
+_MEASURE = r"(?i)(loss|acc|accuracy|reward|epoch|step|iter)\w{0,20}[ :=\[(]{1,9}[0-9]"  # in a plain print
 _SEVERAL_COMMANDS = re.compile(r";|&&|\|\||^> ")
 # How a training ends: with its summary, with Ctrl-C or Ctrl-Z, or with the shell's word for a signal.
 _END = r"\{'train_runtime'|\^[CZ\\]|(^|\]|[0-9] ) *(Killed|Terminated|Aborted|Segmentation fault|Bus error)\b"
@@ -49,10 +51,11 @@ class Transcript:
         keys = list(filter(None, map(_key, lines[1:])))  # the first may be the end of a wrapped line
         return _end_of(self._keys, keys) > 0
 
-    def add(self, lines: Sequence[str]) -> str:
+    def add(self, lines: Sequence[str], written: float = math.inf) -> str:
+        """`written`: the most bytes that the launch can have printed so far."""
         new, has_gap = self._new_in(lines)
         if not self.is_following:
-            start, is_sure = self._start(new)
+            start, is_sure = self._start(new, written)
             self._remember(new[:start])
             new, has_gap = new[start:], not is_sure and start < len(new)
         self.is_following = True
@@ -87,16 +90,18 @@ class Transcript:
     def _remember(self, lines: Sequence[str]) -> None:
         self._keys = [*self._keys, *filter(None, map(_key, lines))][-_REMEMBERED:]
 
-    def _start(self, lines: Sequence[str]) -> tuple[int, bool]:
+    def _start(self, lines: Sequence[str], written: float) -> tuple[int, bool]:
         """Where the launch's output begins, and whether that is its very beginning."""
         start = max((index + 1 for index, line in enumerate(lines) if self._is_command(line)), default=0)
         is_own = start and self._is_typed and any(words in lines[start - 1] for words in self._commands)
         if is_own and not any(map(_SEVERAL_COMMANDS.search, lines[start - 1 : start + 1])):
             return start, True
         start += _after_ending(lines[start:])  # an earlier training of a script or a loop
-        if start or self._is_first:
-            return start, True
-        return next((index for index, line in enumerate(lines) if _is_output(line)), len(lines)), False
+        is_sure = bool(start) or self._is_first
+        if not is_sure:
+            start = next((index for index, line in enumerate(lines) if _is_output(line)), len(lines))
+        earliest = _earliest_start(lines, written)  # a plain script ends without a word
+        return (earliest, True) if earliest > start else (start, is_sure)
 
     def _is_command(self, line: str) -> bool:
         return bool(re.match(_PROMPT, line)) or any(words in line for words in self._commands)
@@ -160,7 +165,13 @@ def _is_row(line: str) -> bool:
 
 def _is_output(line: str) -> bool:
     """Whether it is plainly a training's."""
-    return bool(_is_row(line) or _BAR.match(line))
+    return bool(_is_row(line) or _BAR.match(line) or re.search(_MEASURE, line))
+
+
+def _earliest_start(lines: Sequence[str], written: float) -> int:
+    """The index from which on so many bytes can have made the lines. One tab makes many spaces."""
+    sizes = (len(" ".join([*line.split(), ""]).encode()) for line in reversed(lines))
+    return sum(total > written + 1 for total in accumulate(sizes))  # the last may have no line end
 
 
 def _after_ending(lines: Sequence[str]) -> int:

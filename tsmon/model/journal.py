@@ -5,9 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from tsmon.model.framework import StepUnit
 from tsmon.model.identity import Place
 from tsmon.model.job import Failure
 from tsmon.model.series import Series
+
+KEPT_ROLES = ("loss", "val_loss")  # a reader of plain prints chooses these by more than their names
 
 
 class SeenProcess(NamedTuple):
@@ -36,6 +39,8 @@ class TerminalRows(NamedTuple):
     steps_per_second: float | None
     estimated_from: int | None
     finished: bool
+    step_unit: StepUnit = "step"
+    roles: tuple[tuple[str, str], ...] = ()  # each with its metric
 
 
 class Observation(NamedTuple):
@@ -49,6 +54,12 @@ class Observation(NamedTuple):
     process: SeenProcess | None = None
     end: JobEnd | None = None
     rows: TerminalRows | None = None
+    script: str = ""  # its working directory and its name
+    restarted: bool = False  # that script was started again after its end
+
+    @property
+    def last_alive(self) -> float:
+        return self.end.time if self.end and self.end.watched else self.time
 
 
 Observations = Mapping[str, Observation]  # by a key that every tsmon gives to that launch

@@ -11,9 +11,10 @@ from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable
 from typing import Any, get_args
 
+from tsmon.model.framework import StepUnit
 from tsmon.model.identity import Place, RunIdentity
 from tsmon.model.job import Cause, Failure
-from tsmon.model.journal import JobEnd, Observation, Observations, SeenProcess, TerminalRows
+from tsmon.model.journal import KEPT_ROLES, JobEnd, Observation, Observations, SeenProcess, TerminalRows
 from tsmon.model.series import Series
 from tsmon.userdata.merged_files import MergedFiles
 
@@ -53,6 +54,8 @@ def _encode(entries: Observations) -> object:
             "process": seen.process,
             "end": seen.end and seen.end._asdict(),
             "rows": seen.rows and _encode_rows(seen.rows),
+            "script": seen.script,
+            "restarted": seen.restarted,
         }
         for key, seen in entries.items()
     }
@@ -79,6 +82,8 @@ def _decode(stored: Any) -> Observations:
             None if one["process"] is None else _process(*one["process"]),
             None if one["end"] is None else _end(one["end"]),
             None if one["rows"] is None else _rows(one["rows"]),
+            str(one.get("script", "")),
+            bool(one.get("restarted")),
         )
         for key, one in stored["entries"].items()
     }
@@ -101,7 +106,7 @@ def _failure(cause: Any, evidence: Any, message: Any, rank: Any) -> Failure:
 
 
 def _rows(stored: Any) -> TerminalRows:
-    speed = stored["steps_per_second"]
+    speed, unit = stored["steps_per_second"], stored.get("step_unit")
     return TerminalRows(
         str(stored["name"]),
         None if stored["framework"] is None else str(stored["framework"]),
@@ -112,6 +117,8 @@ def _rows(stored: Any) -> TerminalRows:
         None if speed is None else _number(speed),
         _count(stored["estimated_from"]),
         bool(stored["finished"]),
+        unit if unit in get_args(StepUnit) else "step",
+        tuple((role, str(name)) for role, name in stored.get("roles", ()) if role in KEPT_ROLES),
     )
 
 

@@ -15,6 +15,7 @@ from tsmon.collect.logs.event_folders import event_runs
 from tsmon.collect.logs.log_info import LogInfo
 from tsmon.formats.scripts import is_named_for_training
 from tsmon.frameworks.table import DEFAULT
+from tsmon.sources.disk.streams import is_stream
 
 _BEFORE, _AFTER = 10.0, 600.0  # seconds around a run's last write within which its job's log falls silent
 _WANDB_FOLDER = re.compile(r"(?s)(.*)/(?:offline-)?run-([0-9]{8}_[0-9]{6})-([^/]+)")  # its start and id
@@ -84,9 +85,10 @@ def _by_location(logs: Sequence[LogInfo], layout: Layout) -> _Runs:
         usual = usual or (
             folder if is_beside or (in_folder[folder] == 1 and folder not in runs) else log.path
         )
+        tied = is_stream(log.path) and layout.followed.get(log.path)  # a terminal lies in no folder
         for recording in log.recordings:
             home = recording.home or (log.path if recording.key else usual)
-            home = home if layout.is_given(home) else log.path
+            home = tied or (home if layout.is_given(home) else log.path)
             runs[f"{home}#{recording.key}" if recording.key else home].append(Recorded(log, recording))
     return runs
 
