@@ -89,6 +89,7 @@ def assemble_recorded(
             sorted({*resumes.get(lead, ()), *(at for one in leading for at in one.recording.resumes)})
         ),
     )
+    run = replace(run, breaks_off=_is_short(run) and any(one.breaks_off for one in recordings))
     run = _with_checkpoints(run, saved.checkpoint_files, run_id.prefix)
     run = replace(run, best=find_best(run, None, None, -1))
     if run.log_ending and newest and newest.ending:
@@ -204,6 +205,14 @@ def _with_progress(run: Run, recorded: Sequence[Recorded]) -> Run:
     return replace(
         run, step=step, max_steps=total, state="finished" if is_finished and not has_failed else "running"
     )
+
+
+def _is_short(run: Run) -> bool:
+    """Whether it has steps or whole epochs left, of a total that it states."""
+    if run.state != "running" or run.max_steps:
+        return run.state == "running"
+    from_zero = bool(run.epochs) and run.epochs.values[0] < 1
+    return run.epoch is not None and run.epoch + from_zero < (run.max_epochs or 0)
 
 
 def _with_checkpoints(run: Run, files: Mapping[str, FileStat], prefix: str) -> Run:

@@ -119,6 +119,7 @@ class Run:
     files: tuple[Written, ...] = ()  # its state files, shortest first, or else the logs in its directory
     stop_reason: Literal["early_stopping", "unknown"] | None = None
     end_is_guessed: bool = False  # only a script's own prints say that it has finished
+    breaks_off: bool = False  # its console log ends on a row of training, clearly short of its total
     reachable: bool = True
     step: int | None = None
     max_steps: int | None = None

@@ -276,3 +276,15 @@ def test_another_trainer_dies_only_by_a_bad_exit_or_an_error(total, ending, evid
 def test_another_trainers_process_that_went_unseen_has_ended(certain):
     run, end = run_with(framework=FRAMEWORKS["lightning"]), JobEnd(WRITTEN + 700, 7, None, False, certain)
     assert liveness(run, WRITTEN + 700, RHYTHM, Evidence(), end)[:2] == ("stopped", None)
+
+
+@pytest.mark.parametrize(
+    ("breaks_off", "is_clean", "wanted"),
+    [(True, False, ("stale", None)), (False, False, ("stopped", "unknown")), (True, True, ("stopped", None))],
+)
+def test_an_exit_short_of_the_total_is_in_doubt_unless_it_was_clean(breaks_off, is_clean, wanted):
+    run = run_with(framework=FRAMEWORKS["lightning"], breaks_off=breaks_off)
+    seen = liveness(run, WRITTEN + 1, RHYTHM, Evidence("gone", exited_cleanly=is_clean))
+    recalled = liveness(run, WRITTEN + 9, RHYTHM, Evidence(), JobEnd(WRITTEN + 1, 7, seen.failure))
+    assert (seen.state, seen.stop_reason) == wanted
+    assert recalled[:2] == seen[:2]

@@ -43,9 +43,8 @@ class WatchedRun(NamedTuple):
 
     @property
     def ended_well(self) -> bool:
-        as_planned = (
-            self.state == "finished" or self.run.stop_reason == "early_stopping" or self.run.status == "ended"
-        )
+        has_ended = self.run.status == "ended" and self.run.stop_reason is None
+        as_planned = self.state == "finished" or self.run.stop_reason == "early_stopping" or has_ended
         return as_planned and not errors(self.run)
 
 

@@ -65,6 +65,7 @@ class Evidence(NamedTuple):
     free_bytes: int | None = None
     checkpoint_bytes: int | None = None
     failure: Failure | None = None  # how a process that is gone ended, if that is known
+    exited_cleanly: bool = False  # its exit code was seen, and was 0
     cell_ended: bool = False  # what has gone is a notebook's cell, which may well have run through
 
 
@@ -92,6 +93,8 @@ def liveness(run: Run, now: float, rhythm: Rhythm, evidence: Evidence, end: JobE
     gone = evidence._replace(
         process="gone", certain=end.certain, pid=end.pid, gone_at=end.time if is_timed else math.inf
     )
+    # Whoever watched it go has judged that exit, and may have seen its code.
+    gone = gone._replace(exited_cleanly=end.watched and not end.failure)
     found = _judge(signs._replace(evidence=gone))
     if not end.failure or (run.has_final_model and not signs.stop_is_unexplained):
         return found
@@ -132,11 +135,10 @@ def _during_training(signs: _Signs) -> Liveness:
     is_silent = signs.silence > signs.allowed_silence and not signs.may_be_relaunched
     is_over = signs.process_is_gone or (signs.job_has_ended and evidence.process != "alive")
     # Short of a total, silence alone may be a hang or a death out of sight.
-    is_over |= (
-        is_silent and not writer and (not (run.max_steps or run.max_epochs) or evidence.process == "gone")
-    )
+    has_total = bool(run.max_steps or run.max_epochs)
+    is_over |= is_silent and not writer and (not has_total or evidence.process == "gone")
     if is_over and not ending and not run.framework.records_end:
-        return Liveness("stopped")
+        return Liveness("stopped", stop_reason="unknown" if has_total and not signs.exited_cleanly else None)
     if is_silent:
         return Liveness("stale", writer=writer)
     is_quiet = signs.silence > rhythm.quiet_after or signs.process_is_gone
@@ -189,8 +191,8 @@ def _failure(signs: _Signs) -> Failure | None:
     if ending is None:
         if by_scheduler or not gone:
             return by_scheduler
-        if not run.framework.records_end:  # an early stop leaves no sign, so only a bad exit is a death
-            return evidence.failure if evidence.certain and not evidence.cell_ended else None
+        if not run.framework.records_end:
+            return signs.failure_by_exit
         if _may_have_finished(run, evidence.gone_at or now):
             return None
         return evidence.failure or Failure("unknown", "process", signs.is_gone_in_words)
@@ -324,6 +326,21 @@ class _Signs(NamedTuple):
             is_early = self.now - ended < _FILE_LAG_SECONDS
             return None if is_early or _may_have_finished(self.run, ended) else job.failure
         return job.failure
+
+    @property
+    def exited_cleanly(self) -> bool:
+        job = self.evidence.scheduled
+        return self.evidence.exited_cleanly or bool(job and job.exited_cleanly)
+
+    @property
+    def failure_by_exit(self) -> Failure | None:
+        """Other trainers record no early stop, so it takes more than a process that is gone."""
+        evidence = self.evidence
+        if not evidence.certain or evidence.cell_ended:
+            return None
+        if evidence.failure or self.exited_cleanly or not self.run.breaks_off:
+            return evidence.failure
+        return Failure("unknown", "process", f"{self.is_gone_in_words}, and its log breaks off")
 
     @property
     def failure_soon_after(self) -> Failure | None:

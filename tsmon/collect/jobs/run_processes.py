@@ -132,6 +132,7 @@ class RunProcesses:
                 self.gone_at,
                 failure=self._failure(self.first),
                 cell_ended=self._cell_ended,
+                exited_cleanly=bool(self._exit and self._exit.status == 0),
             )
         if not is_alive:
             return Evidence("pending", self.certain, pid)
