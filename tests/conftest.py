@@ -17,7 +17,7 @@ gc.set_threshold(50_000)  # or collections keep walking the thousands of collect
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "servers(available, reason): needs Slurm or sshd; `make test-servers`")
+    config.addinivalue_line("markers", "servers(available, reason): needs Slurm, sshd, tmux or screen")
     if not hasattr(config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE, each tsmon that a test starts would compile the package again.
         compileall.compile_dir(tsmon.__path__[0], quiet=2)

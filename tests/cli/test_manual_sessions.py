@@ -13,6 +13,7 @@ import pytest
 from tests.support.cli import environment, wait_for
 from tests.support.files import PROJECT, restore_real
 from tests.support.jobs import TRAIN, saved
+from tests.support.jobs import no_other_jobs as no_other_jobs
 from tests.support.manual import DOCS, PAGES, RECIPE_PLACES, blocks, recipe, session, shows
 from tests.support.slurm import needs_slurm, running_cluster
 from tests.support.weights import with_weights
@@ -97,7 +98,7 @@ def test_the_events_of_a_job_that_dies(background, tmp_path):
 
 
 @needs_slurm
-def test_the_sweep_under_slurm(tmp_path):
+def test_the_sweep_under_slurm(tsmon, tmp_path, monkeypatch, no_other_jobs):
     (tmp_path / "sweep.sbatch").write_text(recipe(*RECIPE_PLACES["sbatch"]))
     python = tmp_path / "bin" / "python"
     python.parent.mkdir()
@@ -105,9 +106,10 @@ def test_the_sweep_under_slurm(tmp_path):
     python.chmod(0o755)
 
     def prints(command, shown):
-        _, printed = run(command, tmp_path, **variables)
-        if "--jobs" in command:  # whoever runs the tests may have other jobs
-            printed = "".join(re.findall(r"^(?:name|seed-|sweep ).*\n", printed, re.MULTILINE))
+        if "--jobs" in command:  # in this process, for `no_other_jobs` to hold
+            printed = tsmon(*shlex.split(command)[1:]).out
+        else:
+            _, printed = run(command, tmp_path, **variables)
         if "time_limit" in shown:  # the steps depend on this machine's speed
             shown = re.sub(r"\d{3,}", "...", shown)
         last[:] = [command, printed]
@@ -115,10 +117,8 @@ def test_the_sweep_under_slurm(tmp_path):
 
     last = []
     with running_cluster() as cluster:
-        variables = {
-            "SLURM_CONF": str(cluster.configuration),
-            "PATH": f"{python.parent}:{environment()['PATH']}",
-        }
+        monkeypatch.setenv("SLURM_CONF", str(cluster.configuration))
+        variables = {"PATH": f"{python.parent}:{environment()['PATH']}"}
         try:
             for step in session(LIVE_PAGE):
                 if step[0].startswith("tsmon"):

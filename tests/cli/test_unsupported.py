@@ -32,7 +32,7 @@ def ssh_ran(tmp_path, monkeypatch):
 def test_a_url_is_no_ssh_host(ssh_ran, capsys, command, url):
     assert main([*command, url]) == 2
     (line,) = capsys.readouterr().err.splitlines()
-    assert line.startswith(f"tsmon: {url}: URLs are not supported")
+    assert line.startswith(f"tsmon: {url.partition(':')[0]}://...: URLs are not supported")  # may be secret
     assert not ssh_ran.exists()
 
 

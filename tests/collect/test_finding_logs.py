@@ -60,9 +60,11 @@ def test_a_run_that_only_evaluates_says_why_it_has_no_loss(tmp_path):
     assert read_run(tmp_path).remarks[0].startswith("No training loss was logged")
 
 
-@pytest.mark.parametrize(("text", "step"), [(ERROR, 0), (BAR.replace("/100", "/7"), 7)])
-def test_a_full_bar_or_an_error_makes_a_run_only_of_a_named_log(tmp_path, text, step):
-    log = write_log(tmp_path / "job.out", text)
+@pytest.mark.parametrize(
+    ("name", "text", "step"), [("job.out", ERROR, 0), ("job.err", BAR.replace("/100", "/7"), 7)]
+)
+def test_a_full_bar_or_an_error_makes_a_run_only_of_a_named_log(tmp_path, name, text, step):
+    log = write_log(tmp_path / name, text)
     assert (read_run(log).step, read_run(log).console_log) == (step, str(log))
     assert read_runs(tmp_path) == {}
 

@@ -13,6 +13,7 @@ import pytest
 from tests.support.cli import TSMON, environment, wait_for
 from tests.support.files import write_checkpoint
 from tests.support.jobs import TRAIN, job_of, needs_proc, saved, statuses
+from tests.support.jobs import no_other_jobs as no_other_jobs
 from tests.support.jobs import shell as shell
 from tests.support.live import read_run, watching
 from tests.support.logs import event
@@ -125,12 +126,12 @@ def test_a_job_elsewhere_gets_only_a_run_whose_saves_it_was_seen_to_write(shell,
         assert list(live.until(lambda now: now.jobs).jobs) == [str(tmp_path / "runs/own")]
 
 
-def test_jobs_finds_the_directory_when_the_path_holds_only_the_log(shell, tmp_path):
+def test_jobs_finds_the_directory_when_the_path_holds_only_the_log(shell, tmp_path, no_other_jobs):
     (tmp_path / "logs").mkdir()
     shell(f"{TRAIN} --output_dir out > logs/train.log 2>&1")
     saved(tmp_path / "out")
     runs = read_once([str(tmp_path / "logs")], jobs=True).runs
-    assert [run.path for run in runs if str(tmp_path) in run.path] == [str(tmp_path / "out")]
+    assert [run.path for run in runs] == [str(tmp_path / "out")]
 
 
 def test_two_jobs_from_one_directory_are_told_apart_by_what_they_write(shell, tmp_path):

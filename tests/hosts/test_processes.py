@@ -13,6 +13,7 @@ import pytest
 from tests.support.cli import run_tsmon, wait_for
 from tests.support.files import write_checkpoint
 from tests.support.jobs import TRAIN, job_of, listed, needs_proc, needs_titles, saved, statuses, trains_on
+from tests.support.jobs import no_other_jobs as no_other_jobs
 from tests.support.jobs import shell as shell
 from tests.support.live import kinds, read_run, watching
 from tests.support.logs import event
@@ -356,24 +357,19 @@ def test_cpu_use_is_known_at_once_and_a_step_of_the_clock_makes_nothing_idle(she
     assert usage()[asleep].idle_since == pytest.approx(time.time(), abs=60)
 
 
-def mine(snapshot, directory):
-    """Any other training on this machine is found too, and it changes the names of ours."""
-    return [run for run in snapshot.runs if str(directory) in run.path]
-
-
-def test_jobs_finds_runs_wherever_they_write_and_one_that_is_starting(shell, tmp_path):
+def test_jobs_finds_runs_wherever_they_write_and_one_that_is_starting(shell, tmp_path, no_other_jobs):
     write_checkpoint(tmp_path / "old", 100, mtime=time.time() - 5000)
     shell(f"{TRAIN} --output_dir a > a.log 2>&1")
     shell(f"exec {sys.executable} -c 'import time; time.sleep(60)' --output_dir b")
     saved(tmp_path / "a")
-    runs = mine(read_once([], jobs=True), tmp_path)
+    runs = read_once([], jobs=True).runs
     assert sorted((run.path, run.status, bool(run.step), run.console_log) for run in runs) == [
         (str(tmp_path / "a"), "running", True, str(tmp_path / "a.log")),
         (str(tmp_path / "b"), "running", False, None),
     ]
 
 
-def test_an_empty_monitor_counts_the_jobs_and_can_then_show_them(shell, out, tmp_path):
+def test_an_empty_monitor_counts_the_jobs_and_can_then_show_them(shell, out, tmp_path, no_other_jobs):
     shell(f"{TRAIN} --output_dir out")
     saved(out)
     (tmp_path / "empty").mkdir()
@@ -381,7 +377,7 @@ def test_an_empty_monitor_counts_the_jobs_and_can_then_show_them(shell, out, tmp
         live.monitor.count_jobs()
         live.until(lambda now: now.jobs_elsewhere)
         live.monitor.show_jobs()
-        live.until(lambda now: [run for run in mine(now, tmp_path) if run.step] and not now.jobs_elsewhere)
+        live.until(lambda now: any(run.step for run in now.runs) and not now.jobs_elsewhere)
 
 
 def test_a_checkpoint_that_would_not_fit_again_is_a_warning(out):

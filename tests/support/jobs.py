@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.cli import wait_for
+from tsmon.hosts import proc
 from tsmon.hosts.processes import ProcessTable
 
 TRAIN = f"{sys.executable} {Path(__file__).with_name('trainer.py')}"
@@ -34,6 +35,15 @@ def shell(tmp_path):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@pytest.fixture
+def no_other_jobs(tmp_path, monkeypatch):
+    """For `--jobs`, which would read the runs and the terminals of whoever runs the tests."""
+    pids = proc.pids
+    monkeypatch.setattr(
+        proc, "pids", lambda: {pid for pid in pids() if Path(proc.link(pid, "cwd")).is_relative_to(tmp_path)}
+    )
 
 
 def saved(directory):

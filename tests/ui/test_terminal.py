@@ -4,7 +4,6 @@ import base64
 import os
 import random
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pytest
 
 from tests.support.cli import TSMON, run_tsmon
 from tests.support.files import write_checkpoint
+from tests.support.panes import needs_screen, needs_tmux
 from tests.support.screen import has_braille
 from tests.support.watching import gone_nan
 from tsmon.charts.palette import run_colour
@@ -221,7 +221,7 @@ def test_without_a_usable_terminal_it_prints_the_list(tty, sweep_directory):
         assert "lr-1e-2" in session.text and b"\x1b[?1049h" not in session.output
 
 
-@pytest.mark.skipif(not shutil.which("tmux"), reason="tmux is not installed")
+@needs_tmux
 def test_inside_tmux(tty, sweep_directory):
     tmux = ["tmux", "-u", "-f", os.devnull, "-L", f"tsmon-test-{os.getpid()}"]
     session = tty(command=[*tmux, "new-session", *TSMON, sweep_directory])
@@ -236,7 +236,7 @@ def test_inside_tmux(tty, sweep_directory):
         subprocess.run([*tmux, "kill-server"], capture_output=True)
 
 
-@pytest.mark.skipif(not shutil.which("screen"), reason="GNU screen is not installed")
+@needs_screen
 def test_inside_gnu_screen(tty, sweep_directory):
     name = f"tsmon-test-{os.getpid()}"
     session = tty(command=["screen", "-U", "-c", os.devnull, "-S", name, *TSMON, sweep_directory])
