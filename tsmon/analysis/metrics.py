@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import chain
@@ -23,34 +23,42 @@ _MANY = 20  # metrics, which is more than a small screen lists
 _ALIKE = 0.6  # difflib's own cut-off for a close match
 
 
-def _any_word(words: str) -> re.Pattern[str]:
-    """Matches a whole word, with a plural or a number after it: `rouge2`, `losses`, `top5`."""
-    return re.compile(rf"(?:{'|'.join(words.split())})(?:e?s)?[0-9]*")
+def _any_word(words: str) -> Callable[[str], bool]:
+    """Tests for one of them, also with a plural or a number after it: `rouge2`, `losses`, `top5`."""
+    forms = {word + ending for word in words.split() for ending in ("", "s", "es")}
+    numbered = tuple(form for form in forms if form[-1].isdigit())  # such as `f1`
+
+    def is_one(word: str) -> bool:
+        bare = word.rstrip("0123456789")
+        return bare in forms or any(word.startswith(one) and len(one) > len(bare) for one in numbered)
+
+    return is_one
 
 
-_LOSS = _any_word("loss")
-_LOWER = _any_word(
+_means_loss = _any_word("loss")
+_wants_lower = _any_word(
     "loss nll ppl perplexity bpb bpc bpd wer cer der eer ter mse rmse mae mape smape msle err error"
     " fid kid fvd fad lpips ece brier msd mcd mer wil mase rmsle nrmse medae logloss crossentropy"
     " ploss hamming hausdorff hd chamfer epe ade fde minade minfde absrel crps fpr fnr fdr toxicity"
     " levenshtein charcut"
 )
-_HIGHER = _any_word(
+_wants_higher = _any_word(
     "acc accuracy accuracie f1 f1score fscore fbeta precision recall specificity sensitivity auc auroc"
     " auprc aucroc rocauc ap map mar iou miou dice jaccard bleu sacrebleu rouge rougel rougelsum meteor"
     " chrf cider sari bertscore bleurt em exact match pearson pearsonr spearman spearmanr matthews mcc"
     " correlation corr kappa qwk ndcg mrr hit pass r2 psnr ssim reward margin"
-    " f2 f05 fmeasure rsquared comet mauve kendall kendalltau winrate win top[0-9]+ gleu nist chr wip"
+    " f2 f05 fmeasure rsquared comet mauve kendall kendalltau winrate win gleu nist chr wip"
     " pesq stoi sdr sisdr snr pq tpr tnr npv ppv success solved correct correctness coverage purity nmi ari"
     " silhouette likelihood loglikelihood concordance cindex ccc explainedvariance"
+    " top0 top1 top2 top3 top4 top5 top6 top7 top8 top9"
 )
 # These make a figure a description, not a result: `reward_std`, `loss_scale`, `rewards/rejected`.
-_NEITHER = _any_word(
+_wants_neither = _any_word(
     "std stddev var variance scale weight coef threshold len length count chosen rejected support number num"
 )
 # Names of several words whose last word alone would mislead, or say nothing.
 _PHRASES = re.compile(r"\b(r squared|cross entropy|c index|f measure|f0 5|explained variance)\b")
-_SUMMARY = _any_word("map ap miou dice f1 fid bleu auc auroc psnr reward")  # these sum up other scores
+_is_summary = _any_word("map ap miou dice f1 fid bleu auc auroc psnr reward")  # these sum up other scores
 _NEGATIONS = ("negative", "neg")
 # Between the words of `macroF1`, `top5Acc` and `MSELoss`, but not inside `mAP`, `nDCG` or `IoU`.
 _CAMEL_CASE = re.compile(r"(?<=[a-z]{2})(?=[A-Z])|(?<=[0-9])(?=[A-Z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
@@ -81,13 +89,13 @@ def goal_of(name: str) -> Goal | None:
         return None  # PPO's penalty for KL
     # The last word with a direction decides, as a data set's name comes first: `eval_match_loss`.
     for index, word in reversed(list(enumerate(words))):
-        if _NEITHER.fullmatch(word):
+        if _wants_neither(word):
             return None
-        if _LOWER.fullmatch(word):
+        if _wants_lower(word):
             return "max" if _is_negated(words, index) else "min"
         if word == "likelihood" and not set(words[:index]).isdisjoint(_NEGATIONS):
             return "min"
-        if _HIGHER.fullmatch(word):
+        if _wants_higher(word):
             return "max"
     if "false" in words and not {"positive", "negative", "positives", "negatives"}.isdisjoint(words):
         return "min"
@@ -111,7 +119,7 @@ def is_timing(name: str) -> bool:
     """A duration or a speed. `eval_time_series_loss` is neither."""
     found = list(_TIMING.finditer(name.lower()))
     after = _words(name[found[-1].end() :]) if found else []
-    return bool(found) and not any(_LOWER.fullmatch(word) or _HIGHER.fullmatch(word) for word in after)
+    return bool(found) and not any(_wants_lower(word) or _wants_higher(word) for word in after)
 
 
 def is_evaluation(name: str) -> bool:
@@ -126,7 +134,7 @@ def is_score(name: str) -> bool:
 @lru_cache(_NAMES_CACHED)
 def is_loss(name: str) -> bool:
     """Any loss, or part of one: `loss`, `eval_wiki_loss`, `loss/policy_avg`."""
-    return goal_of(name) == "min" and is_score(name) and any(map(_LOSS.fullmatch, _words(name)))
+    return goal_of(name) == "min" and is_score(name) and any(map(_means_loss, _words(name)))
 
 
 def is_policy_loss(run: Run, name: str) -> bool:
@@ -219,7 +227,7 @@ def lead_metric(run: Run) -> str | None:
 def likeliest_score(run: Run) -> str | None:
     """For a run with no single loss: an evaluation that is no loss, a summary such as mAP first."""
     scores = [name for name in run.metrics if is_score(name) and not is_loss(name)]
-    summaries = [name for name in scores if any(map(_SUMMARY.fullmatch, _words(name)))]
+    summaries = [name for name in scores if any(map(_is_summary, _words(name)))]
     candidates = summaries or scores
     pool = list(filter(is_evaluation, candidates)) or candidates
     return next((name for name in pool if "50-95" in name), next(iter(pool), None))

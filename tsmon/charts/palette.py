@@ -1,7 +1,5 @@
 """Colours and symbols."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 # Indices into the 256-colour palette: blue, gold, green, magenta, cyan, red, grey, violet. The shades

@@ -1,7 +1,5 @@
 """What a chart is asked to show, and what comes back."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 from tsmon.model.run import Goal

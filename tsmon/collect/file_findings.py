@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from tsmon.analysis.best import wrong_direction
 from tsmon.analysis.metrics import is_timing
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import Merged
 from tsmon.collect.saved.saved_run import SavedRun
 from tsmon.collect.saved.state_files import SAME_TIME, FileProblem, SavedState, StateFile
@@ -16,6 +16,9 @@ from tsmon.frameworks.files import role
 from tsmon.model.run import Finding, Run, Severity
 from tsmon.sources.base import FileStat
 from tsmon.text import duration, listing
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_info import LogInfo
 
 _PROBLEMS_LISTED = 5  # a clone without Git LFS has one for every checkpoint
 SAVING = "Training has ended, and its job has yet to write the final model or exit."

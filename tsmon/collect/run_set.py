@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from enum import IntEnum, auto
+from typing import TYPE_CHECKING
 
 from tsmon.collect.assembly import RunId
 from tsmon.collect.layout import Layout, logging_directory
 from tsmon.collect.logs.assignment import Candidate, RunLogs
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.log_set import LogSet
 from tsmon.collect.tracker import Tracker
 from tsmon.model.run import Run
 from tsmon.sources.base import Changes, Clock, Source
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_info import LogInfo
 
 _RETRY_SECONDS = 5.0  # after an error of the file system that may pass
 _EMPTY_SECONDS = 1.0  # a run may have no files between one checkpoint's deletion and the next one's listing

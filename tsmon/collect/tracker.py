@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from operator import attrgetter
+from typing import TYPE_CHECKING
 
 from tsmon.analysis.best import located
 from tsmon.analysis.findings.diagnosis import Diagnosis
@@ -18,7 +19,6 @@ from tsmon.collect import file_findings
 from tsmon.collect.assembly import Assembled, RunId, assemble
 from tsmon.collect.kept_rows import with_kept_rows
 from tsmon.collect.logs.assignment import Candidate, RunLogs
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.saved.params import ParamLayers, combine, plan_of
 from tsmon.collect.saved.saved_run import SavedRun, SideFiles
 from tsmon.collect.saved.state_files import FileProblem, StateFiles
@@ -30,6 +30,9 @@ from tsmon.model.journal import Observation
 from tsmon.model.params import Param
 from tsmon.model.run import SEVERITIES, Finding, Run
 from tsmon.sources.base import Clock, FileStat, Source
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_info import LogInfo
 
 _NO_EVIDENCE = Evidence()
 _liveness_of = attrgetter(*Liveness._fields)

@@ -4,8 +4,6 @@ A state file holds a run's whole history. A few kilobytes from its ends give its
 is of. Reading the rest in slices bounds memory, and how long other threads wait for the GIL.
 """
 
-from __future__ import annotations
-
 import codecs
 import json
 import math

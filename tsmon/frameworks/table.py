@@ -58,7 +58,7 @@ _RECORDS = (
 
 def _join(first: Any, later: Any) -> Any:
     """Lists of names are put end to end. Of single values, the first that is given holds."""
-    if first == later:  # most parts are left out, and joining those would slow every start
+    if not later or (isinstance(later, tuple) and not any(later)):  # most parts are left out
         return first
     if isinstance(first, Framework):
         return Framework(*map(_join, vars(first).values(), vars(later).values()))

@@ -1,7 +1,5 @@
 """The job behind a run, and how it ended."""
 
-from __future__ import annotations
-
 from typing import Literal, NamedTuple
 
 Cause = Literal[

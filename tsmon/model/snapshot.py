@@ -1,7 +1,5 @@
 """All the runs at one moment."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """The columns of the run table. One record each serves the monitor, `ls`, sorting and filters."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

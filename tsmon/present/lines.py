@@ -1,7 +1,5 @@
 """Styled lines, and blocks of them, measured in terminal cells. Nothing here is ever read as markup."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 

@@ -5,8 +5,6 @@ came before it, and records all that the next needs. So the pass can go on from 
 without a jump is cheap, and the result is the same however the rows arrived.
 """
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left, bisect_right
 from itertools import chain

@@ -1,7 +1,5 @@
 """What a run's files say: how it ended, when it last wrote, when it is overdue, how long it has left."""
 
-from __future__ import annotations
-
 import math
 from typing import Literal, NamedTuple
 

@@ -1,7 +1,5 @@
 """The two axes: their ranges, round ticks and labels, and the dot at which a value falls."""
 
-from __future__ import annotations
-
 import math
 import sys
 from collections.abc import Iterable, Iterator, Sequence

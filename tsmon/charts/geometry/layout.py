@@ -1,7 +1,5 @@
 """The one pure step from curves to geometry: ranges, ticks, dots and symbols."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

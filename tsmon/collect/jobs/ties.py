@@ -5,13 +5,15 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 from weakref import WeakKeyDictionary
 
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.tracker import Tracker
 from tsmon.hosts.outputs import EVENT_FILE
 from tsmon.hosts.report import Exit, Process, Report, SlurmJob, is_within
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_info import LogInfo
 
 CLOCK_SLACK = 2.0  # between the times of a process or a job and those of its files
 _SAVE_SECONDS = 60.0  # by which a run's other files may be later than its event file

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import Merged
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.model.job import LogEnding
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_info import LogInfo
 
 _ERROR_LEAD = 10.0  # a dying job's other files may be written this long after its error
 

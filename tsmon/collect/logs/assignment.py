@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tsmon.collect.layout import upwards
 from tsmon.collect.logs.launches import Launch, epoch_tolerance
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import may_have_written, spacing_of
 from tsmon.collect.logs.run_index import RunIndex, likeliest, reached_step, saved_step, starts_at_beginning
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 from tsmon.model.series import Series
 
 if TYPE_CHECKING:
+    from tsmon.collect.logs.log_info import LogInfo
     from tsmon.formats.recording import Recording
 
 _RESUME_ROWS = 2  # how many logging intervals after a save the first row of a resume may come

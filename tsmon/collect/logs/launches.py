@@ -6,13 +6,15 @@ import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tsmon.collect.history import History, HistoryBuilder, is_training
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.formats.rows import Row
 from tsmon.frameworks.table import framework_of
 from tsmon.model.series import NO_POINTS, GrowingSeries, Series
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_info import LogInfo
 
 _MAX_SECONDS = 1e11  # a Unix time some thousand years from now
 _COMPARED_POINTS = 4  # from each end of the overlap; rounded values of two runs agree now and then

@@ -13,13 +13,13 @@ from typing import TYPE_CHECKING
 from tsmon.collect.layout import Layout, upwards
 from tsmon.collect.logs.assignment import Candidate, LocatedLog, RunLogs, assign
 from tsmon.collect.logs.launches import Launch
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.logs.merging import has_earlier_rows
 from tsmon.collect.saved.state_files import SAME_TIME
 from tsmon.sources.base import FileStat
 
 if TYPE_CHECKING:
     from tsmon.collect.logs.log_file import LogFile
+    from tsmon.collect.logs.log_info import LogInfo
 
 _BURST_BYTES = 2 << 20  # no training prints so much between two polls
 _TELLING_ROWS = 32

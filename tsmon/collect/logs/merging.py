@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from tsmon.collect.history import History, is_training
 from tsmon.collect.logs.launches import Launch, RowSpacing
-from tsmon.collect.logs.log_info import LogInfo
 from tsmon.collect.saved.state_files import SAME_TIME, SavedState
 from tsmon.sources.disk.streams import is_stream
+
+if TYPE_CHECKING:
+    from tsmon.collect.logs.log_info import LogInfo
 
 _NOT_IN_A_TAG = re.compile(r"[^-/\w.]")
 _SAME_JOB = 120.0  # seconds within which the logs of one job fall silent, buffers and shutdown included

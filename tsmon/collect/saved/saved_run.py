@@ -1,7 +1,5 @@
 """All that a run has saved: its state files, and the small files of parameters and results beside them."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

@@ -1,7 +1,5 @@
 """Which of a run's state files is the current one, and which of the rest are of the same run."""
 
-from __future__ import annotations
-
 import math
 import os
 import zlib

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import os
 import queue
@@ -11,6 +10,7 @@ import signal
 import termios
 import threading
 import time
+from binascii import b2a_base64
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -106,7 +106,7 @@ class Terminal:
 
     def copy(self, text: str) -> None:
         """Ask the terminal to put text on the clipboard (OSC 52)."""
-        self.write(f"\x1b]52;c;{base64.b64encode(os.fsencode(text)).decode()}\x07")
+        self.write(f"\x1b]52;c;{b2a_base64(os.fsencode(text), newline=False).decode()}\x07")
 
     def forget(self) -> None:
         """Make the next frame a whole one, for when the screen may hold anything."""
