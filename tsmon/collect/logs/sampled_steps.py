@@ -24,7 +24,7 @@ class SampledSteps(NamedTuple):
     certain: bool  # no other interval fits as well
 
 
-class _Seen(NamedTuple):
+class _Sighting(NamedTuple):
     row: PrintedRow
     before: int  # the last step that was drawn before it
     after: int | None  # the first that was drawn after it, unless another regular row came first
@@ -72,17 +72,17 @@ def next_steps(launch: PrintedLaunch, known: int, last: int, interval: int) -> l
     return steps[1:] if drawn is None or 0 <= drawn.step - steps[-1] < interval else None
 
 
-def _with_drawings(launch: PrintedLaunch, bar: Bar, regular: Sequence[int]) -> list[_Seen]:
+def _with_drawings(launch: PrintedLaunch, bar: Bar, regular: Sequence[int]) -> list[_Sighting]:
     seen, before, slot = [], 0, 0
     for index, following in zip(regular, [*regular[1:], len(launch.rows)], strict=True):
         before = max([before, *(bar.last_in[at].step for at in range(slot, index + 1) if at in bar.last_in)])
         slot = index + 1
         after = (bar.first_in[at].step for at in range(slot, following + 1) if at in bar.first_in)
-        seen.append(_Seen(launch.rows[index], before, next(after, None)))
+        seen.append(_Sighting(launch.rows[index], before, next(after, None)))
     return seen
 
 
-def _steps(seen: Sequence[_Seen], interval: int) -> list[int]:
+def _steps(seen: Sequence[_Sighting], interval: int) -> list[int]:
     """Empty if no drawing follows any of the rows."""
     last = max((at for at, one in enumerate(seen) if one.after is not None), default=-1)
     steps: list[int] = []
@@ -93,7 +93,7 @@ def _steps(seen: Sequence[_Seen], interval: int) -> list[int]:
     return steps and steps + [steps[-1] + interval * count for count in range(1, len(seen) - last)]
 
 
-def _fit(seen: Sequence[_Seen], steps: Sequence[int]) -> bool:
+def _fit(seen: Sequence[_Sighting], steps: Sequence[int]) -> bool:
     """Whether no row lies before the drawing above it, and one length of an epoch suits them all."""
     low, high = 0.0, math.inf
     for (row, before, _), step in zip(seen, steps, strict=False):

@@ -19,7 +19,7 @@ class StartedOver(Exception):
     """The line belongs to a new training."""
 
 
-class Curves:
+class PrintedCurves:
     """The axis is epochs until a line has a step, and rows if the counters cannot tell lines apart."""
 
     def __init__(self, by_epoch: bool = False) -> None:
@@ -73,9 +73,9 @@ class Curves:
         *earlier, last = self._epoch_rows.values()
         return last >= min(earlier[1:] or earlier)
 
-    def anew(self) -> Curves:
+    def anew(self) -> PrintedCurves:
         """For the training that follows, whose heading has been read."""
-        curves = Curves(self._by_epoch)
+        curves = PrintedCurves(self._by_epoch)
         curves._epoch = self._epoch
         return curves
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 
-from tsmon.formats.console.curves import Curves, StartedOver
+from tsmon.formats.console.curves import PrintedCurves, StartedOver
 from tsmon.formats.console.errors import ESCAPE
 from tsmon.formats.console.grammar import BAR, BARE, NOT_STEPS, Line, meaning, read_line
 from tsmon.formats.recording import Recording
@@ -69,7 +69,7 @@ class Prints:
         self._has_epochs = self._mentions_training = False
         self._does_other_work = False  # it has announced an evaluation, and no result or training since
         # From then on.
-        self._curves: Curves | None = None
+        self._curves: PrintedCurves | None = None
         self._heading = Line()  # the last line with no values, until a row has counters of its own
         self._trainings = 1
         self._total: int | None = None
@@ -189,7 +189,7 @@ class Prints:
         self._evidence[names] = weight + self._weight(line), line
         if self._evidence[names][0] < _SURE:
             return
-        self._curves, has_begun = Curves(self._dialect.by_epoch), False
+        self._curves, has_begun = PrintedCurves(self._dialect.by_epoch), False
         for each in self._waiting:
             has_begun = has_begun or tuple(each.line.values) == names
             if has_begun or _may_precede(each.line):
@@ -249,7 +249,7 @@ class Prints:
             self._advanced_at = printed.start
         return added
 
-    def _apply_heading(self, line: Line, curves: Curves) -> None:
+    def _apply_heading(self, line: Line, curves: PrintedCurves) -> None:
         heading = self._heading
         is_under = heading.is_title and not (line.step or line.epoch or line.values.keys() & curves.counts)
         if heading.split in ("val", "test") and not line.split and (is_under or curves.would_repeat(line)):
@@ -270,7 +270,7 @@ def _may_precede(line: Line) -> bool:
     )
 
 
-def _roles(curves: Curves) -> dict[str, str]:
+def _roles(curves: PrintedCurves) -> dict[str, str]:
     """Of the loss of each step and that of each epoch, the finer one."""
     counts, roles = curves.counts, {}
     for role, splits in (("loss", (None, "train")), ("val_loss", ("test",)), ("val_loss", ("val",))):

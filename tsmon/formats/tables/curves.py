@@ -32,7 +32,7 @@ def fraction(text: str) -> tuple[float, int] | None:
     return (float(match[1]), int(match[2])) if match else None
 
 
-class Curves:
+class TableCurves:
     """Tries each counter as the axis, and goes over the rows again with the next if one fails.
 
     A `step` may start again with each epoch, an `epoch` may have many rows, and `steps` may be the length

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tsmon.formats.rows import LFS_POINTER, LFS_START, BadFile, LogFacts, Row
 from tsmon.formats.tables.syntax import Delimited, JsonLines, TooLarge
-from tsmon.formats.tables.table import Foreign, Table
+from tsmon.formats.tables.table import Foreign, TableRows
 
 if TYPE_CHECKING:
     from tsmon.formats.console.parser import ConsoleParser
@@ -31,7 +31,7 @@ class TableParser:
         self._decoder: codecs.IncrementalDecoder | None = None
         self._start = b""  # until there is enough to tell the encoding
         self._syntax: Delimited | JsonLines = Delimited()
-        self._table = Table(path, self._syntax.name, is_named)
+        self._table = TableRows(path, self._syntax.name, is_named)
         self._pending, self._bytes, self._lines, self._unplaced = "", 0, 0, 0
         self._after_return = self._is_stopped = self._has_paused = self._took_pending = False
         self._damage: str | None = None
@@ -94,7 +94,7 @@ class TableParser:
     def _read(self, line: str) -> None:
         if self._syntax.name == "csv" and not self._syntax.header and _JSON_START.match(line):
             self._syntax = JsonLines()
-            self._table = Table(self._path, self._syntax.name, self._is_named)
+            self._table = TableRows(self._path, self._syntax.name, self._is_named)
         was_taken, self._took_pending = self._took_pending, False
         try:
             if len(line) > _LONGEST_LINE:

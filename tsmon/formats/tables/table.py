@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tsmon.formats.recording import Recording
 from tsmon.formats.rows import BadFile, is_summary
-from tsmon.formats.tables.curves import UNIX_TIMES, Curves, TableRow, fraction
+from tsmon.formats.tables.curves import UNIX_TIMES, TableCurves, TableRow, fraction
 from tsmon.formats.tables.names import COUNTERS, counters, kind, objection
 from tsmon.formats.tables.syntax import MAX_COLUMNS, Cells
 
@@ -24,14 +24,14 @@ class Foreign(BadFile):
     """The table is no training's. The text says why not."""
 
 
-class Table:
+class TableRows:
     def __init__(self, path: str, syntax: str, is_named: bool) -> None:
         self._path, self._writer, self._is_named = path, syntax, is_named
         self._first: list[Cells] = []  # by which it is judged
         self._names: list[str] = []  # those that showed a training
         self._groups: list[str] = []  # columns such as `fold`, whose value tells trainings apart
-        self._trainings: dict[_Group, Curves] = {}
-        self._latest: Curves | None = None  # the one that got the last row
+        self._trainings: dict[_Group, TableCurves] = {}
+        self._latest: TableCurves | None = None  # the one that got the last row
         self._group: _Group = ()  # of that row
         self._shared: tuple[str, ...] = ()  # that row's names, which the next will mostly have too
         self._numeric: set[str] = set()
@@ -126,7 +126,7 @@ class Table:
         self._latest.totals |= totals
         self._latest.add(row)
 
-    def _training_of(self, cells: Cells) -> Curves:
+    def _training_of(self, cells: Cells) -> TableCurves:
         """A new `fold` or `seed` is a new training, unless the count simply goes on."""
         group, latest = tuple(cells.get(name, "") for name in self._groups), self._latest
         is_same, self._group = group == self._group, group
@@ -139,7 +139,7 @@ class Table:
             raise BadFile(f"more than {_MAX_TRAININGS} trainings")
         pairs = zip(self._groups, group, next(iter(self._trainings), group), strict=True)
         key = ",".join(f"{name}={its}".removesuffix(".0") for name, its, first in pairs if its != first)
-        self._trainings[group] = Curves(self._writer, key)
+        self._trainings[group] = TableCurves(self._writer, key)
         return self._trainings[group]
 
     def _row(self, cells: Cells) -> TableRow:

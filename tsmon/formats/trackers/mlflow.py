@@ -27,7 +27,7 @@ _PYTHON_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|\b(?:True|False|None)\b|[()]""")
 _JSON_WORDS = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
 
 
-class _Metric:
+class _LoggedMetric:
     """Its points as they were logged. A script that passes no step gets 0."""
 
     def __init__(self) -> None:
@@ -55,13 +55,13 @@ class _Metric:
 class _Run:
     def __init__(self, recording: Recording) -> None:
         self.recording = recording  # replaced when a metric's steps prove to be of no use
-        self._metrics: dict[str, _Metric] = {}
+        self._metrics: dict[str, _LoggedMetric] = {}
         self._counted: set[str] = set()
 
     def add(self, name: str, step: float, value: float, milliseconds: float) -> None:
         # The machine's own figures have steps that count their samples.
         if 0 <= step < 2**53 and name != "epoch" and not name.startswith("system/"):
-            metric = self._metrics.get(name) or self._metrics.setdefault(name, _Metric())
+            metric = self._metrics.get(name) or self._metrics.setdefault(name, _LoggedMetric())
             metric.add(step, value, milliseconds / 1000)
 
     def place(self) -> Recording:
