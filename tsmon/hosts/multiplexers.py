@@ -20,14 +20,14 @@ _MEMORY = "/dev/shm"  # a terminal's text should reach no disk
 _NOT_ASCII = re.compile(rb"[^\n -~]")
 
 
-class Pane(Protocol):
+class TerminalPane(Protocol):
     program: str
 
     def capture(self, whole: bool) -> list[str]:
         """Its last lines or, with `whole`, all its history, with wrapped lines joined. Raises OSError."""
 
 
-def pane_of(terminal: str, family: Sequence[int], server: int) -> Pane | None:
+def pane_of(terminal: str, family: Sequence[int], server: int) -> TerminalPane | None:
     """`family`: a process and its ancestors on this terminal. `server`: the process above those."""
     name = proc.read(server, "comm").strip().lower()
     if proc.status(server, "Uid")[0][:1] != [str(os.getuid())]:

@@ -11,7 +11,7 @@ import time
 from contextlib import suppress
 
 from tsmon.hosts import proc
-from tsmon.hosts.multiplexers import Pane, pane_of
+from tsmon.hosts.multiplexers import TerminalPane, pane_of
 from tsmon.hosts.report import Process
 from tsmon.hosts.transcript import Transcript
 from tsmon.sources.disk.streams import STREAMS, stream_path
@@ -90,7 +90,9 @@ def _logs() -> dict[str, TerminalLog]:
 class TerminalLog:
     """A `Stream`. The pane is captured when a poller looks, so one that nobody follows costs nothing."""
 
-    def __init__(self, key: tuple[int, int], terminal: str, pane: Pane, transcript: Transcript) -> None:
+    def __init__(
+        self, key: tuple[int, int], terminal: str, pane: TerminalPane, transcript: Transcript
+    ) -> None:
         self.key, self.terminal = key, terminal
         self._pane, self._transcript = pane, transcript
         self._capturing, self._changing = threading.Lock(), threading.Lock()
