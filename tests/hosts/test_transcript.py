@@ -63,6 +63,14 @@ def test_what_came_before_the_launch_is_left_out(earlier):
     assert followed(earlier, [*earlier, "load"], [*earlier, *own]) == own
 
 
+@pytest.mark.parametrize("count", [0, 1, 30])
+def test_a_launch_gets_no_more_than_it_has_written(count):
+    printed = [f"Step {step},\tLoss: 0.5\n" for step in range(1, 31)]
+    lines = "".join(["$ for i in 1 2; do python train.py; done\n", *printed, *printed[:count]]).expandtabs()
+    log = transcript().add(lines.split("\n"), len("".join(printed[:count])))
+    assert log.split() == "".join(printed[:count]).split()
+
+
 def test_a_typed_command_owns_all_that_follows_it():
     own = [*rows(1, 3), SUMMARY, "recall@10: 45%", "evaluating"]
     assert followed([TYPED, *own]) == own
