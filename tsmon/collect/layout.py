@@ -162,7 +162,7 @@ class Layout:
         return self._files.get(run) or os.path.dirname(own_state) or os.path.basename(run)
 
     def _is_searched(self, path: str) -> bool:
-        return any(above in self._directories for above in upwards(path))
+        return not self._directories.keys().isdisjoint(upwards(path))
 
     def _run_of(self, path: str, is_file: bool) -> str:
         folder, name = os.path.split(path)

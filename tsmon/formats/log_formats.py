@@ -11,6 +11,7 @@ import json
 import os
 import re
 from collections.abc import Callable, Container, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -267,8 +268,11 @@ def format_by_name(path: str, jsonl_names: Container[str] = ()) -> LogFormat | N
     if inside := in_mlflow_run(path):
         return None if inside == "artifacts/" else _BY_NAME["mlflow"]  # its artifacts are copies
     file_name = path.rpartition("/")[2]
-    if file_name in jsonl_names:
-        return _BY_NAME["jsonl"]
+    return _BY_NAME["jsonl"] if file_name in jsonl_names else _format_by_pattern(file_name)
+
+
+@lru_cache(maxsize=1024)  # every checkpoint has files of the same names
+def _format_by_pattern(file_name: str) -> LogFormat | None:
     match = _FILE_NAMES.fullmatch(file_name)
     return _BY_NAME[match.lastgroup] if match and match.lastgroup else None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from tsmon.cli.loading import chosen_runs, reading, report_remarks, report_unreadable
 from tsmon.cli.messages import UsageError, emit
@@ -19,11 +20,13 @@ from tsmon.cli.table import (
     width_of_table,
 )
 from tsmon.model.run import Run
+from tsmon.model.snapshot import Snapshot
 from tsmon.present.columns import COLUMNS, NAME, PROGRESS, UPDATED, Column, Table
-from tsmon.present.fields import Fields, UnknownKey
-from tsmon.present.records import dumps, runs_json
 from tsmon.present.table import fit_columns
 from tsmon.text import cells_of
+
+if TYPE_CHECKING:
+    from tsmon.present.fields import Field
 
 _BAR = 6  # cells beyond the steps, from which the monitor draws a bar; a list needs them for names
 
@@ -32,18 +35,11 @@ def run(args: argparse.Namespace) -> int:
     with reading(args) as (_, snapshot):
         runs: Sequence[Run] = chosen_runs(args, snapshot.runs)
     now = time.time()
-    known = Fields(snapshot.runs, snapshot.jobs, now)
-    try:
-        fields = known.named(args.fields or ())
-        runs = runs if args.sort is None else known.sort(runs, args.sort)
-    except UnknownKey as error:
-        raise UsageError(str(error)) from None
-    if args.json and fields:
-        # A line for each run, as this is asked for to get a small answer.
-        records = (dumps({field.key: field.value(one) for field in fields}) for one in runs)
-        emit('{"runs": [' + ",".join(f"\n  {record}" for record in records) + "\n]}\n")
-    elif args.json:
-        emit(runs_json(runs, snapshot.jobs))
+    fields: Sequence[Field] = ()
+    if args.fields or args.sort is not None:
+        fields, runs = _by_keys(args, snapshot, runs, now)
+    if args.json:
+        emit(_json(fields, runs, snapshot))
     else:
         context = Table(runs, now)
         lines = _chosen(context, [field.column for field in fields]) if fields else _usual(context)
@@ -51,6 +47,29 @@ def run(args: argparse.Namespace) -> int:
         report_unreadable(runs)
         report_remarks(() if fields else runs, snapshot.jobs)
     return 0
+
+
+def _by_keys(
+    args: argparse.Namespace, snapshot: Snapshot, runs: Sequence[Run], now: float
+) -> tuple[Sequence[Field], Sequence[Run]]:
+    """The fields of `--fields`, and the runs in the order of `--sort`."""
+    from tsmon.present.fields import Fields, UnknownKey  # a plain list starts sooner without these
+
+    known = Fields(snapshot.runs, snapshot.jobs, now)
+    try:
+        return known.named(args.fields or ()), runs if args.sort is None else known.sort(runs, args.sort)
+    except UnknownKey as error:
+        raise UsageError(str(error)) from None
+
+
+def _json(fields: Sequence[Field], runs: Sequence[Run], snapshot: Snapshot) -> str:
+    from tsmon.present.records import dumps, runs_json
+
+    if not fields:
+        return runs_json(runs, snapshot.jobs)
+    # A line for each run, as this is asked for to get a small answer.
+    records = (dumps({field.key: field.value(one) for field in fields}) for one in runs)
+    return '{"runs": [' + ",".join(f"\n  {record}" for record in records) + "\n]}\n"
 
 
 def _chosen(context: Table, columns: Sequence[Column]) -> list[str]:
