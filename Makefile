@@ -1,5 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
+# Four workers even on two cores, as many tests wait for a real process.
+PYTEST := $(VENV)/bin/pytest -n 4 --dist worksteal
 
 .PHONY: demo test test-servers lint
 
@@ -7,11 +9,11 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/tsmon demo
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n auto --maxprocesses 4 -m "not servers"
+	$(PYTEST) -m "not servers"
 
-# The tests that start a real Slurm or OpenSSH server.
+# The tests that start a real Slurm, OpenSSH, tmux or screen.
 test-servers: $(VENV)/.installed-dev
-	$(VENV)/bin/pytest -n auto --maxprocesses 4 -m servers
+	$(PYTEST) -m servers
 
 lint: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

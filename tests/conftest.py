@@ -14,10 +14,13 @@ os.environ["TEXTUAL_FPS"] = "1000"  # so that a test of many keys does not wait 
 os.environ["SLURM_CONF"] = os.devnull
 os.environ.pop("TSMON_NOTIFY", None)  # or the tests of `watch` would send messages to whoever runs them
 gc.set_threshold(50_000)  # or collections keep walking the thousands of collected tests
+sys.dont_write_bytecode = False  # or each worker of each run rewrites the assertions of all tests
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "servers(available, reason): needs Slurm, sshd, tmux or screen")
+    if hasattr(config, "cache"):  # its list of fonts is slow to make, and would go to the real home
+        os.environ["MPLCONFIGDIR"] = str(config.cache.mkdir("matplotlib"))
     if not hasattr(config, "workerinput"):
         # Under PYTHONDONTWRITEBYTECODE, each tsmon that a test starts would compile the package again.
         compileall.compile_dir(tsmon.__path__[0], quiet=2)
@@ -27,6 +30,10 @@ def pytest_collection_modifyitems(items):
     for item in items:
         for mark in list(item.iter_markers("servers")):
             item.add_marker(pytest.mark.skipif(not mark.kwargs["available"], reason=mark.kwargs["reason"]))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the tests and the modules stay, so no collection need walk them
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +47,7 @@ def private_home_for_shared_fixtures(tmp_path_factory):
     """They are set up before `private_state_directory`, and any command may write the journal."""
     home = tmp_path_factory.getbasetemp() / "homes" / "shared"
     os.environ.update(XDG_STATE_HOME=str(home / "state"), XDG_DATA_HOME=str(home / "data"))
+    os.environ.update(XDG_CONFIG_HOME=str(home / "config"), XDG_CACHE_HOME=str(home / "cache"))  # for shells
 
 
 @pytest.fixture(autouse=True)

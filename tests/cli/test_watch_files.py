@@ -45,8 +45,8 @@ def test_an_old_run_that_is_copied_in_is_not_training(background, tmp_path):
 
 def test_file_times_in_the_future_hide_no_dead_run(background, tmp_path):
     write_checkpoint(tmp_path / "runs" / "a", 100, mtime=time.time() + 7200)
-    time.sleep(1.1)
-    listed = background(*TSMON, "ls", "runs", "--json", "--stale-after", "1s")
+    time.sleep(0.2)
+    listed = background(*TSMON, "ls", "runs", "--json", "--stale-after", "0.1s")
     assert listed.wait() == 0
     assert [run["state"] for run in json.loads(listed.out)["runs"]] == ["stale"]
     assert "runs: some file times are in the future" in listed.err

@@ -34,6 +34,7 @@ class Tty:
         self.answers, self.unanswered = answers, 0
         self.screen.write_process_input = self._answer
         self.output = b""
+        self._lines = {}
         self._expected_up_to = 0
         self.resize(size)
         self.modes_before = self.modes
@@ -60,10 +61,11 @@ class Tty:
 
     @property
     def text(self):
-        return "\n".join(
-            "".join(self.screen.buffer[y][x].data for x in range(self.screen.columns)).rstrip()
-            for y in range(self.screen.lines)
-        )
+        """Only the lines that changed are joined again, as tests ask many times a second."""
+        while self.screen.dirty:
+            row = self.screen.buffer[y := self.screen.dirty.pop()]
+            self._lines[y] = "".join(row[x].data for x in range(self.screen.columns)).rstrip()
+        return "\n".join(self._lines[y] for y in range(self.screen.lines))
 
     def send(self, data):
         os.write(self._master, data if isinstance(data, bytes) else data.encode())

@@ -61,7 +61,7 @@ def test_the_palette_reaches_every_action(sweep):
     screen = Screen(sweep).press(":")
     for name, action in keys.ACTIONS.items():
         if name != "palette":
-            screen.send(key_event("ctrl+u"), events.Paste(action.title))
+            screen.send(key_event("shift+home"), events.Paste(action.title))  # replaces what was typed
             assert action.title in screen.lines[3]
     screen.press("escape")
     assert command(screen, "compare").choices.view == "comparison"
