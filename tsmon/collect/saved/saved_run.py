@@ -10,7 +10,7 @@ from tsmon.collect.saved.params import parse_params
 from tsmon.collect.saved.state_files import FileProblem, SavedState, StateFile, StateFiles, problem_from
 from tsmon.formats.rows import BadFile, number, numbers
 from tsmon.frameworks.files import checkpoint_file_owner, role
-from tsmon.frameworks.table import ANY, DEFAULT
+from tsmon.frameworks.table import ANY
 from tsmon.model.params import Param
 from tsmon.sources.base import Clock, FileStat, Source, Span
 from tsmon.sources.listing import MAX_SIDE_FILE_BYTES
@@ -131,7 +131,8 @@ class SideFiles:
             paths = (os.path.join(folder, name) for name in names)
             return [path for path in paths if path in files and files[path].mtime > since]
 
-        known = DEFAULT.files if states.current else _NAMES  # any script may keep an `args.yaml`
+        # Only its own trainer's, as any script may keep an `args.yaml`.
+        known = states.current.history.framework.files if states.current else _NAMES
         kinds = (*((name,) for name in known.arguments), tuple(known.model_configs))
         found = ((present(folder, names) for folder in (*folders, self._directory)) for names in kinds)
         return [path for places in found for path in next(filter(None, places), [])]
