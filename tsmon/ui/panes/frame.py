@@ -6,7 +6,6 @@ from collections import Counter
 
 from tsmon.analysis.severity import worst_severity
 from tsmon.charts.spec import Line
-from tsmon.frameworks.table import ANY
 from tsmon.present import labels
 from tsmon.present.lines import (
     ACCENT,
@@ -152,8 +151,8 @@ def _why_empty(selection: Selection) -> list[Line]:
         ]
     return [
         text(f"No runs yet in {where}", bold=True),
-        dim(f"Watching for {ANY.files.state[0]}, TensorBoard event files and training logs."),
-        dim("A training that you start here appears at once. To look around first: tsmon demo"),
+        dim("A training that you start here appears at once."),
+        dim("To look around first: tsmon demo"),
     ]
 
 
