@@ -21,7 +21,6 @@ from tests.support.live import kinds, points, read_run, read_runs, watching
 from tests.support.printing import factory_lines, printed, with_bar, write_log
 from tsmon.collect.monitor import read_once
 from tsmon.formats import log_formats
-from tsmon.model.snapshot import Snapshot
 
 CONSOLE = PROJECT / "tests" / "fixtures" / "console"
 CAPTURES = sorted(path for path in CONSOLE.glob("v*/*.log") if path.with_suffix(".json").exists())
@@ -170,7 +169,8 @@ def test_a_deleted_log_loses_nothing(tmp_path, earlier):
 
 def test_a_file_with_a_logs_name_and_other_content_is_no_run(tmp_path):
     (tmp_path / "logging.jsonl").write_text('{"role": "user", "content": "hi"}\n')
-    assert read_once([str(tmp_path)]) == Snapshot(roots=(str(tmp_path),))
+    snapshot = read_once([str(tmp_path)])
+    assert (snapshot.runs, snapshot.notices, snapshot.jobs) == ((), (), {})
 
 
 def test_event_files_are_found_in_the_logging_dir_that_the_arguments_name(tmp_path):

@@ -269,7 +269,7 @@ def test_the_checkpoints_that_a_process_uses_are_reported(shell, out, tmp_path, 
     assert listed(process.pid).paths == tuple(str(out / f"checkpoint-{step}") for step in steps)
 
 
-def test_a_checkpoint_in_the_environment_is_reported_if_it_exists(shell, out):
+def test_a_checkpoint_in_the_environment_is_reported_if_it_exists(shell, out, no_other_jobs):
     used = write_checkpoint(out, 100).parent
     shell(f"MODEL={used} OTHER={out}/checkpoint-7 {sys.executable} -c 'import time; time.sleep(60)'")
     wait_for(lambda: read_once([str(out)]).in_use)

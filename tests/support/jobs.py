@@ -39,7 +39,7 @@ def shell(tmp_path):
 
 @pytest.fixture
 def no_other_jobs(tmp_path, monkeypatch):
-    """For `--jobs`, which would read the runs and the terminals of whoever runs the tests."""
+    """For `--jobs` and `in_use`, which take in every job of whoever runs the tests, and its terminal."""
     pids = proc.pids
     monkeypatch.setattr(
         proc, "pids", lambda: {pid for pid in pids() if Path(proc.link(pid, "cwd")).is_relative_to(tmp_path)}
