@@ -134,7 +134,7 @@ def test_loading_and_emptiness_explain_themselves(sweep):
     assert "Looking for runs in runs" in Screen(Snapshot(loading=True)).text
     assert "loading 7 more" in Screen(sweep._replace(loading=True, pending=7)).lines[0]
     empty = Screen(Snapshot()).text
-    assert "No runs yet in runs" in empty and "trainer_state.json" in empty
+    assert "No runs yet in runs" in empty and "appears at once" in empty
 
 
 def test_varying_parameters_become_columns_where_there_is_room(sweep):
