@@ -278,10 +278,13 @@ def test_until_done_waits_for_a_script_while_it_goes_on(shell, tmp_path, script,
     assert ([one["run"] for one in told if one["event"] == "finished"], watch.returncode) == (list(names), 0)
 
 
-def test_until_done_does_not_wait_for_the_script_that_waits_for_it(shell, tmp_path):
+@pytest.mark.parametrize(
+    "outer", ["{}", "({}) & while true; do sleep 0.1; done"], ids=["alone", "in a runner"]
+)
+def test_until_done_does_not_wait_for_the_script_that_waits_for_it(shell, tmp_path, outer):
     (tmp_path / "train.py").write_text(STEP.format(support=str(Path(__file__).parents[1] / "support")))
     watch = f"{' '.join(TSMON)} watch a --until-done 2>&1 | tee said"
-    shell(f"{sys.executable} train.py --output_dir a & {watch} && touch next")
+    shell(outer.format(f"{sys.executable} train.py --output_dir a & {watch} && touch next"))
     wait_for(lambda: (tmp_path / "said").exists() and "watching" in (tmp_path / "said").read_text())
     (saved(tmp_path / "a") / "go").touch()
     wait_for((tmp_path / "next").exists)

@@ -60,11 +60,14 @@ class Sweeps:
 def _training(pid: int, now: float) -> _Training | None:
     if not (stat := proc.stat(pid)):
         return None
-    ancestors = [
-        (parent, its.start_ticks)
-        for parent, its in proc.ancestors(stat)
-        if its.session == stat.session and parent not in (1, os.getpid())
-    ]
+    own = proc.stat(os.getpid())
+    above_us = {parent for parent, _ in proc.ancestors(own)} if own else set()
+    ancestors = []
+    for parent, its in proc.ancestors(stat):
+        if its.session == stat.session and parent not in (1, os.getpid()):
+            ancestors.append((parent, its.start_ticks))
+        if parent in above_us:  # whatever started this script started tsmon too, and has other work
+            break
     return _Training(stat.start_ticks, ancestors, now, stat.cpu_ticks, now) if ancestors else None
 
 
