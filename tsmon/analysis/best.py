@@ -211,8 +211,9 @@ def located(run: Run, best: Best) -> Best:
     if wrong_direction(best):
         return best._replace(checkpoint=None, on_disk=None)
     checkpoints = run.whole_checkpoints
-    on_disk = best_model(replace(run, best=best), best.metric, best.goal)
-    if not checkpoints and not run.has_final_model:
+    if checkpoints or run.has_final_model:
+        on_disk = best_model(replace(run, best=best), best.metric, best.goal)
+    else:
         checkpoints, on_disk = [*run.checkpoints], best_checkpoint(run, best.metric, best.goal)
     places = [*checkpoints, *([Checkpoint(on_disk.step, on_disk.checkpoint)] if on_disk else [])]
     path = next((path for step, path in places if step == best.step), None)

@@ -217,10 +217,9 @@ def lead_metric(run: Run) -> str | None:
     """The one curve that best says whether the run is learning; never a timing."""
     if lead := run.roles.lead:
         return lead
-    names = [name for name in ordered(run.metrics, [run]) if not is_timing(name)]
-    return (None if run.framework.records_end else run.roles.val_loss or likeliest_score(run)) or next(
-        iter(names), None
-    )
+    if not run.framework.records_end and (guess := run.roles.val_loss or likeliest_score(run)):
+        return guess
+    return next((name for name in ordered(run.metrics, [run]) if not is_timing(name)), None)
 
 
 @per_run

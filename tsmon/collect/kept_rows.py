@@ -17,10 +17,10 @@ _MOST_POINTS = 60_000  # of one run, the latest; they take 1.3 MB
 
 
 def rows_to_keep(run: Run) -> TerminalRows:
-    most = _MOST_POINTS // (len(run.metrics) + 1)
+    most, saved = _MOST_POINTS // (len(run.metrics) + 1), _saved_step(run)
 
     def unsaved(series: Series) -> Series:
-        series = series.after(_saved_step(run))
+        series = series.after(saved)
         return series.cut(max(len(series) - most, 0), len(series))
 
     return TerminalRows(

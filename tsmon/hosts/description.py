@@ -200,7 +200,8 @@ def _checkpoints_in_use(
     # Hydra changes the working directory, and PWD still tells where the command was typed.
     bases = dict.fromkeys([cwd, proc.variables(pid, "PWD")[0] or cwd]) if names else ()
     named = [path for name in names for base in bases if os.path.isabs(path := os.path.join(base, name))]
-    mapped = [line[line.find("/") :] for line in maps.split("\n") if "checkpoint" in line]
+    lines = maps.split("\n") if "checkpoint" in maps else ()  # torch maps thousands of files
+    mapped = [line[line.find("/") :] for line in lines if "checkpoint" in line]
     held = [path for path in (cwd, *proc.open_files(pid).values(), *mapped) if path.startswith("/")]
     named = list(filter(None, map(mounts.ours, named)))
     used = [*map(os.path.realpath, named), *named, *map(mounts.ours, held)]

@@ -70,8 +70,9 @@ def can_tell_flat(run: Run, lead: str | None) -> bool:
 
 def is_late(run: Run) -> bool:
     """Whether little is left that could change what a few rows say."""
-    step = max((series.steps[-1] for series in run.metrics.values()), default=0)
-    return run.has_ended or (bool(run.max_steps) and step >= LATE * (run.max_steps or 0))
+    if run.has_ended or not run.max_steps:
+        return run.has_ended
+    return max((series.steps[-1] for series in run.metrics.values()), default=0) >= LATE * run.max_steps
 
 
 def is_warming_up(run: Run) -> bool:

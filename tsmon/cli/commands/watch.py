@@ -152,7 +152,9 @@ def _watch(
             greeted = True
             _greet(snapshot, scope, now, args.until_done)
         before, (state, events) = state, advance(state, snapshot, now)
-        scope, events = scope.following(state, now), scope.events(events, before, state, now)
+        events = events and scope.events(events, before, state, now)
+        if args.until_done:
+            scope = scope.following(state, now)
 
         notifier.offer(events)
         lines = []

@@ -85,9 +85,8 @@ class RunJob:
             self.processes.forget()
         self._update_gpus(host.report.gpus, pids)
         is_unseen = traces.is_unfinished and not (self.processes.certain or self.slurm)
-        self.writer = (
-            host.writer_here(traces) if is_unseen and not host.processes.may_restart(traces) else None
-        )
+        writer = host.writer_here(traces) if is_unseen else None
+        self.writer = writer if writer and not host.processes.may_restart(traces) else None
         self._lost_at = (self._lost_at or traces.written) if self.writer in host.report.absent else None
 
     def evidence(self, traces: Traces, skew: float, untied: Mapping[str, float]) -> Evidence:

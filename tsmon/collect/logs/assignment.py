@@ -177,8 +177,8 @@ def _mark_overwritten(
                 followed = followed or owner is not None
             elif followed:
                 by_run[owner].overwritten = True
-            elif info.output_dir is not None:
-                by_run[owner].overwritten = saved_at.get(str(info.output_dir), 0) > info.entry.mtime
+            elif (output := info.output_dir) is not None:
+                by_run[owner].overwritten = saved_at.get(str(output), 0) > info.entry.mtime
             elif end := launch.history.closed_at:
                 later = logged_at[os.path.dirname(info.path), end] > info.entry.mtime + SAME_TIME
                 by_run[owner].overwritten = later
