@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from tsmon.analysis.best import find_best, located
 from tsmon.analysis.findings.diagnosis import KINDS, Diagnosis
-from tsmon.model.run import SEVERITIES, Run
+from tsmon.analysis.severity import worst_first
+from tsmon.model.run import Run
 
 
 def corrected(run: Run, roles: Mapping[str, str]) -> Run:
@@ -23,6 +24,5 @@ def corrected(run: Run, roles: Mapping[str, str]) -> Run:
     run = replace(run, framework=run.framework.with_roles(changes), findings=others)
     if not run.best or run.best.origin == "inferred":
         run = replace(run, best=find_best(run, None, None, -1))
-    findings = sorted((*Diagnosis().update(run), *others), key=lambda one: -SEVERITIES.index(one.severity))
-    run = replace(run, findings=tuple(findings))
+    run = replace(run, findings=worst_first((*Diagnosis().update(run), *others)))
     return replace(run, best=run.best and located(run, run.best))

@@ -17,6 +17,10 @@ def worst_severity(run: Run) -> Severity | None:
     return max([finding.severity for finding in run.findings], key=SEVERITIES.index) if run.findings else None
 
 
+def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:
+    return tuple(sorted(findings, key=lambda one: -SEVERITIES.index(one.severity)))
+
+
 def errors(run: Run) -> list[Finding]:
     return [finding for finding in run.findings if finding.severity == "error"]
 

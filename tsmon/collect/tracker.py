@@ -15,6 +15,7 @@ from tsmon.analysis.liveness import status
 from tsmon.analysis.liveness.evidence import PATIENCE, Evidence, Liveness, liveness
 from tsmon.analysis.liveness.job_findings import job_findings
 from tsmon.analysis.liveness.status import Write, date_write
+from tsmon.analysis.severity import worst_first
 from tsmon.collect import file_findings
 from tsmon.collect.assembly import Assembled, RunId, assemble
 from tsmon.collect.kept_rows import with_kept_rows
@@ -28,7 +29,7 @@ from tsmon.frameworks.table import DEFAULT
 from tsmon.model.framework import Framework, Plan
 from tsmon.model.journal import Observation
 from tsmon.model.params import Param
-from tsmon.model.run import SEVERITIES, Finding, Run
+from tsmon.model.run import Finding, Run
 from tsmon.sources.base import Clock, FileStat, Source
 
 if TYPE_CHECKING:
@@ -188,8 +189,7 @@ class Tracker:
                 judged = replace(judged, remarks=(*saving, *file_findings.remarks(run)))
         trained = run.state == "finished" or run.stop_reason == "early_stopping"
         of_job = job_findings(judged, trained, now, self._rhythm, self.evidence)
-        found = (*of_job, *run.findings, *problems)
-        findings = tuple(sorted(found, key=lambda one: -SEVERITIES.index(one.severity)))
+        findings = worst_first((*of_job, *run.findings, *problems))
         return judged if findings == judged.findings else replace(judged, findings=findings)
 
     def _rhythm_of(self, run: Run, assembled: Assembled) -> status.Rhythm:

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tsmon.model.framework import StepUnit
 from tsmon.model.job import LogEnding
 from tsmon.model.series import GrowingSeries, Series
 
-_MAX_METRICS = 10_000
 _MAX_STEP = 2**53  # steps are kept as doubles
+_MAX_METRICS = 10_000
 _MAX_SECONDS = 1e11  # a Unix time some thousand years from now
 
 
@@ -62,17 +62,11 @@ class Recording:
         for name, value in values.items():
             column = self._column(name)
             at = max(column.last_step, 0) + 1 if step is None else step
-            self._extend(column, (at,), (value,))
+            self._extend(column, at, value)
         if values and time is not None and 0 < time < _MAX_SECONDS and at > self._times.last_step:
             self._times.extend((at,), (time,))
         if values and epoch is not None and at > self._epochs.last_step:
             self._epochs.extend((at,), (epoch,))
-
-    def add_column(self, name: str, steps: Sequence[float], values: Sequence[float]) -> None:
-        """Many points of one metric at steps that never fall, which is faster than `add`."""
-        if steps:
-            self.rows += len(steps)
-            self._extend(self._column(name), steps, values)
 
     @property
     def metrics(self) -> dict[str, Series]:
@@ -99,14 +93,14 @@ class Recording:
             self._columns[name].last_step = -math.inf  # a step may be negative
         return self._columns[name]
 
-    def _extend(self, column: GrowingSeries, steps: Sequence[float], values: Sequence[float]) -> None:
-        if steps[0] < column.last_step:
-            column.rewind(steps[0])
-            if steps[0] < self._times.last_step or steps[0] < self._epochs.last_step:
-                self._times.rewind(steps[0])
-                self._epochs.rewind(steps[0])
-            if self.resumes[-1:] != [int(steps[0])]:
-                self.resumes.append(int(steps[0]))
-        elif self.last_wins and steps[0] == column.last_step:
-            column.rewind(steps[0])
-        column.extend(steps, values)
+    def _extend(self, column: GrowingSeries, step: float, value: float) -> None:
+        if step < column.last_step:
+            column.rewind(step)
+            if step < self._times.last_step or step < self._epochs.last_step:
+                self._times.rewind(step)
+                self._epochs.rewind(step)
+            if self.resumes[-1:] != [int(step)]:
+                self.resumes.append(int(step))
+        elif self.last_wins and step == column.last_step:
+            column.rewind(step)
+        column.extend((step,), (value,))

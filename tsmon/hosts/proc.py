@@ -35,7 +35,7 @@ class _Mount(NamedTuple):
 
 
 class Mounts:
-    """Translates the paths of a process in a container, where `-v /data:/work` makes /work/a our /data/a."""
+    """Translates the paths of a process in a container, where `-v /data:/mnt` makes /mnt/a our /data/a."""
 
     def __init__(self, pid: int) -> None:
         is_contained = link(pid, "ns/mnt") != link(os.getpid(), "ns/mnt")
@@ -107,6 +107,12 @@ def pid_space() -> str:
             return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
     except OSError:
         return ""
+
+
+def stat_of(pid: int, start_ticks: int) -> Stat | None:
+    """None also if the pid has been reused."""
+    found = stat(pid)
+    return found if found and found.start_ticks == start_ticks else None
 
 
 def ancestors(child: Stat) -> Iterator[tuple[int, Stat]]:

@@ -101,11 +101,7 @@ class ProcessTable:
 
     def has_ended(self, pid: int) -> bool:
         """False for a process that is not listed."""
-        known = self._known.get(pid)
-        if known is None:
-            return False
-        now = proc.stat(pid)
-        return now is None or now.start_ticks != known.start_ticks
+        return pid in self._known and not proc.stat_of(*self._known[pid].key)
 
     def scan(self, wanted: Collection[int] = (), afresh: bool = True) -> None:
         """Take in the processes that are new, and drop those that have ended."""
@@ -168,7 +164,7 @@ class ProcessTable:
         for pid in pids:
             process = describe(pid, self._known.get(pid), self._pipe_readers)
             # One that ends while it is read is half described, so what was known stays.
-            if process and (stat := proc.stat(pid)) and stat.start_ticks == process.start_ticks:
+            if process and proc.stat_of(*process.key):
                 self._add(process)
                 if (
                     process.script

@@ -41,7 +41,7 @@ class Sweeps:
         self.is_between, over = False, []
         children: Mapping[int, Sequence[proc.Stat]] = {}
         for pid, one in self._trainings.items():
-            if one and (stat := proc.stat(pid)) and stat.start_ticks == one.start_ticks:
+            if one and (stat := proc.stat_of(pid, one.start_ticks)):
                 if stat.cpu_ticks - one.cpu_ticks > _IDLE_TICKS:
                     one = one._replace(cpu_ticks=stat.cpu_ticks, busy_at=now)
                 self._trainings[pid] = one._replace(alive_at=now)
@@ -79,7 +79,7 @@ def _children() -> dict[int, list[proc.Stat]]:
 
 
 def _goes_on(pid: int, start_ticks: int, since: float, children: Mapping[int, Sequence[proc.Stat]]) -> bool:
-    if not (stat := proc.stat(pid)) or stat.start_ticks != start_ticks:
+    if not (stat := proc.stat_of(pid, start_ticks)):
         return False
     if its := children.get(pid):
         return any(proc.start_time(child.start_ticks) >= since - 1 / proc.TICKS for child in its)

@@ -119,8 +119,7 @@ class TerminalLog:
             return bytes(max(min(end, 0) - first, 0)) + self._data[max(first, 0) : max(end, 0)]
 
     def stat_of_process(self) -> proc.Stat | None:
-        stat = proc.stat(self.key[0])
-        return stat if stat and stat.start_ticks == self.key[1] else None
+        return proc.stat_of(*self.key)
 
     def _look(self) -> None:
         if self._is_closed:

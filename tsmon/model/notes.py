@@ -33,17 +33,13 @@ class Entry(NamedTuple):
     roles: Mapping[str, Dated[str]] = {}  # the metric that the user chose for each
 
     def merge(self, other: Entry) -> Entry:
-        tags = {**self.tags, **{tag: max(new, self.tags.get(tag, new)) for tag, new in other.tags.items()}}
         return Entry(
             _later(self.note, other.note),
-            tags,
+            _later_each(self.tags, other.tags),
             _later(self.hidden, other.hidden),
             _later(self.place, other.place),
             _later(self.stamp, other.stamp),
-            {
-                **self.roles,
-                **{role: max(new, self.roles.get(role, new)) for role, new in other.roles.items()},
-            },
+            _later_each(self.roles, other.roles),
         )
 
     @property
@@ -105,3 +101,9 @@ def _later(one: Dated[_Value] | None, other: Dated[_Value] | None) -> Dated[_Val
     return (
         max(one, other, key=lambda dated: (dated.time, str(dated.value))) if one and other else one or other
     )
+
+
+def _later_each(
+    one: Mapping[str, Dated[_Value]], other: Mapping[str, Dated[_Value]]
+) -> dict[str, Dated[_Value]]:
+    return {**one, **{key: max(new, one.get(key, new)) for key, new in other.items()}}

@@ -135,10 +135,9 @@ class _Step:
 
     def _follow_logs(self) -> None:
         """A log is a run of its own until its directory is found."""
-        by_log = {
-            log: path for path in self._runs.keys() - self._present for log in self._runs[path].run.logs
-        }
-        runs = self._snapshot.runs if self._runs.keys() - self._present else ()
+        missing = self._runs.keys() - self._present
+        by_log = {log: path for path in missing for log in self._runs[path].run.logs}
+        runs = self._snapshot.runs if missing else ()
         # In a sweep, earlier runs have the same log.
         for run in sorted(runs, key=lambda run: run.path in self._runs):
             for old in (*map(by_log.get, run.logs), *run.earlier_paths):
@@ -235,7 +234,7 @@ class _Step:
 
     def _has_just_ended(self, run: Run) -> bool:
         """Between the start of the watch and the run's first reading."""
-        ended = run.status in ("finished", "stopped", "ended", "failed")
+        ended = run.has_ended or run.failure is not None
         return ended and not run.ahead and self._state.since < (run.updated or 0) < self._now
 
     def _is_copy(self, before: Run, run: Run) -> bool:

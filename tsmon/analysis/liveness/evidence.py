@@ -23,7 +23,6 @@ from tsmon.model.run import Run, State, Writer
 PATIENCE = 3600.0  # seconds of silence that a working job gets: evaluations and saves can take that long
 IDLE_SECONDS = 60.0  # without CPU, after which a process is no longer working
 
-_UNKNOWN_RHYTHM_SECONDS = 120.0  # of silence after a traceback, for a run with no rhythm to go by
 _ANSWER_SECONDS = 90.0  # for which the scheduler's word is awaited, or holds: three of its turns
 _FILE_LAG_SECONDS = 60.0  # NFS may show a finished job's last files this late
 _LAST_SAVE_SECONDS = 600.0  # after the end of training; later, a batch script is busy with something else
@@ -122,10 +121,10 @@ def _during_training(signs: _Signs) -> Liveness:
     if restarted := signs.restarted:  # the log's ending and the rhythm are those of the launch before
         is_overdue = now - restarted > max(signs.allowed_silence, _FILE_LAG_SECONDS)
         return Liveness("stale" if is_overdue else "running", writer="next")
-    # Only a bad end overrules a requeue: a job that is no longer listed may just be held.
-    has_failed = signs.job_has_ended and not (scheduled and scheduled.exited_cleanly)
     if left := _end_by_final_model(signs):
         return left
+    # Only a bad end overrules a requeue: a job that is no longer listed may just be held.
+    has_failed = signs.job_has_ended and not (scheduled and scheduled.exited_cleanly)
     if ending and ending.requeued and evidence.process != "alive" and not has_failed:
         if (scheduled and not signs.job_has_ended) or signs.silence <= rhythm.stale_after:
             return Liveness("running", waiting="queued", writer="next")
@@ -237,9 +236,7 @@ class _Signs(NamedTuple):
     @property
     def is_overdue(self) -> bool:
         """Whether it has been silent for long enough that a doubtful sign of death counts."""
-        rhythm = self.rhythm
-        allowed = rhythm.quiet_after if rhythm.gap else _UNKNOWN_RHYTHM_SECONDS
-        return self.silence > min(allowed, rhythm.stale_after)
+        return self.silence > self.rhythm.suspect_after
 
     @property
     def process_lives(self) -> bool:

@@ -10,7 +10,6 @@ from tsmon.model.job import Failure
 from tsmon.model.run import Finding, Run
 from tsmon.text import byte_size
 
-_HUNG_SECONDS = 120.0  # of silence, for a run with no rhythm to go by
 _EXIT_SECONDS = 10.0  # for which a process that crashes may outlive its traceback
 _MARGIN = 1.05  # an ETA is an estimate, so a near miss is no warning
 
@@ -61,7 +60,7 @@ def _log_error(run: Run, now: float) -> Finding | None:
 
 def _hung(run: Run, now: float, rhythm: Rhythm, evidence: Evidence) -> Finding | None:
     """A busy process proves nothing: one that spins looks like one that evaluates."""
-    allowed = min(rhythm.quiet_after if rhythm.gap else _HUNG_SECONDS, rhythm.stale_after)
+    allowed = rhythm.suspect_after
     if evidence.process != "alive" or now - max(run.updated or now, evidence.woke_at) <= allowed:
         return None
     if evidence.blocked == "stopped":

@@ -11,6 +11,7 @@ _MIN_STALE_AFTER = 600.0
 _DEFAULT_STALE_AFTER = 3600.0  # when the time between writes is not known
 _QUIET_WRITES = 2
 _MIN_QUIET_AFTER = 60.0
+_UNKNOWN_RHYTHM_SECONDS = 120.0  # in place of `quiet_after`, for a run with no rhythm to go by
 _SAVE_SECONDS = 15.0  # for the least of models, with loading the best one first
 _UNKNOWN_SAVE_SECONDS = 60.0  # for a run that has never saved
 _SAVE_BYTES_PER_SECOND = 20e6  # a busy file server
@@ -36,6 +37,11 @@ class Rhythm(NamedTuple):
     stale_after: float
     stale_after_working: float  # the same for a job that is seen to work
     save: float  # the longest that writing the final model should take
+
+    @property
+    def suspect_after(self) -> float:
+        """The silence after which a doubtful sign of a death or a hang counts."""
+        return min(self.quiet_after if self.gap else _UNKNOWN_RHYTHM_SECONDS, self.stale_after)
 
 
 def end_state(run: Run, evidence: EndEvidence) -> Literal["finished", "stopped"] | None:
